@@ -1,0 +1,3 @@
+"""Peer-to-peer training with secure aggregation."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""The arithmetic of a round: fixed point, masks and means."""

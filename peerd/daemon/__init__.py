@@ -1,0 +1,1 @@
+"""The long-running node: its lifecycle, its worker and its local API."""

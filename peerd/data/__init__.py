@@ -1,0 +1,1 @@
+"""Readers that turn a site's files into batches."""

@@ -1,0 +1,78 @@
+"""What every reader gives the trainer, whatever the kind of data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+IGNORED = -100  # a target that counts in neither loss nor accuracy
+
+Indices = NDArray[np.int64]
+
+
+class Batch(NamedTuple):
+    inputs: Tensor  # table (B, F) and image (B, C, H, W) float32; text (B, T) int64
+    targets: Tensor  # classes (B,) and text (B, T) int64; regression (B,) float32
+
+
+@dataclass(frozen=True)
+class Site:
+    """What readers and models need to know besides the task."""
+
+    files: Mapping[str, Path] = field(default_factory=dict)  # attached to the task by its owner
+    columns: Mapping[str, str] = field(default_factory=dict)
+    allowed_models: Sequence[str] | None = None
+    cache: Path | None = None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `peerd data check` reports."""
+
+    samples: int
+    fingerprint: str
+    skipped: Mapping[str, int] = field(default_factory=dict)  # reason -> count
+    class_counts: Mapping[str, int] = field(default_factory=dict)
+    missing: Mapping[str, int] = field(default_factory=dict)  # column -> count
+
+
+class Examples:
+    """A site's samples, in a fixed order, with access by index."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def batch(self, indices: Indices, augment: np.random.Generator | None = None) -> Batch:
+        raise NotImplementedError
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def name(self, index: int) -> str:
+        """How a prediction refers to the sample: its line or its file."""
+        return str(index + 1)
+
+    def split(self, validation: float) -> tuple[Indices, Indices]:
+        """Training and validation indices; the same on every call."""
+        order = np.random.default_rng(0).permutation(len(self))
+        held_out = int(len(self) * validation)
+        return np.sort(order[held_out:]), np.sort(order[:held_out])
+
+    def epoch(self, indices: Indices, shuffle: np.random.Generator) -> Indices:
+        """One pass over the training indices, in a fresh order."""
+        return shuffle.permutation(indices)
+
+    def statistics(self, indices: Indices) -> list[float]:
+        """This site's terms of the sums that scale the data."""
+        return []
+
+    def use_statistics(self, totals: Sequence[float]) -> None:
+        """Scale by the sum of all sites' terms."""
+
+    def unscale(self, outputs: Tensor) -> Tensor:
+        """Turn regression outputs or targets back into the label's own units."""
+        return outputs

@@ -1,0 +1,1 @@
+"""Keys, seats, invitations and the owner's signed statements."""

@@ -1,0 +1,56 @@
+"""Ed25519 keys, and signatures that are bound to a purpose."""
+
+from typing import Annotated, Self
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+Bytes32 = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
+Signature = Annotated[bytes, msgspec.Meta(min_length=64, max_length=64)]
+
+_canonical = msgspec.msgpack.Encoder(order="deterministic")
+
+
+def sha256(*parts: bytes | memoryview) -> bytes:
+    hasher = hashes.Hash(hashes.SHA256())
+    for part in parts:
+        hasher.update(part)
+    return hasher.finalize()
+
+
+def statement(purpose: str, content: object) -> bytes:
+    """The bytes that get signed or hashed. The purpose keeps one use from serving as another."""
+    return _canonical.encode(("peerd", purpose, content))
+
+
+def verify(public: bytes, signature: bytes, purpose: str, content: object) -> bool:
+    try:
+        Ed25519PublicKey.from_public_bytes(public).verify(signature, statement(purpose, content))
+    except (InvalidSignature, ValueError):
+        return False
+    return True
+
+
+def fingerprint(public: bytes) -> str:
+    """A key's id for people: six groups of four. The first two groups are its short form."""
+    digits = sha256(public).hex()[:24].upper()
+    return "-".join(digits[start : start + 4] for start in range(0, 24, 4))
+
+
+class SigningKey:
+    def __init__(self, secret: bytes) -> None:
+        self.private = Ed25519PrivateKey.from_private_bytes(secret)
+        self.public = self.private.public_key().public_bytes_raw()
+
+    @classmethod
+    def generate(cls) -> Self:
+        return cls(Ed25519PrivateKey.generate().private_bytes_raw())
+
+    @property
+    def secret(self) -> bytes:
+        return self.private.private_bytes_raw()
+
+    def sign(self, purpose: str, content: object) -> bytes:
+        return self.private.sign(statement(purpose, content))

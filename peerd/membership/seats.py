@@ -1,0 +1,86 @@
+"""Seats: the owner signs a seat, and the seat's secret binds it to a key made on site."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from peerd.membership.keys import Bytes32, Signature, SigningKey, fingerprint, sha256, verify
+
+MAX_NAME_CHARACTERS = 64
+
+# A member is its seat, so a seat counts once however many processes claim it.
+MemberId = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARACTERS)]
+UnixTime = Annotated[int, Meta(ge=0, le=2**37)]
+
+
+class Seat(Struct, frozen=True):
+    swarm: Bytes32  # the owner's public key
+    name: Name
+    key: Bytes32
+    expires: UnixTime  # the last moment at which it can be claimed
+    signature: Signature
+
+    @property
+    def id(self) -> MemberId:
+        return sha256(self.key).hex()[:32]
+
+    def is_genuine(self) -> bool:
+        return verify(self.swarm, self.signature, "seat", (self.name, self.key, self.expires))
+
+
+class Credential(Struct, frozen=True):
+    """Public proof that `key` speaks for a seat."""
+
+    seat: Seat
+    key: Bytes32
+    claimed: UnixTime
+    signature: Signature
+
+    @property
+    def id(self) -> MemberId:
+        return self.seat.id
+
+    @property
+    def name(self) -> str:
+        return self.seat.name
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.key)
+
+    def is_genuine(self) -> bool:
+        """Whether the owner of `seat.swarm` issued the seat, and it was claimed in time."""
+        claim = (self.seat.swarm, self.key, self.claimed)
+        return (
+            self.claimed <= self.seat.expires
+            and self.seat.is_genuine()
+            and verify(self.seat.key, self.signature, "claim", claim)
+        )
+
+
+@dataclass(frozen=True)
+class Identity:
+    """This node: its private key and its credential."""
+
+    key: SigningKey
+    credential: Credential
+
+    @property
+    def id(self) -> MemberId:
+        return self.credential.id
+
+    @property
+    def swarm(self) -> bytes:
+        return self.credential.seat.swarm
+
+
+def issue_seat(owner: SigningKey, name: str, seat_key: SigningKey, expires: int) -> Seat:
+    signature = owner.sign("seat", (name, seat_key.public, expires))
+    return Seat(owner.public, name, seat_key.public, expires, signature)
+
+
+def claim_seat(seat: Seat, seat_key: SigningKey, node_key: SigningKey, now: int) -> Identity:
+    signature = seat_key.sign("claim", (seat.swarm, node_key.public, now))
+    return Identity(node_key, Credential(seat, node_key.public, now, signature))

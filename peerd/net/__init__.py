@@ -1,0 +1,1 @@
+"""Links between members: signaling, lanes and flow control."""

@@ -1,0 +1,110 @@
+"""What a node reports about itself: the JSON of the local API."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+State = Literal[
+    "connecting",
+    "syncing",
+    "training",
+    "waiting_for_peers",
+    "aggregating",
+    "paused",
+    "finished",
+    "error",
+]
+Metrics = dict[str, float]
+
+
+class Problem(Struct, frozen=True):
+    """One entry of `warnings`."""
+
+    code: str
+    message: str
+    remedy: str
+
+
+class PeerReport(Struct, kw_only=True):
+    name: str
+    id: str
+    fingerprint: str
+    connected: bool
+    lane: str | None = None
+    route: str | None = None
+    round_trip_seconds: float | None = None
+    state: State | None = None
+    round: int | None = None
+    model_digest: str | None = None
+    awaited: str | None = None  # why this node waits for it
+    left_out: str | None = None  # why it is left out of rosters
+    metrics: Metrics = {}  # only if that site shares them
+
+
+class PrivacyReport(Struct, kw_only=True):
+    unit: str
+    epsilon: float  # spent so far
+    delta: float
+    budget: float | None
+    not_covered: list[str] = []
+
+
+class RoundReport(Struct, kw_only=True):
+    """A committed round."""
+
+    task_version: int
+    round: int
+    participants: list[str]
+    model_digest: str
+    time: float  # Unix time of the commit at this node
+    seconds: float = 0.0  # since the commit before it
+    phases: dict[str, float] = {}  # seconds: training, waiting, exchanging, committing, syncing
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    # `loss`, `accuracy`, `samples` and `peak_memory_bytes` are of this site's training;
+    # `validation_*` score the shared model on this site's held-out data.
+    metrics: Metrics = {}
+
+
+class StatusReport(Struct, kw_only=True):
+    version: str
+    name: str
+    fingerprint: str
+    swarm: str
+    task: str
+    task_version: int
+    scheme: str
+    aggregation: str  # the mode in force
+    state: State
+    round: int
+    rounds: int
+    model_digest: str | None
+    min_peers: int
+    peers: list[PeerReport]
+    warnings: list[Problem]
+    signaling_connected: bool = False
+    pid: int = 0
+    worker_pid: int | None = None
+    round_progress: float | None = None  # 0 to 1, of this site's training in this round
+    seconds_left: float | None = None
+    metrics: Metrics = {}  # of the newest round
+    classes: list[str] = []
+    confusion: list[list[int]] | None = None  # rows are true classes, on held-out data
+    privacy: PrivacyReport | None = None
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    attempts_failed: int = 0
+    worker_restarts: int = 0
+
+
+class Event(Struct, kw_only=True):
+    """One line of the training log, and one server-sent event."""
+
+    kind: Literal["batch", "epoch", "round"]
+    round: int  # the round that this work goes into
+    epoch: int | None = None
+    step: int | None = None
+    progress: float | None = None  # 0 to 1 within the round
+    metrics: Metrics = {}
+    participants: list[str] = []  # of a round
+    model_digest: str | None = None  # of a round

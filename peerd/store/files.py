@@ -1,0 +1,47 @@
+"""Writes that survive a crash or a power loss: a file is whole or absent."""
+
+import os
+import tempfile
+from pathlib import Path
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's entries, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def hand_over(path: Path) -> None:
+    """Give what root made in a service's home to that service's user."""
+    if os.geteuid() == 0:
+        folder = path.parent.stat()
+        os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
+
+
+def make_folder(path: Path) -> Path:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+        hand_over(path)
+        sync(path.parent)
+    return path
+
+
+def write_atomically(path: Path, data: bytes | memoryview) -> None:
+    """Replace `path` with a file that only its owner can read."""
+    descriptor, name = tempfile.mkstemp(dir=make_folder(path.parent), prefix=f".{path.name}.")
+    draft = Path(name)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        hand_over(draft)
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+    sync(path.parent)

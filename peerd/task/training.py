@@ -1,0 +1,26 @@
+"""The task's [training] table: what a site does between two rounds."""
+
+from typing import Literal
+
+from peerd.task.fields import Count, Fraction, Natural, NonNegative, Positive, Section
+
+
+class Training(Section, frozen=True, kw_only=True):
+    rounds: Count
+    # At most one of these three; one epoch if none is given.
+    round_epochs: Count | None = None
+    round_steps: Count | None = None
+    round_seconds: Positive | None = None
+    batch_size: Count = 32
+    gradient_accumulation: Count = 1
+    optimizer: Literal["sgd", "adam", "adamw"] = "adam"
+    learning_rate: Positive = 0.001
+    min_learning_rate: NonNegative | None = None  # the floor of a cosine decay; none without it
+    warmup_steps: Natural = 0
+    momentum: Fraction = 0.0
+    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    weight_decay: NonNegative = 0.0
+    clip_norm: Positive | None = None
+    label_smoothing: Fraction = 0.0
+    proximal: NonNegative = 0.0  # FedProx's mu
+    seed: Natural = 0

@@ -1,0 +1,1 @@
+"""The worker's side: training, evaluation and results. May import torch."""

@@ -1,0 +1,1 @@
+"""The signaling server: presence, signed offers, STUN and an optional relay."""
