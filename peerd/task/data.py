@@ -1,33 +1,120 @@
 """The task's [data] table for tables and images."""
 
-from typing import Literal
+from collections.abc import Iterable, Iterator, Set
+from typing import Annotated, Any, Literal
 
-from peerd.task.fields import Count, Fraction, Section
+from msgspec import Meta
 
-Cell = str | int | float | bool
+from peerd.task.cells import MAX_MAGNITUDE, Cell, cell_key, heading_key, text_of
+from peerd.task.fields import Complaint, Fraction, Section
+
+MAX_SIDE_PIXELS = 4096
+MAX_VALUES = 30_000  # classes, or values of one categorical column
+
 Classes = list[Cell] | dict[str, list[Cell]]
+Side = Annotated[int, Meta(ge=1, le=MAX_SIDE_PIXELS)]
+Centre = Annotated[float, Meta(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
+Spread = Annotated[float, Meta(ge=1e-12, le=MAX_MAGNITUDE)]
 
 
-class TableData(Section, frozen=True, kw_only=True, tag="table", tag_field="kind"):
-    label: str
+class Labelled(Section, frozen=True, kw_only=True):
+    """Data in which each sample has a class or, for regression, a number."""
+
     classes: Classes | None = None  # absent for regression
+    scaling: dict[str, tuple[Centre, Spread]] = {}  # fixed, in place of the swarm's statistics
+    validation_split: Fraction = 0.1
+
+    @property
+    def class_values(self) -> dict[str, list[Cell]]:
+        """Each class's name, with the label values that mean it."""
+        if isinstance(self.classes, dict):
+            return self.classes
+        return {text_of(value): [value] for value in self.classes or ()}
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(self.class_values)
+
+    @property
+    def scaled(self) -> list[str]:
+        """The columns that need a centre and a spread, a regression label last."""
+        raise NotImplementedError
+
+    @property
+    def summed(self) -> list[str]:
+        """The columns whose count, sum and sum of squares leave the site, under masks."""
+        return [column for column in self.scaled if column not in self.scaling]
+
+    def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        if self.classes is not None:
+            if len(self.classes) < 2:
+                yield "classes", "needs two classes or more; list them, or remove it for regression"
+            groups = self.class_values.values()
+            if not all(groups):
+                yield "classes", "has a class with no label values; list them or remove the class"
+            listed = self.classes if isinstance(self.classes, list) else sum(groups, [])  # noqa: RUF017
+            yield from _distinct("classes", listed)
+        for column in self.scaling:
+            if column not in self.scaled:
+                yield f"scaling.{column}", "is not a numeric column; list it as one or remove it"
+
+
+class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kind"):
+    label: str
     numeric: list[str] = []
     categorical: dict[str, list[Cell]] = {}
     missing: list[str] = []
-    validation_split: Fraction = 0.1
 
     @property
-    def class_names(self) -> list[str]:
-        return [str(name) for name in self.classes or ()]
+    def scaled(self) -> list[str]:
+        return self.numeric if self.classes else [*self.numeric, self.label]
+
+    @property
+    def width(self) -> int:
+        """The model's inputs: each number or one-hot value, and a missing flag for each column."""
+        return 2 * len(self.numeric) + sum(len(values) + 1 for values in self.categorical.values())
+
+    def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        if not self.width:
+            yield "", "names no input columns; list some under numeric or [data.categorical]"
+        roles = [("label", self.label)]
+        roles += [("numeric", column) for column in self.numeric]
+        roles += [(f"categorical.{column}", column) for column in self.categorical]
+        seen = set()
+        for key, column in roles:
+            if not column.strip():
+                yield key, "has an empty column name; give the name from the table's header"
+            if heading_key(column) in seen:
+                yield key, f'uses the column "{column}" a second time; give each column one role'
+            seen.add(heading_key(column))
+        marks = {cell_key(mark) for mark in self.missing}
+        for column, values in self.categorical.items():
+            if not values:
+                yield f"categorical.{column}", "is empty; list the values that the column can hold"
+            yield from _distinct(f"categorical.{column}", values)
+            for value in values:
+                if cell_key(value) in marks:
+                    yield "missing", f'marks "{value}", a value of "{column}"; remove one of them'
+        yield from Labelled.complaints(self, task, given)
 
 
-class ImageData(Section, frozen=True, kw_only=True, tag="image", tag_field="kind"):
-    size: tuple[Count, Count]  # height, width
-    classes: Classes | None = None  # absent for regression
+class ImageData(Labelled, frozen=True, kw_only=True, tag="image", tag_field="kind"):
+    size: tuple[Side, Side]  # height, width
     channels: Literal[1, 3] = 3
-    augment: list[Literal["flip", "shift"]] = []
-    validation_split: Fraction = 0.1
+    augment: list[Literal["flip", "shift", "cutout"]] = []
 
     @property
-    def class_names(self) -> list[str]:
-        return [str(name) for name in self.classes or ()]
+    def scaled(self) -> list[str]:
+        return [] if self.classes else ["label"]
+
+
+def _distinct(key: str, values: Iterable[Cell]) -> Iterator[Complaint]:
+    seen = set()
+    for value in values:
+        if not text_of(value).strip():
+            yield key, "lists an empty value, which always means missing; remove it"
+        if cell_key(value) in seen:
+            yield key, f'lists "{text_of(value)}" twice (case and 1.0 for 1 aside); remove one'
+        seen.add(cell_key(value))
+    if len(seen) > MAX_VALUES:
+        yield key, f"lists more than {MAX_VALUES:,} values; merge the rare ones"

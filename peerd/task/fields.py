@@ -1,13 +1,31 @@
 """The base class and bounded field types of task and config files."""
 
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Set
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
+# A key of the section ("" for the section itself), and the rest of a sentence that starts with
+# that key and ends with the fix, such as ("momentum", 'has no effect with "adam"; remove it').
+Complaint = tuple[str, str]
+
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One TOML table."""
+
+    def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        """What is wrong between settings that are each valid alone.
+
+        The parser calls this on every section, with the whole task (or config) and the keys
+        that the file sets in this table.
+        """
+        return iter(())
+
+
+def unused(keys: Iterable[str], given: Set[str], reason: str) -> Iterator[Complaint]:
+    """Refuse those of `keys` that are set, though they have no effect for `reason`."""
+    return ((key, f"has no effect {reason}; remove it") for key in keys if key in given)
 
 
 # Every float has both bounds, or NaN and infinity would pass.

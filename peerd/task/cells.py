@@ -1,0 +1,34 @@
+"""When two spellings name the same column or value, in a task and in a data file."""
+
+import re
+import unicodedata
+from decimal import Decimal
+
+MAX_MAGNITUDE = 1e18  # of a number in a table; its square must fit the swarm's sums
+
+Cell = str | int | float | bool
+
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u00ad"))
+_NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})(e[+-]?[0-9]{1,2})?")
+
+
+def text_of(value: Cell) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def fold(text: str) -> str:
+    """Drop what a reader does not see or mind: case, padding and Unicode's alternative forms."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text.translate(_INVISIBLE)).replace("\u2212", "-")
+    return " ".join(text.casefold().split())
+
+
+def heading_key(name: str) -> str:
+    """Equal for "Resting BP", "resting_bp" and "RestingBP"."""
+    return re.sub(r"[\s_]|(?<=\w)-(?=\w)", "", fold(name))
+
+
+def cell_key(value: Cell) -> str | Decimal:
+    """Equal for 1, "1.0" and " 01", or for "Male" and "male"."""
+    text = fold(text_of(value))
+    return Decimal(text) if _NUMBER.fullmatch(text) else text
