@@ -1,29 +1,54 @@
 """The task's [model] table for tables, images and a site's own models."""
 
-from peerd.task.fields import Count, Fraction, Section
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from peerd.task.fields import Fraction, Section
+
+MAX_LAYERS = 32
+MAX_LAYER_WIDTH = 65_536  # units or filters
+
+Widths = Annotated[
+    list[Annotated[int, Meta(ge=1, le=MAX_LAYER_WIDTH)]], Meta(max_length=MAX_LAYERS)
+]
+# Batch statistics mix samples, which DP-SGD forbids, and differ widely between skewed sites.
+Norm = Literal["batch", "group", "none"]
+# No colon or slash: timm would read those as a hub repository or a local folder.
+TimmName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_.-]{0,199}\Z")]
+FactoryName = Annotated[str, Meta(pattern=r"\A\w+(\.\w+)*:\w+\Z")]
 
 
 class MlpModel(Section, frozen=True, kw_only=True, tag="mlp", tag_field="kind"):
-    hidden: list[Count] = [64, 32]
+    hidden: Widths = [64, 32]
+    norm: Norm = "none"
     dropout: Fraction = 0.0
 
 
 class CnnModel(Section, frozen=True, kw_only=True, tag="cnn", tag_field="kind"):
-    filters: list[Count] = [16, 32]
-    hidden: list[Count] = [64]
+    filters: Widths = [16, 32]  # one convolution each, which halves the image
+    kernel: Literal[3, 5, 7] = 3
+    hidden: Widths = [64]
+    norm: Norm = "none"
     dropout: Fraction = 0.0
 
 
 class MobileNetModel(Section, frozen=True, kw_only=True, tag="mobilenet", tag_field="kind"):
+    version: Literal[1, 2] = 2
+    width: Annotated[float, Meta(ge=0.1, le=4)] = 1.0
+    norm: Norm = "batch"
     dropout: Fraction = 0.0
 
 
 class TimmModel(Section, frozen=True, kw_only=True, tag="timm", tag_field="kind"):
-    name: str
+    name: TimmName
+    pretrained: bool = True
+    freeze: bool = False  # train and send only the classifier
 
 
 class CustomModel(Section, frozen=True, kw_only=True, tag="custom", tag_field="kind"):
-    factory: str  # package.module:function
+    factory: FactoryName  # package.module:function
+    arguments: dict[str, str | int | float | bool | list[int]] = {}  # the factory's keywords
 
 
 class ExternalModel(Section, frozen=True, kw_only=True, tag="external", tag_field="kind"):

@@ -1,0 +1,74 @@
+"""Turn a task's [model] table into a PyTorch module."""
+
+import math
+
+import torch
+from torch import nn
+
+from peerd.data.examples import Site
+from peerd.errors import ConfigError
+from peerd.models.cnn import cnn_layers
+from peerd.models.factory import call_factory
+from peerd.models.layers import OneNumber, dense_layers
+from peerd.models.mobilenet import mobilenet_layers
+from peerd.models.pretrained import timm_layers
+from peerd.task.data import ImageData, TableData
+from peerd.task.language import GptModel
+from peerd.task.model import (
+    CnnModel,
+    CustomModel,
+    ExternalModel,
+    MlpModel,
+    MobileNetModel,
+    TimmModel,
+)
+from peerd.task.schema import Task
+
+
+def build_model(task: Task, site: Site, *, pretrained: bool = True) -> nn.Module:
+    """The task's model, seeded by the task.
+
+    It maps a batch to logits (B, classes) or (B, T, vocabulary), or to (B,) for regression.
+    With `pretrained=False` no published weights are fetched, for a caller that has its own.
+    """
+    if isinstance(task.model, CustomModel):
+        if task.model.factory not in (site.allowed_models or ()):
+            raise ConfigError(f"Add {task.model.factory} to policy.allowed_models.")
+    if isinstance(task.model, ExternalModel):
+        raise ConfigError(
+            f"The model of task {task.name} is external, so only your own script can build it; "
+            "load the weights there with peerd.attach."
+        )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(task.training.seed)
+        if isinstance(task.model, GptModel):
+            from peerd.models.gpt import build_gpt
+
+            return build_gpt(task, site)
+        if isinstance(task.model, CustomModel):
+            return call_factory(task.model)
+        return nn.Sequential(*built_in_layers(task, pretrained))
+
+
+def built_in_layers(task: Task, pretrained: bool) -> list[nn.Module]:
+    spec, data = task.model, task.data
+    classes = len(data.class_names) if isinstance(data, TableData | ImageData) else 0
+    outputs = classes or 1
+    match spec, data:
+        case MlpModel(), TableData():
+            layers = dense_layers(data.width, spec.hidden, outputs, spec.norm, spec.dropout)
+        case MlpModel(), ImageData():
+            pixels = data.channels * math.prod(data.size)
+            layers = dense_layers(pixels, spec.hidden, outputs, spec.norm, spec.dropout)
+        case CnnModel(), ImageData():
+            layers = cnn_layers(spec, data, outputs)
+        case MobileNetModel(), ImageData():
+            layers = mobilenet_layers(spec, data, outputs)
+        case TimmModel(), ImageData():
+            layers = timm_layers(spec, data, outputs, pretrained)
+        case _:
+            raise ConfigError(
+                f"In task {task.name}, model.kind cannot read this data.kind; "
+                'use "mlp" for tables, "cnn" for images or "gpt" for text.'
+            )
+    return layers if classes else [*layers, OneNumber()]

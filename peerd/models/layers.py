@@ -1,0 +1,65 @@
+"""The pieces that the built-in table and image models share."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from peerd.task.model import Norm
+
+MAX_GROUPS = 8
+
+
+class FeatureBatchNorm(nn.BatchNorm1d):
+    """BatchNorm that survives an epoch whose last batch holds a single sample."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training and len(input) == 1:
+            return functional.batch_norm(
+                input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+            )
+        return super().forward(input)
+
+
+def image_norm(norm: Norm, channels: int) -> nn.Module:
+    if norm == "batch":
+        return nn.BatchNorm2d(channels)
+    if norm == "group":
+        return nn.GroupNorm(math.gcd(channels, MAX_GROUPS), channels)
+    return nn.Identity()
+
+
+def feature_norm(norm: Norm, features: int) -> nn.Module:
+    if norm == "batch":
+        return FeatureBatchNorm(features)
+    return nn.LayerNorm(features) if norm == "group" else nn.Identity()
+
+
+def dense_layers(
+    inputs: int, hidden: Sequence[int], outputs: int, norm: Norm, dropout: float
+) -> list[nn.Module]:
+    layers: list[nn.Module] = [nn.Flatten()]
+    for width in hidden:
+        layers += [nn.Linear(inputs, width), feature_norm(norm, width), nn.ReLU()]
+        layers.append(nn.Dropout(dropout))
+        inputs = width
+    return [*layers, nn.Linear(inputs, outputs)]
+
+
+class ChannelsLast(nn.Module):
+    """Lay images out in the order in which convolution and pooling kernels are fastest.
+
+    The layout passes from each layer to the next, so the weights can stay contiguous.
+    """
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.to(memory_format=torch.channels_last)
+
+
+class OneNumber(nn.Module):
+    """(B, 1) to (B,), for regression."""
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs.squeeze(-1)
