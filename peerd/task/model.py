@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 from peerd.task.fields import Fraction, Section
 
@@ -20,15 +20,15 @@ FactoryName = Annotated[str, Meta(pattern=r"\A\w+(\.\w+)*:\w+\Z")]
 
 
 class MlpModel(Section, frozen=True, kw_only=True, tag="mlp", tag_field="kind"):
-    hidden: Widths = [64, 32]
+    hidden: Widths = field(default_factory=lambda: [64, 32])
     norm: Norm = "none"
     dropout: Fraction = 0.0
 
 
 class CnnModel(Section, frozen=True, kw_only=True, tag="cnn", tag_field="kind"):
-    filters: Widths = [16, 32]  # one convolution each, which halves the image
+    filters: Widths = field(default_factory=lambda: [16, 32])  # each halves the image
     kernel: Literal[3, 5, 7] = 3
-    hidden: Widths = [64]
+    hidden: Widths = field(default_factory=lambda: [64])
     norm: Norm = "none"
     dropout: Fraction = 0.0
 
