@@ -1,0 +1,75 @@
+"""A site's update: its trained weights minus the head's, with a bound on each tensor."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from peerd.aggregation.state import Floats, State
+
+BLOCK_VALUES = 1 << 16  # small enough that every pass over a block stays in the cache
+# Bounds are exponents of two. These keep every scale a normal float64.
+MIN_BOUND, MAX_BOUND = -900, 900
+MAX_WEIGHT = 1 << 47
+
+
+class NotFinite(ValueError):
+    """Holds the name of a tensor whose update is NaN or infinite."""
+
+
+@dataclass(frozen=True)
+class Update:
+    local: State
+    weight: int
+    bounds: tuple[int, ...]  # no entry of tensor i changes by more than 2 ** bounds[i]
+    # Tensors that hold an unchanged NaN or infinity, such as an attention mask.
+    irregular: frozenset[int] = frozenset()
+
+
+def change(head: State, local: State, index: int, part: slice, *, irregular: bool = True) -> Floats:
+    """Local minus head. An entry that equals the head's has not changed, whatever its value."""
+    before, after = head.read(index, part), local.read(index, part)
+    if before.dtype.kind != "f":
+        # The difference of two large integers is exact, while their float64 values are not.
+        distance = np.maximum(after, before).astype(np.uint64)
+        distance -= np.minimum(after, before).astype(np.uint64)
+        return np.where(after >= before, 1.0, -1.0) * distance
+    with np.errstate(invalid="ignore", over="ignore"):
+        difference: Floats = after.astype(np.float64)
+        difference -= before
+    if irregular:
+        difference[(after == before) | (np.isnan(after) & np.isnan(before))] = 0.0
+    return difference
+
+
+def bound_of(largest: float) -> int:
+    """The exponent of a power of two above `largest`."""
+    return max(math.frexp(largest)[1], MIN_BOUND) if largest else MIN_BOUND
+
+
+def measure(head: State, local: State, weight: int) -> Update:
+    """Find each tensor's bound. This is the last moment at which anyone can notice a NaN."""
+    bounds, irregular = [], set()
+    for index, spec in enumerate(head.blueprint.tensors):
+        largest = 0.0
+        for start in range(0, spec.size, BLOCK_VALUES):
+            part = slice(start, start + BLOCK_VALUES)
+            step = _largest_step(head, local, index, part)
+            if not math.isfinite(step):
+                irregular.add(index)
+                step = float(np.abs(change(head, local, index, part)).max())
+            if not step < 2.0**MAX_BOUND:
+                raise NotFinite(spec.name)
+            largest = max(largest, step)
+        bounds.append(bound_of(largest))
+    return Update(local, weight, tuple(bounds), frozenset(irregular))
+
+
+def _largest_step(head: State, local: State, index: int, part: slice) -> float:
+    if head.blueprint.tensors[index].dtype == "F32":
+        # Rounding is monotonic and powers of two are exact, so the bound above this still holds.
+        with np.errstate(invalid="ignore", over="ignore"):
+            steps = local.arrays[index][part] - head.arrays[index][part]
+    else:
+        steps = change(head, local, index, part, irregular=False)
+    return float(np.abs(steps, out=steps).max())

@@ -1,0 +1,58 @@
+"""What the owner signs besides seats: tasks and revocations."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from peerd.membership.keys import Bytes32, Signature, SigningKey, sha256, statement, verify
+from peerd.membership.seats import MemberId, Name
+
+MAX_FILE_BYTES = 1 << 38
+
+Serial = Annotated[int, Meta(ge=0, le=2**53)]
+FileRole = Annotated[str, Meta(pattern=r"^[a-z]{1,32}\Z")]
+
+
+class FileRef(Struct, frozen=True):
+    """A file that members pass to each other, known by its SHA-256."""
+
+    digest: Bytes32
+    size: Annotated[int, Meta(ge=1, le=MAX_FILE_BYTES)]
+
+
+class Charter(Struct, frozen=True):
+    """One version of the swarm's task. A higher version replaces a lower one, never the reverse."""
+
+    version: Serial
+    task: str  # the text of the task file
+    files: dict[FileRole, FileRef]  # "tokenizer", "weights", "statistics"
+    signature: Signature
+
+    @property
+    def digest(self) -> bytes:
+        return sha256(statement("charter", self))
+
+    def is_signed_by(self, owner: bytes) -> bool:
+        return verify(owner, self.signature, "task", (self.version, self.task, self.files))
+
+
+class Revocation(Struct, frozen=True):
+    """Takes a seat away for good. Revocations only accumulate, so no replay can undo one."""
+
+    member: MemberId
+    name: Name
+    task_version: Serial  # the member's signatures still count on heads up to this task
+    signature: Signature
+
+    def is_signed_by(self, owner: bytes) -> bool:
+        content = (self.member, self.name, self.task_version)
+        return verify(owner, self.signature, "revocation", content)
+
+
+def sign_charter(owner: SigningKey, version: int, task: str, files: dict[str, FileRef]) -> Charter:
+    return Charter(version, task, files, owner.sign("task", (version, task, files)))
+
+
+def sign_revocation(owner: SigningKey, member: str, name: str, task_version: int) -> Revocation:
+    signature = owner.sign("revocation", (member, name, task_version))
+    return Revocation(member, name, task_version, signature)

@@ -1,0 +1,55 @@
+"""Who is in the swarm, as far as this node has heard."""
+
+from peerd.errors import PeerError
+from peerd.membership.charter import Revocation
+from peerd.membership.keys import verify
+from peerd.membership.seats import Credential, MemberId
+
+
+class Registry:
+    """Every entry is signed and none is ever removed, so members merge theirs in any order."""
+
+    def __init__(self, swarm: bytes) -> None:
+        self.swarm = swarm
+        self.members: dict[MemberId, Credential] = {}  # the first claim of each seat
+        self.rivals: dict[MemberId, Credential] = {}  # a second claim, kept as evidence
+        self.revoked: dict[MemberId, Revocation] = {}
+
+    def add(self, credential: Credential) -> bool:
+        """Learn of a claim. Returns whether it was news."""
+        first = self.members.get(credential.id)
+        if first is not None and (first.key == credential.key or credential.id in self.rivals):
+            return False
+        if credential.seat.swarm != self.swarm or not credential.is_genuine():
+            raise PeerError("it sent a seat that the owner did not sign")
+        (self.members if first is None else self.rivals)[credential.id] = credential
+        return True
+
+    def revoke(self, revocation: Revocation) -> bool:
+        """Learn of a revocation. Returns whether it was news."""
+        if revocation.member in self.revoked:
+            return False
+        if not revocation.is_signed_by(self.swarm):
+            raise PeerError("it sent a revocation that the owner did not sign")
+        self.revoked[revocation.member] = revocation
+        return True
+
+    def admitted(self, member: MemberId) -> bool:
+        return member in self.members and member not in self.revoked
+
+    def was_admitted(self, member: MemberId, task_version: int) -> bool:
+        revocation = self.revoked.get(member)
+        return member in self.members and (
+            revocation is None or task_version <= revocation.task_version
+        )
+
+    def name(self, member: MemberId) -> str:
+        return self.members[member].name if member in self.members else member[:8]
+
+    def signed(self, member: MemberId, signature: bytes, purpose: str, content: object) -> bool:
+        """Whether the seat signed this. Sites may have met a doubled seat's claims in any order."""
+        return any(
+            verify(claims[member].key, signature, purpose, content)
+            for claims in (self.members, self.rivals)
+            if member in claims
+        )

@@ -1,0 +1,41 @@
+"""Heads, and the signatures that commit one."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from peerd.membership.charter import FileRef, Serial
+from peerd.membership.keys import Bytes32, Signature
+from peerd.membership.seats import MemberId
+from peerd.task.aggregation import MAX_ROSTER
+
+Roster = Annotated[tuple[MemberId, ...], Meta(min_length=1, max_length=MAX_ROSTER)]
+
+
+class Head(Struct, frozen=True, order=True):
+    """One state of the shared model. Heads rank by their fields, in this order."""
+
+    task: Serial  # the task's version
+    round: Serial  # round 0 holds the first weights and the table statistics
+    digest: Bytes32  # of the state's file
+    model_digest: Bytes32  # of the weights in it
+
+
+class Outcome(Struct, frozen=True):
+    """What a member signs once it has stored a round's result."""
+
+    charter: Bytes32
+    head: Head
+    file: FileRef
+    roster: Roster
+
+
+class Certificate(Struct, frozen=True):
+    """An outcome with its signatures. With `min_peers` of them, the round is committed."""
+
+    outcome: Outcome
+    votes: Annotated[dict[MemberId, Signature], Meta(max_length=MAX_ROSTER)]
+
+    @property
+    def head(self) -> Head:
+        return self.outcome.head

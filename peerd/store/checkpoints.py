@@ -1,0 +1,156 @@
+"""Committed rounds on disk.
+
+Each is a folder with the shared state, this site's optimizer state and the certificate. The
+certificate is written last: a folder without one is a candidate that nobody has been shown.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from peerd.aggregation.state import State
+from peerd.errors import PeerdError
+from peerd.protocol.head import Certificate, Head
+from peerd.store import papers
+from peerd.store.home import Home
+from peerd.store.records import Damaged, read_record
+from peerd.task.schema import Task
+
+MODEL, LOCAL, CERTIFICATE, SCORE = "model.safetensors", "local.safetensors", "head.json", "score"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    task_version: int
+    round: int
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / MODEL
+
+    @property
+    def committed(self) -> bool:
+        return (self.folder / CERTIFICATE).exists()
+
+    @property
+    def score(self) -> float | None:
+        """The loss on this site's held-out data."""
+        try:
+            return float((self.folder / SCORE).read_text())
+        except (OSError, ValueError):
+            return None
+
+    def open(self) -> tuple[Certificate, State]:
+        """Read the round, and check every byte against its certificate."""
+        try:
+            certificate = read_record(self.folder / CERTIFICATE, Certificate)
+            return certificate, read_state(self.weights, certificate.head)
+        except (OSError, ValueError) as error:
+            raise Damaged(f"{self.weights} is damaged: {error}.") from None
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """All that is needed to rebuild a trained model."""
+
+    task: Task
+    task_text: str
+    task_version: int
+    round: int
+    model_digest: str
+    weights: Path  # tensors named "peerd.*" are not the model's, and frozen ones are absent
+    statistics: list[float]
+    files: dict[str, Path]  # attached to the task
+
+
+def read_state(path: Path, head: Head) -> State:
+    state = State(np.fromfile(path, np.uint8))
+    if state.digests() != (head.digest, head.model_digest):
+        raise ValueError("its digest is not the one that was signed")
+    return state
+
+
+def checkpoint_of(home: Home, head: Head) -> Checkpoint:
+    name = f"{head.task}-{head.round:06}-{head.digest.hex()[:16]}"
+    return Checkpoint(home.rounds / name, head.task, head.round)
+
+
+def all_checkpoints(home: Home) -> list[Checkpoint]:
+    """Candidates too, the highest rank first."""
+    found = []
+    for folder in home.rounds.glob("*-*-*"):
+        with suppress(ValueError):
+            version, number, _ = folder.name.split("-")
+            found.append(Checkpoint(folder, int(version), int(number)))
+    return sorted(found, key=lambda c: (c.task_version, c.round, c.folder.name), reverse=True)
+
+
+def committed_checkpoints(home: Home) -> list[Checkpoint]:
+    return [checkpoint for checkpoint in all_checkpoints(home) if checkpoint.committed]
+
+
+def best_checkpoint(checkpoints: list[Checkpoint]) -> Checkpoint | None:
+    scored = [(score, -c.round, c) for c in checkpoints if (score := c.score) is not None]
+    return min(scored, key=lambda entry: entry[:2])[2] if scored else None
+
+
+def current_model(home: Home, round: int | None = None) -> StoredModel:
+    """The newest whole trained model, or the newest kept one with that round number."""
+    papers.load_credential(home)
+    for model in _whole_models(home, round):
+        return model
+    if round is None:
+        raise PeerdError(f"{home.path} holds no trained model yet; let `peerd run` commit a round.")
+    kept = sorted({checkpoint.round for checkpoint in committed_checkpoints(home)})
+    raise PeerdError(f"Round {round} is not kept in {home.rounds}; choose one of {kept}.")
+
+
+def standing_statistics(home: Home, task: Task) -> list[float]:
+    """The table statistics of the newest model, if `task` reads the same columns."""
+    newest = next(_whole_models(home, None, first_round=0), None)
+    return newest.statistics if newest and newest.task.data == task.data else []
+
+
+def prune(home: Home, head: Head, keep: int) -> None:
+    """Keep the newest rounds of this task, and the best and the last of every task."""
+    everything = all_checkpoints(home)
+    committed = [checkpoint for checkpoint in everything if checkpoint.committed]
+    kept = {c for c in everything if (c.task_version, c.round) > (head.task, head.round)}
+    for version in {checkpoint.task_version for checkpoint in committed}:
+        own = [checkpoint for checkpoint in committed if checkpoint.task_version == version]
+        kept.update(own[: keep if version == head.task else 1])
+        if best := best_checkpoint(own):
+            kept.add(best)
+    for checkpoint in set(everything) - kept:
+        discard(checkpoint)
+
+
+def discard(checkpoint: Checkpoint) -> None:
+    (checkpoint.folder / CERTIFICATE).unlink(missing_ok=True)
+    shutil.rmtree(checkpoint.folder, ignore_errors=True)
+
+
+def _whole_models(home: Home, round: int | None, first_round: int = 1) -> Iterator[StoredModel]:
+    for checkpoint in committed_checkpoints(home):
+        if checkpoint.round < first_round if round is None else checkpoint.round != round:
+            continue
+        try:
+            certificate, state = checkpoint.open()
+        except Damaged:
+            continue
+        charter = papers.load_charter(home, checkpoint.task_version)
+        yield StoredModel(
+            task=papers.task_of(charter),
+            task_text=charter.task,
+            task_version=charter.version,
+            round=checkpoint.round,
+            model_digest=certificate.head.model_digest.hex(),
+            weights=checkpoint.weights,
+            statistics=state.statistics.tolist(),
+            files=papers.attached_files(home, charter),
+        )

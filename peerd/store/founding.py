@@ -1,0 +1,188 @@
+"""Making a node, and the owner's acts. None of them needs a running daemon."""
+
+import json
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from peerd.errors import ConfigError, PeerdError, printable
+from peerd.membership.charter import Charter, FileRef, sign_charter, sign_revocation
+from peerd.membership.invitation import Invitation, parse_invitation
+from peerd.membership.keys import SigningKey, sha256
+from peerd.membership.seats import MAX_NAME_CHARACTERS, Identity, Seat, claim_seat, issue_seat
+from peerd.store import papers
+from peerd.store.files import make_folder, write_atomically
+from peerd.store.home import Home
+from peerd.store.records import read_record, write_record
+from peerd.task.parse import parse_config, parse_task
+from peerd.task.schema import Task
+
+INVITATION_SECONDS = 14 * 24 * 3600
+
+_CONFIG_HINTS = """
+# This site's own settings; `peerd reload` applies them. Some that sites often change:
+#
+# [worker]
+# device = "cpu"
+# threads = 4
+#
+# [policy]
+# min_peers = 3
+# secure_only = true
+"""
+
+
+def create(
+    home: Home,
+    task_text: str,
+    source: str,
+    *,
+    signaling: str | None,
+    data: Path | None,
+    name: str = "owner",
+    files: Mapping[str, bytes] = {},
+) -> Identity:
+    """Found a swarm. `files` go with the task to every member: "tokenizer" and "weights"."""
+    task = parse_task(task_text, source)
+    if signaling is None and task.scheme != "local":
+        raise ConfigError(f"{source} is for a swarm, so give its server with --signaling URL.")
+    _check_name(name)
+    config = _prepare(home, task, name, signaling, data)
+    owner, seat_key, now = SigningKey.generate(), SigningKey.generate(), int(time.time())
+    seat = issue_seat(owner, name, seat_key, now)
+    papers.write_key(home.owner_key, owner)
+    write_record(home.seats / f"{seat.id}.json", seat)
+    charter = sign_charter(owner, 1, task_text, _attach(home, files))
+    return _settle(home, config, charter, claim_seat(seat, seat_key, SigningKey.generate(), now))
+
+
+def join(home: Home, text: str, source: str, *, data: Path | None) -> Identity:
+    invitation = parse_invitation(text, source)
+    seat, now = invitation.seat, int(time.time())
+    if now > seat.expires:
+        ended = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seat.expires))
+        raise ConfigError(f"{source} expired on {ended}; ask the owner for a new invitation.")
+    task = papers.task_of(invitation.charter)
+    config = _prepare(home, task, seat.name, invitation.signaling, data)
+    identity = claim_seat(seat, SigningKey(invitation.secret), SigningKey.generate(), now)
+    return _settle(home, config, invitation.charter, identity)
+
+
+def invite(home: Home, name: str, valid_seconds: int = INVITATION_SECONDS) -> str:
+    owner = _owner_key(home)
+    _check_name(name)
+    signaling = papers.load_config(home).signaling
+    if signaling is None:
+        raise ConfigError(f"{home.config} names no server; set `signaling` there, then invite.")
+    if any(seat.name == name for seat in _live_seats(home)):
+        raise PeerdError(
+            f"'{name}' already has a seat; choose another name, or run `peerd revoke` on it first."
+        )
+    seat_key = SigningKey.generate()
+    seat = issue_seat(owner, name, seat_key, min(int(time.time()) + valid_seconds, 2**37))
+    invitation = Invitation(signaling, seat, seat_key.secret, papers.load_charter(home))
+    write_record(home.seats / f"{seat.id}.json", seat)
+    return invitation.line()
+
+
+def revoke(home: Home, name: str) -> Seat:
+    """Take a seat away, claimed or not."""
+    owner = _owner_key(home)
+    seats = {seat.name: seat for seat in _live_seats(home)}
+    if (seat := seats.get(name)) is None:
+        raise PeerdError(
+            f"No seat is named '{printable(name)}'; the seats are {', '.join(sorted(seats))}."
+        )
+    if seat.id == papers.load_credential(home).id:
+        raise PeerdError(
+            f"'{name}' is this node's seat, which carries the owner's word; use `peerd pause`."
+        )
+    version = papers.load_charter(home).version
+    papers.save_revocation(home, sign_revocation(owner, seat.id, name, version))
+    return seat
+
+
+def publish(home: Home, task_text: str, source: str, files: Mapping[str, bytes] = {}) -> Charter:
+    """Sign the swarm's next task."""
+    from peerd.store.checkpoints import standing_statistics  # numpy is slow to import
+
+    owner = _owner_key(home)
+    task = parse_task(task_text, source)
+    # A second sum over another roster would give away the statistics of whoever differs.
+    if statistics := standing_statistics(home, task):
+        files = {**files, "statistics": json.dumps(statistics).encode()}
+    version = papers.load_charter(home).version + 1
+    charter = sign_charter(owner, version, task_text, _attach(home, files))
+    papers.save_charter(home, charter)
+    return charter
+
+
+def issued_seats(home: Home) -> list[Seat]:
+    """At the owner, every seat that was ever issued; elsewhere, none."""
+    return [read_record(path, Seat) for path in sorted(home.seats.glob("*.json"))]
+
+
+def _live_seats(home: Home) -> list[Seat]:
+    registry = papers.load_registry(home)
+    seats = [*issued_seats(home), *(member.seat for member in registry.members.values())]
+    return [seat for seat in seats if seat.id not in registry.revoked]
+
+
+def _owner_key(home: Home) -> SigningKey:
+    swarm = papers.load_credential(home).seat.swarm
+    if not home.owner_key.exists() or (key := papers.read_key(home.owner_key)).public != swarm:
+        raise PeerdError(
+            f"Only the swarm's owner can do this, and {home.owner_key} does not hold its key;"
+            " run it at the site that ran `peerd create`."
+        )
+    return key
+
+
+def _check_name(name: str) -> None:
+    if not (0 < len(name) <= MAX_NAME_CHARACTERS and name.isprintable() and name == name.strip()):
+        raise ConfigError(
+            f"'{printable(name)}' cannot name a site; use 1 to {MAX_NAME_CHARACTERS} printable"
+            " characters, with no space at either end."
+        )
+
+
+def _prepare(home: Home, task: Task, name: str, signaling: str | None, data: Path | None) -> str:
+    """Check everything before the first write. Returns the text of the config."""
+    if home.credential.exists():
+        raise PeerdError(f"{home.path} already holds a node; name another home with --home.")
+    reads_data = task.data is not None and name != task.aggregation.hub
+    if data is not None and not reads_data:
+        raise ConfigError("A hub or an external model reads no data through peerd; drop --data.")
+    if data is not None and not data.exists():
+        raise ConfigError(f"{data} does not exist; give this site's data with --data PATH.")
+    existing = home.config.read_text("utf-8-sig") if home.config.exists() else ""
+    given = parse_config(existing, str(home.config))
+    if reads_data and data is None and given.data is None:
+        raise ConfigError(f"The task '{printable(task.name)}' trains on data; give --data PATH.")
+    # An operator may have written a config beforehand. It stays, and its settings win.
+    settings = {"signaling": signaling, "data": data and str(data.absolute())}
+    config = "".join(
+        f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
+        for key, value in settings.items()
+        if value is not None and getattr(given, key) is None
+    ) + (existing or _CONFIG_HINTS)
+    parse_config(config, "--signaling")
+    make_folder(home.path)
+    return config
+
+
+def _attach(home: Home, files: Mapping[str, bytes]) -> dict[str, FileRef]:
+    refs = {role: FileRef(sha256(content), len(content)) for role, content in files.items()}
+    for role, ref in refs.items():
+        if ref.size == 0:
+            raise ConfigError(f"The {role} file is empty; give another.")
+        write_atomically(home.file(ref.digest), files[role])
+    return refs
+
+
+def _settle(home: Home, config: str, charter: Charter, identity: Identity) -> Identity:
+    write_atomically(home.config, config.encode())
+    papers.write_key(home.node_key, identity.key)
+    papers.save_charter(home, charter)
+    write_record(home.credential, identity.credential)  # last: it marks the home as whole
+    return identity

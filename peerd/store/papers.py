@@ -1,0 +1,115 @@
+"""A home's keys, config, tasks and member list.
+
+Each signed statement has its own file, so the daemon and a command never overwrite each other.
+"""
+
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from peerd.errors import ConfigError, PeerError
+from peerd.membership.charter import Charter, Revocation
+from peerd.membership.keys import SigningKey
+from peerd.membership.registry import Registry
+from peerd.membership.seats import Credential, Identity
+from peerd.store.files import write_atomically
+from peerd.store.home import Home
+from peerd.store.records import Damaged, read_record, write_record
+from peerd.task.config import Config
+from peerd.task.parse import decode_text, parse_config, parse_task
+from peerd.task.schema import Task
+
+
+def write_key(path: Path, key: SigningKey) -> None:
+    pem = key.private.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    write_atomically(path, pem)
+
+
+def read_key(path: Path) -> SigningKey:
+    try:
+        key = serialization.load_pem_private_key(path.read_bytes(), password=None)
+    except (ValueError, TypeError, FileNotFoundError):
+        key = None
+    if not isinstance(key, Ed25519PrivateKey):
+        raise ConfigError(f"{path} is missing or is not a peerd key; restore it from a backup.")
+    return SigningKey(key.private_bytes_raw())
+
+
+def load_credential(home: Home) -> Credential:
+    try:
+        return read_record(home.credential, Credential)
+    except (FileNotFoundError, NotADirectoryError):
+        raise ConfigError(
+            f"{home.path} holds no node; run `peerd create` or `peerd join` first,"
+            " or name the home with --home."
+        ) from None
+
+
+def load_identity(home: Home) -> Identity:
+    credential = load_credential(home)
+    key = read_key(home.node_key)
+    if key.public != credential.key:
+        raise ConfigError(f"{home.node_key} is another node's key; restore it from a backup.")
+    return Identity(key, credential)
+
+
+def load_config(home: Home) -> Config:
+    try:
+        raw = home.config.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        load_credential(home)
+        raise ConfigError(f"{home.config} is missing; restore it, or write it again.") from None
+    return parse_config(decode_text(raw, str(home.config)), str(home.config))
+
+
+def save_charter(home: Home, charter: Charter) -> None:
+    write_record(home.tasks / f"{charter.version}.json", charter)
+
+
+def load_charter(home: Home, version: int | None = None) -> Charter:
+    """One version of the task; by default the newest."""
+    swarm = load_credential(home).seat.swarm
+    if version is None:
+        stems = (path.stem for path in home.tasks.glob("*.json"))
+        version = max((int(stem) for stem in stems if stem.isdecimal()), default=1)
+    path = home.tasks / f"{version}.json"
+    if not path.exists() or not (charter := read_record(path, Charter)).is_signed_by(swarm):
+        raise Damaged(f"{path} is missing or not signed by the owner; restore it from a backup.")
+    return charter
+
+
+def task_of(charter: Charter) -> Task:
+    return parse_task(charter.task, f"the swarm's task (version {charter.version})")
+
+
+def attached_files(home: Home, charter: Charter) -> dict[str, Path]:
+    """Where the charter's files lie, once the daemon has fetched them."""
+    return {role: home.file(ref.digest) for role, ref in charter.files.items()}
+
+
+def save_member(home: Home, credential: Credential, *, rival: bool = False) -> None:
+    write_record(home.members / f"{credential.id}.{2 if rival else 1}.json", credential)
+
+
+def save_revocation(home: Home, revocation: Revocation) -> None:
+    write_record(home.revoked / f"{revocation.member}.json", revocation)
+
+
+def load_registry(home: Home) -> Registry:
+    own = load_credential(home)
+    registry = Registry(own.seat.swarm)
+    path = home.credential
+    try:
+        registry.add(own)
+        for path in sorted(home.members.glob("*.json")):
+            registry.add(read_record(path, Credential))
+        for path in sorted(home.revoked.glob("*.json")):
+            registry.revoke(read_record(path, Revocation))
+    except (PeerError, Damaged):
+        raise Damaged(
+            f"{path} is damaged; restore it, or delete it so that other members send it again."
+        ) from None
+    return registry
