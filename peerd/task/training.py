@@ -21,6 +21,10 @@ class Training(Section, frozen=True, kw_only=True):
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     weight_decay: NonNegative = 0.0
     clip_norm: Positive | None = None
+    ortho_grad: bool = False
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
+    loss_scale: Positive | None = None  # the first scale; float16 scales the loss even without it
+    tensor_statistics: bool = False
     label_smoothing: Fraction = 0.0
     proximal: NonNegative = 0.0  # FedProx's mu
     seed: Natural = 0

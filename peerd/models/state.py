@@ -1,0 +1,201 @@
+"""Which of a model's tensors the swarm shares, and how they pass through safetensors files.
+
+Tied tensors appear once, under their first name. Frozen parameters are compared by digest and not
+sent. Complex tensors travel as pairs of reals.
+"""
+
+import errno
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from cryptography.hazmat.primitives import hashes
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from peerd.errors import ConfigError, PeerdError, printable
+from peerd.protocol.door import RESERVED_PREFIX
+
+Tensors = dict[str, Tensor]
+
+_DTYPES = {
+    *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
+    *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
+    *(torch.complex64, torch.complex128),
+}
+
+
+class NotFiniteError(PeerdError):
+    """Training gave NaN or infinity."""
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    """The model inside DistributedDataParallel, DataParallel and torch.compile."""
+    if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
+        return unwrap(model.module)
+    compiled = getattr(model, "_orig_mod", None)
+    return unwrap(compiled) if isinstance(compiled, nn.Module) else model
+
+
+def all_tensors(model: nn.Module) -> Tensors:
+    """The model's own parameters and buffers, under every name that its state_dict gives them."""
+    model = unwrap(model)
+    own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
+    tensors = {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        if problem := _why_unshareable(name, tensor, own):
+            raise ConfigError(f"The model's {printable(name)} {problem}.")
+        tensors[name.replace("._orig_mod.", ".")] = tensor
+    return tensors
+
+
+def _why_unshareable(name: str, tensor: Tensor, own: set[int]) -> str | None:
+    if id(tensor) not in own:
+        return "is extra state, which cannot be averaged; keep it in a registered buffer instead"
+    if isinstance(tensor, nn.parameter.UninitializedTensorMixin) or tensor.is_meta:
+        return "has no values yet; pass one batch through a lazy model first"
+    if tensor.layout != torch.strided or hasattr(tensor, "device_mesh"):
+        return "is sparse or sharded; make it an ordinary dense tensor"
+    if tensor.dtype not in _DTYPES:
+        return f"has the type {tensor.dtype}, which cannot be averaged; convert it to a wider one"
+    if name.startswith(RESERVED_PREFIX):
+        return f"starts with the reserved '{RESERVED_PREFIX}'; rename that submodule"
+    return None
+
+
+def _distinct(model: nn.Module) -> Tensors:
+    first: dict[object, tuple[str, Tensor]] = {}
+    for name, tensor in all_tensors(model).items():
+        memory = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        first.setdefault(memory if tensor.numel() else id(tensor), (name, tensor))
+    return dict(first.values())
+
+
+def _is_frozen(tensor: Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter) and not tensor.requires_grad
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """The same memory, outside autograd, as real numbers."""
+    return torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
+
+
+def shared_tensors(model: nn.Module) -> Tensors:
+    """What the swarm averages. These are views: writing to one changes the model."""
+    return {name: plain(t) for name, t in _distinct(model).items() if not _is_frozen(t)}
+
+
+def parameter_names(model: nn.Module) -> list[str]:
+    """The shared tensors that are parameters rather than buffers."""
+    tensors = _distinct(model).items()
+    return [name for name, t in tensors if isinstance(t, nn.Parameter) and t.requires_grad]
+
+
+def frozen_digests(model: nn.Module) -> dict[str, str]:
+    tensors = _distinct(model).items()
+    return {name: digest({name: plain(t)}) for name, t in tensors if _is_frozen(t)}
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    """A tensor's values in row-major order, as uint8."""
+    flat = tensor.reshape(-1)
+    if flat.stride() != (1,):
+        flat = flat.clone(memory_format=torch.contiguous_format)
+    return flat.view(torch.uint8)
+
+
+def digest(tensors: Mapping[str, Tensor], preamble: str = "") -> str:
+    """SHA-256 of names, types, shapes and values."""
+    running = hashes.Hash(hashes.SHA256())
+    running.update(preamble.encode())
+    for name, tensor in sorted(tensors.items()):
+        running.update(f"\0{name}\0{_describe(tensor)}\0".encode())
+        running.update(as_bytes(tensor.cpu()).numpy().data)
+    return running.finalize().hex()
+
+
+def _describe(tensor: Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
+
+
+def write_tensors(
+    tensors: Mapping[str, Tensor], path: Path, metadata: dict[str, str] | None = None
+) -> None:
+    """Write a safetensors file. A failure leaves nothing behind and raises OSError."""
+    storages = set()
+    separate = {}
+    for name, tensor in tensors.items():
+        tensor = tensor.cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        separate[name] = tensor.clone() if storage in storages else tensor
+        storages.add(storage)
+    try:
+        save_file(separate, path, metadata)
+    except SafetensorError as error:
+        path.unlink(missing_ok=True)
+        full = f"os error {errno.ENOSPC}" in str(error)
+        raise OSError(errno.ENOSPC if full else errno.EIO, str(error), str(path)) from None
+
+
+def read_tensors(path: Path | str) -> Tensors:
+    """Map a file's tensors, without those that belong to the daemon."""
+    try:
+        tensors = load_file(path)
+    except SafetensorError as error:
+        raise PeerdError(
+            f"{path} is not a whole safetensors file ({printable(str(error))}); replace it."
+        ) from None
+    return {name: t for name, t in tensors.items() if not name.startswith(RESERVED_PREFIX)}
+
+
+def copy_into(targets: Mapping[str, Tensor], stored: Mapping[str, Tensor], source: str) -> None:
+    """Overwrite `targets` in place: all of them or, if anything does not fit, none."""
+    for name in (*targets, *stored):
+        here, there = (
+            _describe(side[name]) if name in side else "absent" for side in (targets, stored)
+        )
+        if here != there:
+            raise ConfigError(
+                f"{printable(name)} is {here} in the model but {there} in {source}; "
+                "use the model that these weights belong to."
+            )
+    for name, target in targets.items():
+        target.copy_(stored[name])
+
+
+def load_shared(model: nn.Module, path: Path | str) -> Tensors:
+    """Give the model a head's weights, and return them."""
+    stored = read_tensors(path)
+    copy_into(shared_tensors(model), stored, str(path))
+    return stored
+
+
+def load_given(model: nn.Module, path: Path | str) -> list[str]:
+    """Load the weights that a task starts from, frozen ones included, in any float type.
+
+    Returns the shared tensors that the file lacks, such as a new last layer.
+    """
+    own = {name: plain(tensor) for name, tensor in all_tensors(model).items()}
+    given = read_tensors(path)
+    targets = {name: own[name] for name in given if name in own}
+    cast = {name: t.to(own[name].dtype) if name in own else t for name, t in given.items()}
+    copy_into(targets, cast, "the task's first weights")
+    loaded = {tensor.data_ptr() for tensor in targets.values()}
+    return [name for name, t in shared_tensors(model).items() if t.data_ptr() not in loaded]
+
+
+def check_finite(tensors: Mapping[str, Tensor], head: Mapping[str, Tensor]) -> None:
+    """Refuse a non-finite update. An entry that equals the head's, as in a mask of -inf, passes."""
+    for name, tensor in tensors.items():
+        start = head[name]
+        # A finite sum proves every term finite, and is far faster to find.
+        if not tensor.is_floating_point() or (tensor.sum().item() - start.sum().item()) * 0 == 0:
+            continue
+        now = tensor.cpu()
+        unchanged = (now == start) | (now.isnan() & start.isnan())
+        if not (unchanged | (now.isfinite() & start.isfinite())).all():
+            raise NotFiniteError(
+                f"The update of {printable(name)} holds NaN or infinity, so it was not "
+                "contributed; lower the learning rate or check the data."
+            )
