@@ -1,0 +1,168 @@
+"""Frames over one or more data channels to one member."""
+
+import asyncio
+import itertools
+from collections import deque
+from collections.abc import Iterator
+
+from peerd.errors import PeerError
+from peerd.net.interface import Buffer, LaneListener, LaneName
+from peerd.net.webrtc.connection import Connection
+from peerd.net.webrtc.ice import IceSettings
+from peerd.net.webrtc.pieces import MAX_PARTIAL_BYTES, MAX_PIECE_BYTES, Joiner, Kind, cut
+from peerd.net.webrtc.pipe import Pipe
+from peerd.net.webrtc.stripes import Stripes
+
+STALL_SECONDS = 30.0
+
+
+class WebRtcLane:
+    """One side calls `offer` and `accept`, the other `answer`; both then await `opened`.
+
+    Those raise `PeerError` for a bad description and `ConnectionError` when there is no path.
+    Whatever happens, the owner calls `close` in the end.
+    """
+
+    name: LaneName = "webrtc"
+
+    def __init__(self, ice: IceSettings) -> None:
+        self._first = Connection(ice, self)
+        self._stripes = Stripes(ice, self, self._send_note)
+        self._joiner = Joiner()
+        self._numbers = itertools.count()
+        self._urgent: deque[Iterator[bytes]] = deque()
+        self._bulk: deque[Iterator[bytes]] = deque()
+        self._listener: LaneListener | None = None
+        self._early: deque[memoryview] = deque()
+        self._early_bytes = 0
+        self._watchdog: asyncio.TimerHandle | None = None
+        self._failure: str | None = None
+        self._closing: list[asyncio.Task[None]] = []
+
+    @property
+    def route(self) -> str:
+        count = len(self._pipes())
+        return self._first.route + (f", {count} connections" if count > 1 else "")
+
+    async def offer(self) -> str:
+        self._stripes.leads = True
+        return await self._first.offer()
+
+    async def answer(self, offer_sdp: str) -> str:
+        return await self._first.answer(offer_sdp)
+
+    async def accept(self, answer_sdp: str) -> None:
+        await self._first.accept(answer_sdp)
+
+    async def opened(self) -> None:
+        await self._first.opened()
+
+    def start(self, listener: LaneListener) -> None:
+        self._listener = listener
+        while self._early and self._listener:
+            listener.frame(self._early.popleft())
+        if self._failure:
+            self._report(self._failure)
+        elif not self._closing:
+            self._watch({})
+
+    def send(self, *parts: Buffer, urgent: bool) -> None:
+        if not self._closing:
+            queue = self._urgent if urgent else self._bulk
+            queue.append(cut(Kind.FRAME, next(self._numbers), parts))
+            self.room()
+
+    def close(self) -> None:
+        self._listener = self._failure = None
+        self._early.clear()
+        self._release()
+
+    async def wait_closed(self) -> None:
+        """After `close`: returns when the sockets are released."""
+        await asyncio.wait(self._closing)
+
+    # What the connections report.
+
+    def message(self, data: bytes) -> None:
+        if self._listener:
+            self._listener.heard()
+        if self._closing:
+            return
+        try:
+            if joined := self._joiner.add(data):
+                self._deliver(*joined)
+        except PeerError as error:
+            self.broken(str(error))
+
+    def room(self) -> None:
+        first = self._first.pipe
+        if first is None:
+            return
+        # Only the first connection carries urgent frames, which keeps them in order.
+        while first.has_room and _send_piece(self._urgent, first):
+            pass
+        while self._bulk and (ready := [pipe for pipe in self._pipes() if pipe.has_room]):
+            for pipe in ready:
+                _send_piece(self._bulk, pipe)
+        if self._bulk and first.is_long_and_lossy:
+            self._stripes.want()
+
+    def broken(self, reason: str) -> None:
+        """Any connection that breaks takes pieces with it, and so ends the lane."""
+        if not self._closing:
+            self._failure = reason
+            self._release()
+            self._report(reason)
+
+    def _deliver(self, kind: int, frame: memoryview) -> None:
+        if kind == Kind.STRIPES:
+            self._stripes.hear(frame)
+        elif kind != Kind.FRAME:
+            raise PeerError(f"it sent a frame of the unknown kind {kind}")
+        elif self._listener:
+            self._listener.frame(frame)
+        else:
+            self._early.append(frame)
+            self._early_bytes += max(len(frame), MAX_PIECE_BYTES)
+            if self._early_bytes > MAX_PARTIAL_BYTES:
+                raise PeerError("it sent too much before the link was up")
+
+    def _send_note(self, note: bytes) -> None:
+        self._urgent.append(cut(Kind.STRIPES, next(self._numbers), [note]))
+        self.room()
+
+    def _pipes(self) -> list[Pipe]:
+        connections = (self._first, *self._stripes.connections.values())
+        return [connection.pipe for connection in connections if connection.pipe]
+
+    def _watch(self, before: dict[Pipe, int]) -> None:
+        """Heartbeats pass over the first connection only, so they miss a stall of another."""
+        now = {pipe: at for pipe in self._pipes() if (at := pipe.waiting_at) is not None}
+        if now.items() & before.items():
+            self.broken(f"a connection made no progress for {STALL_SECONDS:g} s")
+        else:
+            self._watchdog = asyncio.get_running_loop().call_later(STALL_SECONDS, self._watch, now)
+
+    def _report(self, reason: str) -> None:
+        listener, self._listener = self._listener, None
+        if listener:
+            listener.closed(reason)
+
+    def _release(self) -> None:
+        if self._closing:
+            return
+        self._closing = [self._first.close(), *self._stripes.close()]
+        self._urgent.clear()
+        self._bulk.clear()
+        self._joiner = Joiner()
+        if self._watchdog:
+            self._watchdog.cancel()
+
+
+def _send_piece(frames: deque[Iterator[bytes]], pipe: Pipe) -> bool:
+    while frames:
+        if piece := next(frames[0], None):
+            pipe.send(piece)
+            return True
+        frames.popleft()
+    return False
