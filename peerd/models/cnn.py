@@ -2,7 +2,6 @@
 
 from torch import nn
 
-from peerd.errors import ConfigError
 from peerd.models.layers import ChannelsLast, dense_layers, image_norm
 from peerd.task.data import ImageData
 from peerd.task.model import CnnModel
@@ -11,12 +10,6 @@ from peerd.task.model import CnnModel
 def cnn_layers(spec: CnnModel, data: ImageData, outputs: int) -> list[nn.Module]:
     channels: int = data.channels
     height, width = data.size
-    most = min(height, width).bit_length() - 1
-    if len(spec.filters) > most:
-        raise ConfigError(
-            f"In the task, each entry of model.filters halves the image, and {height}x{width} "
-            f"can be halved {most} times; list at most {most} filters or raise data.size."
-        )
     layers: list[nn.Module] = [ChannelsLast()]
     for filters in spec.filters:
         convolution = nn.Conv2d(channels, filters, spec.kernel, padding=spec.kernel // 2)
@@ -24,4 +17,6 @@ def cnn_layers(spec: CnnModel, data: ImageData, outputs: int) -> list[nn.Module]
         layers += [convolution, nn.MaxPool2d(2), image_norm(spec.norm, filters), nn.ReLU()]
         channels, height, width = filters, height // 2, width // 2
     features = channels * height * width
+    if not spec.hidden:
+        layers.append(nn.Dropout(spec.dropout))
     return layers + dense_layers(features, spec.hidden, outputs, "none", spec.dropout)

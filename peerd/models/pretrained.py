@@ -81,10 +81,6 @@ def fetch_weights(name: str, repository: str | None) -> str:
 
 def timm_layers(spec: TimmModel, data: ImageData, outputs: int, fetch: bool) -> list[nn.Module]:
     timm = import_timm()
-    if spec.freeze and not spec.pretrained:
-        raise ConfigError(
-            "In the task, model.freeze would keep random weights; set model.pretrained = true."
-        )
     try:
         published = timm.get_pretrained_cfg(spec.name, allow_unregistered=False)
     except RuntimeError:

@@ -1,10 +1,11 @@
 """The task's [model] table for tables, images and a site's own models."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterator, Set
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from peerd.task.fields import Fraction, Section
+from peerd.task.fields import Complaint, Fraction, Section, unused
 
 MAX_LAYERS = 32
 MAX_LAYER_WIDTH = 65_536  # units or filters
@@ -24,6 +25,10 @@ class MlpModel(Section, frozen=True, kw_only=True, tag="mlp", tag_field="kind"):
     norm: Norm = "none"
     dropout: Fraction = 0.0
 
+    def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        if not self.hidden:
+            yield from unused(("norm", "dropout"), given, "without hidden layers")
+
 
 class CnnModel(Section, frozen=True, kw_only=True, tag="cnn", tag_field="kind"):
     filters: Widths = field(default_factory=lambda: [16, 32])  # each halves the image
@@ -31,6 +36,14 @@ class CnnModel(Section, frozen=True, kw_only=True, tag="cnn", tag_field="kind"):
     hidden: Widths = field(default_factory=lambda: [64])
     norm: Norm = "none"
     dropout: Fraction = 0.0
+
+    def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        if not self.filters:
+            yield "filters", 'is empty; list at least one, or use kind = "mlp"'
+        if size := getattr(task.data, "size", None):
+            most = min(size).bit_length() - 1
+            if len(self.filters) > most:
+                yield "filters", f"halves the image too often; list at most {most} filters"
 
 
 class MobileNetModel(Section, frozen=True, kw_only=True, tag="mobilenet", tag_field="kind"):
@@ -44,6 +57,10 @@ class TimmModel(Section, frozen=True, kw_only=True, tag="timm", tag_field="kind"
     name: TimmName
     pretrained: bool = True
     freeze: bool = False  # train and send only the classifier
+
+    def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        if self.freeze and not self.pretrained:
+            yield "freeze", "would keep random weights; remove it or set pretrained = true"
 
 
 class CustomModel(Section, frozen=True, kw_only=True, tag="custom", tag_field="kind"):

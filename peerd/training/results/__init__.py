@@ -1,0 +1,1 @@
+"""What a user takes away from training: figures, predictions and an export."""

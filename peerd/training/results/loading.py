@@ -1,0 +1,101 @@
+"""Rebuild a trained model from a home or from an export. No daemon is needed."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from peerd.data.examples import Examples, Site
+from peerd.errors import PeerdError
+from peerd.models import state
+from peerd.models.build import build_model
+from peerd.store import papers, versions
+from peerd.store.home import Home
+from peerd.store.versions import Version
+from peerd.task.language import TextData
+from peerd.task.schema import Task
+from peerd.training.results.evaluation import evaluate
+from peerd.training.results.prediction import Prediction, predict
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """A model in evaluation mode, with all that it needs to read raw data."""
+
+    model: nn.Module
+    site: Site
+    version: Version
+
+    @property
+    def task(self) -> Task:
+        return self.version.stored.task
+
+    @property
+    def statistics(self) -> list[float]:
+        return self.version.stored.statistics
+
+    @property
+    def classes(self) -> list[str]:
+        """In the order of the model's outputs; none for regression or text."""
+        return list(getattr(self.task.data, "class_names", ()))
+
+    def examples(self, data: str | os.PathLike[str], *, labelled: bool = True) -> Examples:
+        """Raw data, prepared as in training."""
+        from peerd.data.open import open_examples
+
+        examples = open_examples(self.task, Path(data), self.site, labelled=labelled)
+        examples.use_statistics(self.statistics)
+        return examples
+
+    def evaluate(self, data: str | os.PathLike[str]) -> dict[str, Any]:
+        """The figures that `peerd evaluate --json` prints."""
+        return evaluate(self.model, self.task, self.examples(data))
+
+    def predict(self, data: str | os.PathLike[str]) -> Iterator[Prediction]:
+        """One prediction for each row or image. Labels are not needed."""
+        if isinstance(self.task.data, TextData):
+            raise PeerdError(f"Task {self.task.name} is a language model; use `peerd generate`.")
+        return predict(self.model, self.task, self.examples(data, labelled=False))
+
+
+def load_export(
+    folder: str | os.PathLike[str],
+    *,
+    allowed_models: Sequence[str] | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> TrainedModel:
+    """Open a folder that `peerd export` wrote.
+
+    A model made by a `package.module:factory` is imported only if `allowed_models` lists it.
+    `columns` maps the task's column names to those of your files.
+    """
+    version = versions.read_folder(Path(folder))
+    return rebuild(version, Site(version.stored.files, columns or {}, allowed_models))
+
+
+def load_trained(home: Home, name: str | None = None) -> TrainedModel:
+    """The working model or a saved version; by default the one that `peerd model load` chose."""
+    config = papers.load_config(home)
+    version = versions.open_version(home, name)
+    # No cache: a command that root or a colleague runs must leave nothing in the daemon's home.
+    site = Site(version.stored.files, config.columns, config.policy.allowed_models)
+    return rebuild(version, site)
+
+
+def rebuild(version: Version, site: Site) -> TrainedModel:
+    stored = version.stored
+    # Before the model is built, which can take longer than a running daemon keeps the round.
+    weights = state.read_tensors(stored.weights)
+    model = build_model(stored.task, site, pretrained=not version.whole)
+    if "weights" in site.files:
+        state.load_given(model, site.files["weights"])
+    targets = whole_tensors(model) if version.whole else state.shared_tensors(model)
+    state.copy_into(targets, weights, str(stored.weights))
+    return TrainedModel(model.eval(), site, version)
+
+
+def whole_tensors(model: nn.Module) -> state.Tensors:
+    return {name: state.plain(tensor) for name, tensor in state.all_tensors(model).items()}
