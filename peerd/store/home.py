@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 SYSTEM_HOME = Path("/var/lib/peerd")
-SYSTEM_RUNTIME = Path("/run/peerd")
+SYSTEM_RUNTIME = Path("/run")
 MAX_SOCKET_PATH_BYTES = 100  # 107 on Linux, 103 on macOS
 
 
@@ -16,7 +16,7 @@ class Home:
 
     def __init__(self, path: Path, runtime: Path | None = None) -> None:
         self.path = path = path.absolute()
-        self.socket = (runtime or path) / "peerd.sock"
+        self.socket = (runtime or self._service_runtime() or path) / "peerd.sock"
         self.door = path / "trainer.sock"
         self.lock = path / "lock"
         self.config = path / "config.toml"
@@ -46,12 +46,24 @@ class Home:
         if "peerd" in (state := os.environ.get("STATE_DIRECTORY", "")):
             runtime = os.environ.get("RUNTIME_DIRECTORY")
             return cls(Path(state), Path(runtime) if runtime else None)
-        personal = cls(
-            Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "peerd"
-        )
+        personal = cls.personal()
         if not os.path.exists(personal.credential) and os.path.exists(SYSTEM_HOME):
-            return cls(SYSTEM_HOME, SYSTEM_RUNTIME)
+            return cls(SYSTEM_HOME)
         return personal
+
+    @classmethod
+    def personal(cls) -> Self:
+        return cls(Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "peerd")
+
+    @property
+    def is_system(self) -> bool:
+        """Whether this is the home of peerd.service, or of an instance of peerd@.service."""
+        return self.path.parent / self.path.name.partition("-")[0] == SYSTEM_HOME
+
+    def _service_runtime(self) -> Path | None:
+        """A service's socket lies outside its home, so its group reaches it and not the keys."""
+        runtime = SYSTEM_RUNTIME / self.path.name
+        return runtime if self.is_system and os.path.isdir(runtime) else None
 
     def file(self, digest: bytes) -> Path:
         return self.files / digest.hex()

@@ -1,0 +1,71 @@
+"""`peerd task publish`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from peerd.cli import setup
+from peerd.cli.options import pass_home
+from peerd.cli.terminal import say
+from peerd.errors import ConfigError, printable
+from peerd.store.home import Home
+
+if TYPE_CHECKING:
+    from peerd.task.schema import Task
+
+
+@click.command("publish")
+@click.argument("task_file", metavar="TASK", type=click.Path(allow_dash=True, readable=False))
+@click.option(
+    "--from-round",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Start from the model of this kept round.",
+)
+@setup.weights_option
+@pass_home
+def command(home: Home, task_file: str, from_round: int | None, weights: Path | None) -> None:
+    """Give the swarm its next task (owner only).
+
+    Members switch to it by themselves and count rounds from 1 again. The model starts afresh
+    unless --from-round or --weights is given.
+
+    \b
+    Example:
+      peerd task publish next.toml --from-round 12
+    """
+    from peerd.store import founding, papers
+    from peerd.task.parse import parse_task
+
+    if from_round is not None and weights is not None:
+        raise click.UsageError("Give either --from-round or --weights.")
+    text, source = setup.read_settings(task_file)
+    task = parse_task(text, source)
+    if from_round is None:
+        data = papers.load_config(home).data
+        folder = Path(task_file).parent
+        files = setup.attachments(task, folder, home.path / data if data else None, weights)
+    else:
+        files = files_of_round(home, from_round, task, source)
+    charter = founding.publish(home, text, source, files)
+    say(f"Published '{printable(task.name)}' as version {charter.version}.")
+    setup.warn_if_not_private(task)
+    setup.announce(home)
+
+
+def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[str, bytes]:
+    """That round's weights, and the tokenizer that gives them their meaning."""
+    from peerd.store.checkpoints import current_model
+
+    stored = current_model(home, number)
+    tokenizers = {getattr(data, "tokenizer", None) for data in (task.data, stored.task.data)}
+    if type(task.model) is not type(stored.task.model) or len(tokenizers) > 1:
+        raise ConfigError(
+            f"{source} has another kind of model or tokenizer than round {number}; "
+            "keep both as they were, or drop --from-round."
+        )
+    files = {"weights": stored.weights.read_bytes()}
+    if tokenizer := stored.files.get("tokenizer"):
+        files["tokenizer"] = tokenizer.read_bytes()
+    return files

@@ -1,0 +1,89 @@
+"""`peerd status`."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+
+import click
+
+from peerd.cli.client import Client
+from peerd.cli.options import pass_home
+from peerd.cli.status_view import Json, render_status
+from peerd.errors import PeerdError, printable
+from peerd.store.home import Home
+
+WATCH_SECONDS = 1.0
+EXIT_HELD_UP = 3
+WORKING_STATES = ("syncing", "training", "aggregating", "finished")
+
+
+@click.command("status")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON; with --watch, a line a second.")
+@click.option("--watch", is_flag=True, help="Keep it up to date, with the trend of the loss.")
+@click.option("--check", is_flag=True, help=f"Exit with {EXIT_HELD_UP} if the node is held up.")
+@pass_home
+def command(home: Home, as_json: bool, watch: bool, check: bool) -> None:
+    """Show progress, every member, and what holds the node up.
+
+    With no daemon it prints nothing on standard output and exits with 1.
+
+    \b
+    Example:
+      peerd status --watch
+    """
+    if watch and check:
+        raise click.UsageError("Give either --watch or --check.")
+    client = Client(home)
+    status = client.get("/v1/status")
+    if watch:
+        try:
+            watch_json(client) if as_json else watch_screen(client)
+        except KeyboardInterrupt:
+            return
+    click.echo(json.dumps(status, indent=2) if as_json else render_status(status))
+    if check and is_held_up(status):
+        sys.exit(EXIT_HELD_UP)
+
+
+def is_held_up(status: Json) -> bool:
+    """Waiting for a slower site is part of every round, and comes with no warning."""
+    if status["state"] in ("error", "paused"):
+        return True
+    return status["state"] not in WORKING_STATES and bool(status["warnings"])
+
+
+def watch_json(client: Client) -> None:
+    while True:
+        click.echo(json.dumps(client.get("/v1/status")))
+        time.sleep(WATCH_SECONDS)
+
+
+def watch_screen(client: Client) -> None:
+    from rich.live import Live
+    from rich.text import Text
+
+    if not sys.stdout.isatty():
+        for screen in screens(client):
+            click.echo(screen + "\n")
+    with Live(auto_refresh=False) as live:
+        for screen in screens(client):
+            live.update(Text.from_ansi(screen), refresh=True)
+
+
+def screens(client: Client) -> Iterator[str]:
+    """Each screen that differs from the one before. It outlasts a restart of the daemon."""
+    shown, seen, rounds = "", None, []
+    while True:
+        try:
+            status = client.get("/v1/status")
+            # The list grows long, so it is fetched only when it has changed.
+            newest = (status["task_version"], status["round"], status["metrics"])
+            if newest != seen:
+                rounds, seen = client.get("/v1/rounds"), newest
+            screen = render_status(status, rounds)
+        except PeerdError as error:
+            screen = click.style(printable(str(error)), fg="red")
+        if screen != shown:
+            yield (shown := screen)
+        time.sleep(WATCH_SECONDS)

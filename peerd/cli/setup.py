@@ -1,0 +1,100 @@
+"""What `create`, `join` and `task publish` share: reading their files, and advice."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from peerd.cli.client import Client, start_command
+from peerd.cli.terminal import say
+from peerd.errors import ConfigError
+from peerd.store.home import Home
+
+if TYPE_CHECKING:
+    from peerd.task.schema import Task
+
+MAX_SETTINGS_BYTES = 1 << 20
+# What the system units replace with empty folders.
+HIDDEN_FROM_SERVICES = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
+
+data_option = click.option(
+    "--data",
+    type=click.Path(path_type=Path, readable=False),
+    help="This site's training data. Left out for an external model or a hub.",
+)
+weights_option = click.option(
+    "--weights",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="Start from this safetensors file, which every member receives.",
+)
+
+
+def read_settings(name: str) -> tuple[str, str]:
+    """The text of a task or invitation file (- is standard input), and its name for messages."""
+    from peerd.task.parse import decode_text
+
+    source = "standard input" if name == "-" else name
+    try:
+        with click.open_file(name, "rb") as file:
+            raw = file.read(MAX_SETTINGS_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{source}: {error.strerror}; check the file's name.") from None
+    if len(raw) > MAX_SETTINGS_BYTES:
+        raise ConfigError(f"{source} is over {MAX_SETTINGS_BYTES} bytes; check the file's name.")
+    return decode_text(raw, source), source
+
+
+def attachments(
+    task: "Task", folder: Path, data: Path | None, weights: Path | None
+) -> dict[str, bytes]:
+    """The files that go to every member with a task that lies in `folder`."""
+    from peerd.task.language import TextData
+
+    files = {"weights": read_weights(weights)} if weights else {}
+    if isinstance(task.data, TextData):
+        from peerd.data.text.tokenizer import tokenizer_file
+
+        if (tokenizer := tokenizer_file(task, folder, data)) is not None:
+            files["tokenizer"] = tokenizer
+    return files
+
+
+def read_weights(path: Path) -> bytes:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "numpy"):
+            return path.read_bytes()
+    except (SafetensorError, OSError):
+        raise ConfigError(
+            f"{path} is not a readable safetensors file; give one that `peerd export` or "
+            "safetensors.torch.save_model wrote."
+        ) from None
+
+
+def warn_if_not_private(task: "Task") -> None:
+    if task.scheme != "local" and not task.secure:
+        say(
+            f'Warning: aggregation.kind = "{task.aggregation.kind}" is not private: '
+            "other members see this site's updates."
+        )
+
+
+def is_hidden_from_services(path: Path) -> bool:
+    return any(path.resolve().is_relative_to(folder) for folder in HIDDEN_FROM_SERVICES)
+
+
+def say_how_to_start(home: Home, data: Path | None) -> None:
+    if home.is_system and data and is_hidden_from_services(data):
+        say(
+            f"Warning: the service cannot see {data.absolute()}; move it under /srv, and set "
+            f"`data` in {home.config}."
+        )
+    say(f"Start the node with `{start_command(home)}`.")
+
+
+def announce(home: Home) -> None:
+    """Have the daemon pass on what the owner has just signed."""
+    if not Client(home).reload_if_running():
+        say(f"Members hear of it once this node runs; start it with `{start_command(home)}`.")
