@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from peerd.errors import ConfigError, printable
+from peerd.protocol.door import Train
 
 
 class Team:
@@ -14,6 +15,9 @@ class Team:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
+
+    def begin(self, order: Train, model: nn.Module) -> None:
+        """Set the whole team to work on an order, from the weights that the first device has."""
 
     def wrap(self, model: nn.Module) -> nn.Module:
         """The module to train through, so that backward() averages over the team."""

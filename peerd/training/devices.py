@@ -1,0 +1,122 @@
+"""Several devices at one site, through DistributedDataParallel.
+
+The worker leads, on the first device, and starts one follower for each of the others. Followers
+get their orders through a door of their own, so they exit when the worker does, however it ends.
+They meet through a file and talk over loopback, so nothing listens beyond this machine.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import AbstractContextManager, nullcontext, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import cast
+
+import msgspec
+import torch
+from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from peerd.models.state import as_bytes, shared_tensors
+from peerd.protocol.door import Assignment, Failed, Train
+from peerd.store.files import make_folder
+from peerd.training import worker
+from peerd.training.door import Door, DoorClosed
+from peerd.training.orders import Orders
+from peerd.training.team import Team, choose_devices
+
+# How long one device waits for another, which may be reading a large data set for the first time.
+COLLECTIVE_TIMEOUT = timedelta(hours=1)
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+class Devices(Team):
+    def __init__(
+        self, devices: list[torch.device], rank: int, meeting: Path, followers: list[Door]
+    ) -> None:
+        super().__init__(devices[rank])
+        self.rank, self.size, self._followers = rank, len(devices), followers
+        os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = LOOPBACK
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+        distributed.init_process_group(
+            "nccl" if self.device.type == "cuda" else "gloo",
+            store=distributed.FileStore(str(meeting), self.size),
+            rank=rank,
+            world_size=self.size,
+            timeout=COLLECTIVE_TIMEOUT,
+        )
+
+    def begin(self, order: Train, model: nn.Module) -> None:
+        for follower in self._followers:
+            follower.send(order)
+        broadcast_weights(model, self.device)
+
+    def wrap(self, model: nn.Module) -> nn.Module:
+        # Layer drop leaves parameters unused. Only the leader's buffers are handed in.
+        return DistributedDataParallel(model, find_unused_parameters=True, broadcast_buffers=False)
+
+    def backward_pass(self, wrapped: nn.Module, *, last: bool) -> AbstractContextManager[None]:
+        return nullcontext() if last else cast(DistributedDataParallel, wrapped).no_sync()
+
+    def total(self, *values: float) -> list[float]:
+        sums = torch.tensor(values, dtype=torch.float64, device=self.device)
+        distributed.all_reduce(sums)
+        return sums.tolist()
+
+
+def broadcast_weights(model: nn.Module, device: torch.device) -> None:
+    """Give every rank the shared tensors of rank 0. Bytes pass for any type, on any backend."""
+    for tensor in shared_tensors(model).values():
+        if tensor.numel():
+            data = as_bytes(tensor).to(device, copy=True)
+            distributed.broadcast(data, src=0)
+            tensor.copy_(data.view(tensor.dtype).view(tensor.shape))
+
+
+def lead(door: Door, assignment: Assignment, devices: list[torch.device]) -> Team:
+    meeting = _meeting_place(assignment)
+    meeting.unlink(missing_ok=True)
+    followers = [_start_follower(door, assignment, rank) for rank in range(1, len(devices))]
+    return Devices(devices, 0, meeting, followers)
+
+
+def _meeting_place(assignment: Assignment) -> Path:
+    return make_folder(Path(assignment.cache)) / "devices"
+
+
+def _start_follower(daemon: Door, assignment: Assignment, rank: int) -> Door:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        command = [sys.executable, "-P", "-m", "peerd.training.follower", str(rank)]
+        subprocess.Popen(command, stdin=theirs)
+    follower = Door(ours)
+    follower.send(assignment)
+    threading.Thread(target=_watch, args=(daemon, follower, rank), daemon=True).start()
+    return follower
+
+
+def _watch(daemon: Door, follower: Door, rank: int) -> None:
+    """A follower speaks only to fail, and then the whole team stops."""
+    failure = Failed(f"The process of device {rank + 1} died; check for lack of memory.", False)
+    with suppress(DoorClosed):
+        failure = msgspec.json.decode(follower.read_line(), type=Failed)
+    worker.fail(daemon, failure)
+
+
+def follow(rank: int, assignment: Assignment, orders: Orders) -> None:
+    from peerd.training.service import build_trainer
+
+    devices = choose_devices(assignment.config.worker.device)
+    team = Devices(devices, rank, _meeting_place(assignment), [])
+    trainer = build_trainer(assignment, team)
+    order = None
+    while order := orders.after(order):
+        team.begin(order, trainer.model)
+        trainer.use_statistics(order.statistics)
+        trainer.restore(order.local)
+        for _ in trainer.train_round(order.round, order.salt):
+            pass

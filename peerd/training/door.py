@@ -1,0 +1,97 @@
+"""The trainer's end of the door to its daemon. It imports no torch, so it can open at once."""
+
+import socket
+import threading
+from contextlib import suppress
+
+import msgspec
+
+from peerd.errors import PeerdError
+from peerd.protocol.door import (
+    ALIVE_SECONDS,
+    DOOR_VERSION,
+    MAX_LINE_BYTES,
+    Alive,
+    Assignment,
+    Refused,
+    ToDaemon,
+    ToTrainer,
+)
+from peerd.store.home import Home, socket_address
+
+_OTHER_VERSION = "The daemon is another version of peerd; install the same one for both."
+
+
+class DoorClosed(Exception):
+    """The other side has gone."""
+
+
+class Door:
+    """Any thread may send; one thread receives."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._lines = connection.makefile("rb")
+        self._sending = threading.Lock()
+        self._closed = threading.Event()
+
+    @classmethod
+    def open(cls, home: Home) -> "Door":
+        """Connect to the daemon, and tell it every second that this process is not frozen."""
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            with socket_address(home.door) as address:
+                connection.connect(address)
+        except OSError as error:
+            connection.close()
+            if isinstance(error, PermissionError):
+                raise PeerdError(
+                    f"This user may not open {home.door}; run as the daemon's user, or as root."
+                ) from None
+            raise DoorClosed from None
+        door = cls(connection)
+        threading.Thread(target=door._stay_alive, name="peerd-alive", daemon=True).start()
+        return door
+
+    def send(self, message: ToDaemon | ToTrainer) -> None:
+        line = msgspec.json.encode(message) + b"\n"
+        try:
+            with self._sending:
+                self._connection.sendall(line)
+        except OSError:
+            raise DoorClosed from None
+
+    def read_line(self) -> bytes:
+        with suppress(OSError, ValueError):
+            if (line := self._lines.readline(MAX_LINE_BYTES)).endswith(b"\n"):
+                return line
+        raise DoorClosed
+
+    def receive(self) -> ToTrainer:
+        try:
+            message: ToTrainer = msgspec.json.decode(self.read_line(), type=ToTrainer)
+        except msgspec.DecodeError:
+            raise PeerdError(_OTHER_VERSION) from None
+        if isinstance(message, Refused):
+            raise PeerdError(message.message)
+        return message
+
+    def assignment(self) -> Assignment:
+        message = self.receive()
+        if not isinstance(message, Assignment) or message.version != DOOR_VERSION:
+            raise PeerdError(_OTHER_VERSION)
+        return message
+
+    def close(self) -> None:
+        self._closed.set()
+        with suppress(OSError):  # wakes the receiver, and acts on copies in forked children too
+            self._connection.shutdown(socket.SHUT_RDWR)
+        self._lines.close()
+        with self._sending:
+            self._connection.close()
+
+    def _stay_alive(self) -> None:
+        with suppress(DoorClosed):
+            self.send(Alive())
+            while not self._closed.wait(ALIVE_SECONDS):
+                self.send(Alive())

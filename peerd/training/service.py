@@ -1,0 +1,150 @@
+"""What the worker does with the daemon's orders."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from msgspec.structs import replace
+
+from peerd.data.examples import Site
+from peerd.errors import ConfigError
+from peerd.models.state import Tensors, check_finite, load_shared, shared_tensors
+from peerd.protocol.door import Assignment, Evaluated, Logged, Train, Trained
+from peerd.protocol.report import Event
+from peerd.store.home import Home
+from peerd.task.parse import parse_task
+from peerd.training.board import Board
+from peerd.training.door import Door
+from peerd.training.exchange import describe, fresh_path, write_weights
+from peerd.training.orders import Orders
+from peerd.training.team import Team, choose_devices
+from peerd.training.trainer import Trainer
+
+BATCH_EVENT_SECONDS = 0.05
+
+
+def serve(home: Home, door: Door, assignment: Assignment, orders: Orders) -> None:
+    config = assignment.config
+    if config.data is None:
+        raise ConfigError(f"{home.config} names no data; set `data` there, then `peerd reload`.")
+    config = replace(config, data=str(home.path / Path(config.data).expanduser()))
+    assignment = replace(assignment, config=config)
+    devices = choose_devices(config.worker.device)
+    if len(devices) == 1:
+        team = Team(devices[0])
+    else:
+        from peerd.training.devices import lead
+
+        team = lead(door, assignment, devices)
+    service = Service(door, assignment, orders, build_trainer(assignment, team), home)
+    service.prepare()
+    order = None
+    while order := orders.after(order):
+        service.obey(order)
+
+
+def build_trainer(assignment: Assignment, team: Team) -> Trainer:
+    config = assignment.config
+    if config.worker.threads:
+        torch.set_num_threads(config.worker.threads)
+    if team.device.type == "cuda":
+        torch.cuda.set_device(team.device)
+    site = Site(
+        files={role: Path(path) for role, path in assignment.files.items()},
+        columns=config.columns,
+        allowed_models=config.policy.allowed_models,
+        cache=Path(assignment.cache),
+    )
+    task = parse_task(assignment.task, "the swarm's task")
+    return Trainer(task, site, Path(config.data or ""), assignment.name, team)
+
+
+class Service:
+    def __init__(
+        self, door: Door, assignment: Assignment, orders: Orders, trainer: Trainer, home: Home
+    ) -> None:
+        self._door, self._assignment, self._orders = door, assignment, orders
+        self._trainer = trainer
+        folder = assignment.config.worker.tensorboard
+        self._board = Board(home.path / Path(folder).expanduser()) if folder else None
+
+    def prepare(self) -> None:
+        trainer = self._trainer
+        prepared = describe(trainer.model)
+        prepared.statistics, prepared.samples = trainer.statistics, len(trainer.indices)
+        prepared.cost = trainer.gradients.cost(trainer.planned_steps or 0)
+        prepared.weights = write_weights(self._assignment, shared_tensors(trainer.model))
+        self._door.send(prepared)
+
+    def obey(self, order: Train) -> None:
+        trainer, orders = self._trainer, self._orders
+        try:
+            head = load_shared(trainer.model, order.weights)
+        except FileNotFoundError:
+            if orders.after(order, timeout=1.0):  # pruned just as a newer head came
+                return
+            raise
+        trainer.use_statistics(order.statistics)
+        metrics, confusion = trainer.evaluate(lambda: orders.replaced(order))
+        if orders.replaced(order) and not metrics:
+            return
+        self._door.send(
+            Evaluated(
+                round=order.round,
+                model_digest=order.model_digest,
+                metrics=metrics,
+                confusion=confusion,
+            )
+        )
+        if self._board:
+            self._board.write("round", order.round, metrics)
+        if not order.train or orders.replaced(order):
+            return
+        trainer.team.begin(order, trainer.model)
+        trainer.restore(order.local)
+        events = trainer.train_round(
+            order.round, order.salt, lambda: orders.hurried(order) or orders.replaced(order)
+        )
+        for event in thin_out(events):
+            self._door.send(Logged(event))
+            if self._board:
+                self._board.write(event.kind, event.step or 0, event.metrics)
+        if not orders.replaced(order):
+            self._hand_in(order, head)
+
+    def _hand_in(self, order: Train, head: Tensors) -> None:
+        trainer, work = self._trainer, self._trainer.work
+        tensors = shared_tensors(trainer.model)
+        check_finite(tensors, head)
+        trainer.save(local := fresh_path(self._assignment, "local"))
+        try:
+            weights = write_weights(self._assignment, tensors)
+        except OSError:
+            local.unlink()
+            raise
+        self._door.send(
+            Trained(
+                ticket=order.ticket,
+                weights=weights,
+                local=str(local),
+                samples=trainer.gradients.weight(work.steps, work.tally),
+                metrics=trainer.metrics(work),
+                cost=trainer.gradients.cost(work.steps),
+            )
+        )
+
+
+def thin_out(events: Iterator[Event]) -> Iterator[Event]:
+    """About 20 batch events a second, and always the one that ends an epoch or the round."""
+    withheld, due = None, 0.0
+    for event in events:
+        if event.kind == "batch" and time.monotonic() < due:
+            withheld = event
+            continue
+        if withheld and event.kind != "batch":
+            yield withheld
+        withheld, due = None, time.monotonic() + BATCH_EVENT_SECONDS
+        yield event
+    if withheld:
+        yield withheld

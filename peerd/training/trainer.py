@@ -1,0 +1,182 @@
+"""The built-in training loop: one model, one site's data, a round at a time, and no networking."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import structlog
+import torch
+from msgspec.structs import replace
+
+from peerd.data.examples import Site
+from peerd.data.open import open_examples
+from peerd.errors import ConfigError, DataError
+from peerd.models.build import build_model
+from peerd.models.state import load_given
+from peerd.protocol.report import Event, Metrics
+from peerd.task.language import TextData
+from peerd.task.schema import Task
+from peerd.training.gradients import Gradients
+from peerd.training.local_state import UnusableState, read_local, write_local
+from peerd.training.measures import Validation, finite, peak_memory, tensor_statistics, validate
+from peerd.training.objective import Tally
+from peerd.training.optimizer import Optimizer
+from peerd.training.schedule import Position, RoundClock, Shuffle, derive_seed, steps_per_round
+from peerd.training.team import Team, choose_devices
+
+log = structlog.get_logger()
+
+
+def _never() -> bool:
+    return False
+
+
+@dataclass
+class Work:
+    """A stretch of training: a step, an epoch or a round."""
+
+    tally: Tally = field(default_factory=Tally)
+    steps: int = 0
+    seconds: float = 0.0
+    latest: Metrics = field(default_factory=dict)  # the optimizer's, of the last step
+
+    def add(self, other: "Work") -> None:
+        self.tally.add(other.tally)
+        self.steps += other.steps
+        self.seconds += other.seconds
+        self.latest = other.latest
+
+
+class Trainer:
+    def __init__(
+        self, task: Task, site: Site, data: Path, name: str, team: Team | None = None
+    ) -> None:
+        """`name` is the site's, and gives it a shuffle of its own."""
+        self.task, training = task, task.training
+        self.team = team = team or Team(choose_devices("auto")[0])
+        self.examples = open_examples(task, data, site)
+        self.indices, self.held_out = self.examples.split(getattr(task.data, "validation_split", 0))
+        if not len(self.indices):
+            raise DataError(f"{data} leaves nothing to train on; give this site more data.")
+        if min(len(self.indices), training.batch_size) < team.size:
+            raise ConfigError(
+                f"A batch is too small to share among {team.size} devices; "
+                "list fewer as worker.device in config.toml."
+            )
+        self.statistics = self.examples.statistics(self.indices)  # this site's terms
+        self.model = build_model(task, site)
+        if "weights" in site.files and (fresh := load_given(self.model, site.files["weights"])):
+            log.warning(
+                "the task's first weights lack some tensors", count=len(fresh), first=fresh[0]
+            )
+        self.model.to(team.device)
+        self.optimizer = Optimizer(self.model, training)
+        self.gradients = _method(task)(task, self.model, self.examples, self.indices, team)
+        self.position = Position()
+        self.work = Work()  # of the latest round
+        self._seed = derive_seed(training.seed, name)
+        step_size = training.batch_size * training.gradient_accumulation
+        self._shuffle = Shuffle(self.examples, self.indices, self._seed, step_size, 2 * team.size)
+        self.planned_steps = steps_per_round(training, self._shuffle)
+
+    def use_statistics(self, totals: Sequence[float]) -> None:
+        if self.statistics:
+            self.examples.use_statistics(totals)
+
+    def restore(self, local: str | None) -> None:
+        """Go on from a stored optimizer and position, or start afresh."""
+        if local is not None:
+            try:
+                self.position = read_local(Path(local), self.optimizer)
+                return
+            except UnusableState as error:
+                log.warning("starting with a fresh optimizer", reason=str(error))
+        self.position = Position()
+        self.optimizer.reset()
+
+    def save(self, local: Path) -> None:
+        write_local(local, self.optimizer, self.position)
+
+    def evaluate(self, abandoned: Callable[[], bool] = _never) -> Validation:
+        device = self.team.device
+        return validate(self.task, self.model, self.examples, self.held_out, device, abandoned)
+
+    def train_round(
+        self, head: int, salt: int = 0, hurried: Callable[[], bool] = _never
+    ) -> Iterator[Event]:
+        """Train on from round `head`, for at least one step, and yield batch and epoch events."""
+        position, augment = self.position, self._begin_round(head, salt)
+        clock = RoundClock(self.task.training, head, self.planned_steps, position)
+        self.work, this_epoch, stop = Work(), Work(), 0.0
+        while not stop:
+            epoch, began = position.epoch, clock.seconds
+            (rate,) = self.team.leaders(clock.learning_rate(position))
+            step = self._step(rate, augment)
+            step.seconds = clock.seconds - began
+            self.work.add(step)
+            this_epoch.add(step)
+            position.steps += 1
+            position.tokens += int(step.tally.counted)
+            position.seconds += step.seconds
+            done = clock.fraction(position)
+            (stop,) = self.team.leaders(done >= 1 or hurried())
+            event = Event(kind="batch", round=head + 1, epoch=epoch + 1, step=position.steps)
+            event.progress, event.metrics = done, self.metrics(step)
+            if stop and self.task.training.tensor_statistics:
+                event.metrics |= tensor_statistics(self.model)
+            yield event
+            if position.epoch != epoch:
+                yield replace(event, kind="epoch", metrics=self.metrics(this_epoch))
+                this_epoch = Work()
+        self.optimizer.zero_grad()
+
+    def _begin_round(self, head: int, salt: int) -> np.random.Generator:
+        """Seed everything from what is stored, so that a resumed run repeats the same bits."""
+        if salt:
+            self.position.offset, self.position.salt = 0, derive_seed(head, salt)
+        seed = derive_seed(self._seed, head, salt, self.position.steps, self.team.rank)
+        torch.default_generator.manual_seed(seed)
+        if self.team.device.type == "cuda":
+            with torch.cuda.device(self.team.device):
+                torch.cuda.manual_seed(seed)
+        self.optimizer.begin_round()
+        self.gradients.model.train()
+        return np.random.default_rng(seed)
+
+    def _step(self, rate: float, augment: np.random.Generator) -> Work:
+        samples = self.gradients.draw(self._shuffle.take(self.position))
+        self.optimizer.zero_grad()
+        tally = self.gradients.backward(samples, augment, self.optimizer.loss_scale)
+        return Work(tally, steps=1, latest=self.optimizer.step(rate))
+
+    def metrics(self, work: Work) -> Metrics:
+        metrics = work.tally.metrics(self.task) | work.latest | peak_memory(self.team.device)
+        metrics |= {"steps": work.steps, "seconds": work.seconds}
+        metrics["seconds_trained"] = self.position.seconds
+        if work.tally.counted and isinstance(self.task.data, TextData):
+            metrics["tokens_per_second"] = work.tally.counted / work.seconds
+            metrics["tokens_seen"] = self.position.tokens
+        elif work.tally.counted:
+            metrics["samples_per_second"] = work.tally.samples / work.seconds
+        return finite(metrics)
+
+    def train_alone(self, stopped: Callable[[], bool] = _never) -> Iterator[Event]:
+        """Every round of the task on this site's data alone, with round events too."""
+        self.use_statistics(self.statistics)
+        for head in range(self.task.training.rounds):
+            yield from self.train_round(head, hurried=stopped)
+            if stopped():
+                return
+            metrics = self.metrics(self.work) | self.evaluate(stopped).metrics
+            yield Event(kind="round", round=head + 1, progress=1.0, metrics=metrics)
+            if stopped():
+                return
+
+
+def _method(task: Task) -> type[Gradients]:
+    if task.privacy is None or task.privacy.unit != "record":
+        return Gradients
+    from peerd.training.private import PrivateGradients  # opacus is an extra
+
+    return PrivateGradients

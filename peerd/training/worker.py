@@ -1,0 +1,109 @@
+"""The worker process, which the daemon starts as `python -m peerd.training.worker HOME`.
+
+It opens the door before importing torch, so that a slow start is not taken for a frozen one, and
+it exits the moment the door closes. It holds nothing that the next `Train` does not restore.
+"""
+
+import errno
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import structlog
+
+from peerd.errors import PeerdError, printable
+from peerd.protocol.door import Assignment, Failed
+from peerd.store.home import Home
+from peerd.training.door import Door, DoorClosed
+from peerd.training.orders import Orders
+
+MAX_MESSAGE_CHARACTERS = 1000
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "Cannot allocate memory", "bad_alloc")
+_DEVICE_FAULTS = ("CUDA", "NCCL", "gloo", "by peer")  # these come and go
+
+
+def main() -> None:
+    if len(sys.argv) != 2:
+        sys.exit("The daemon starts its own worker; run `peerd run`.")
+    home = Home(Path(sys.argv[1]))
+
+    def work(assignment: Assignment, orders: Orders) -> None:
+        from peerd.training.service import serve
+
+        serve(home, door, assignment, orders)
+
+    try:
+        door = Door.open(home)
+    except (DoorClosed, PeerdError):
+        sys.exit(f"No daemon answers at {home.door}; run `peerd run`, which starts its own worker.")
+    run(door, work)
+
+
+def run(door: Door, work: Callable[[Assignment, Orders], None]) -> NoReturn:
+    """Do `work` until it fails or the door closes."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the daemon, which closes the door
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, structlog.processors.LogfmtRenderer()],
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+    orders = Orders()
+    try:
+        assignment = door.assignment()
+        threading.Thread(target=_listen, args=(door, orders), daemon=True).start()
+        work(assignment, orders)
+    except DoorClosed:
+        os._exit(0)
+    except Exception as error:
+        fail(door, explain(error))
+    os._exit(0)
+
+
+def _listen(door: Door, orders: Orders) -> None:
+    try:
+        while True:
+            orders.post(door.receive())
+    except DoorClosed:
+        os._exit(0)
+    except PeerdError as error:
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+
+
+def fail(door: Door, failure: Failed) -> NoReturn:
+    with suppress(DoorClosed):
+        door.send(failure)
+    os._exit(1)
+
+
+def explain(error: Exception) -> Failed:
+    """Say what went wrong, and whether the same input would make it go wrong again."""
+    text = printable(str(error), MAX_MESSAGE_CHARACTERS)
+    if isinstance(error, PeerdError):
+        return Failed(text, permanent=not isinstance(error.__cause__, OSError | MemoryError))
+    if isinstance(error, MemoryError) or any(sign in text for sign in _OUT_OF_MEMORY):
+        return Failed(
+            "Training ran out of memory; free some, or have the task lower training.batch_size "
+            "and raise training.gradient_accumulation.",
+            permanent=False,
+        )
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return Failed("The disk is full, so the trainer cannot write; free some space.", False)
+    if isinstance(error, OSError):
+        return Failed(f"The trainer could not read or write: {text}", permanent=False)
+    # Most likely in a site's own model, whose author will want to know where.
+    traceback.print_exception(error)
+    sys.stderr.flush()
+    return Failed(
+        f"Training raised {type(error).__name__}: {text.rstrip('.')}; the log has the traceback.",
+        permanent=not any(sign in text for sign in _DEVICE_FAULTS),
+    )
+
+
+if __name__ == "__main__":
+    main()
