@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from peerd.task.cells import MAX_MAGNITUDE, Cell, cell_key, heading_key, text_of
+from peerd.task.cells import MAX_MAGNITUDE, Cell, cell_key, text_of
 from peerd.task.fields import Complaint, Fraction, Section
 
 MAX_SIDE_PIXELS = 4096
@@ -63,7 +63,7 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
     label: str
     numeric: list[str] = []
     categorical: dict[str, list[Cell]] = {}
-    missing: list[str] = []
+    missing: list[Cell] = []
 
     @property
     def scaled(self) -> list[str]:
@@ -84,17 +84,13 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
         for key, column in roles:
             if not column.strip():
                 yield key, "has an empty column name; give the name from the table's header"
-            if heading_key(column) in seen:
+            if column in seen:
                 yield key, f'uses the column "{column}" a second time; give each column one role'
-            seen.add(heading_key(column))
-        marks = {cell_key(mark) for mark in self.missing}
+            seen.add(column)
         for column, values in self.categorical.items():
             if not values:
                 yield f"categorical.{column}", "is empty; list the values that the column can hold"
             yield from _distinct(f"categorical.{column}", values)
-            for value in values:
-                if cell_key(value) in marks:
-                    yield "missing", f'marks "{value}", a value of "{column}"; remove one of them'
         yield from Labelled.complaints(self, task, given)
 
 

@@ -1,0 +1,1 @@
+"""Images from folders, label tables and arrays. Only `examples` needs torch."""

@@ -1,0 +1,81 @@
+"""Turn a picture of any size, depth and colour mode into the task's 8-bit pixels."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from peerd.task.data import ImageData
+
+MAX_IMAGE_PIXELS = 80_000_000
+MAX_IMAGE_BYTES = 512 * 2**20
+
+# Pillow knows more formats, but some of them start other programs.
+FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+SUFFIXES = frozenset(
+    {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif"}
+    | {".pbm", ".pgm", ".ppm", ".pnm"}
+)
+UNSUPPORTED_SUFFIXES = frozenset({".heic", ".heif", ".avif", ".jxl", ".jp2", ".dcm", ".svg"})
+
+Pixels = NDArray[np.uint8]
+
+# The limit above is lower than Pillow's, and damaged metadata is no reason to speak up.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+class UnusableImage(Exception):
+    """Carries the reason, as a noun phrase."""
+
+
+def decode(path: Path, data: ImageData) -> Pixels:
+    """(channels, height, width), upright."""
+    too_large = UnusableImage(f"an image over {MAX_IMAGE_PIXELS:,} pixels")
+    if path.suffix.lower() in UNSUPPORTED_SUFFIXES:
+        raise UnusableImage(f"a {path.suffix.lower()} file, not PNG, JPEG or TIFF")
+    try:
+        if path.stat().st_size > MAX_IMAGE_BYTES:
+            raise UnusableImage(f"an image over {MAX_IMAGE_BYTES >> 20} MiB")
+        with Image.open(path, formats=FORMATS) as image:
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise too_large
+            side = 2 * max(data.size)
+            image.draft(None, (side, side))  # JPEG decodes much faster at a fraction of its size
+            ImageOps.exif_transpose(image, in_place=True)
+            return fit(image, data)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except PermissionError:
+        raise UnusableImage("a file that this user may not read") from None
+    except UnusableImage:
+        raise
+    except Exception:  # Pillow's decoders raise a dozen types for damaged files
+        raise UnusableImage("a damaged image") from None
+
+
+def fit(image: Image.Image, data: ImageData) -> Pixels:
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white
+        values = np.asarray(image)
+        grey = to_bytes(values, 1.0 if image.mode == "F" else 65535)
+        if "transparency" in image.info:
+            grey[values == image.info["transparency"]] = 255
+        image = Image.fromarray(grey)
+    elif image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    if image.mode != "L":
+        image = image.convert("RGB")
+    height, width = data.size
+    image = image.resize((width, height), Image.Resampling.BILINEAR)
+    pixels = np.asarray(image.convert("L" if data.channels == 1 else "RGB"))
+    return pixels.reshape(height, width, data.channels).transpose(2, 0, 1)
+
+
+def to_bytes(values: NDArray[Any], white: float) -> Pixels:
+    if not (values.min() >= 0 and values.max() <= white):
+        raise UnusableImage(f"an image with values outside 0 to {white:g}")
+    scaled: Pixels = np.rint(values.astype(np.float32) * (255 / white)).astype(np.uint8)
+    return scaled

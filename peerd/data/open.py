@@ -1,0 +1,29 @@
+"""Open a site's data in the way that its task describes."""
+
+from pathlib import Path
+
+from peerd.data.examples import Examples, Site
+from peerd.data.images.examples import ImageExamples
+from peerd.data.images.read import read_images
+from peerd.data.tables.examples import TableExamples
+from peerd.data.tables.read import read_table
+from peerd.errors import ConfigError
+from peerd.task.data import ImageData, TableData
+from peerd.task.schema import Task
+
+
+def open_examples(task: Task, path: Path | str, site: Site, *, labelled: bool = True) -> Examples:
+    """Read and check all of the data. Unless `labelled`, labels are ignored and no row is lost."""
+    data, path = task.data, Path(path)
+    if data is None:
+        raise ConfigError(
+            "The task's model is external, so peerd reads no data; load it in your own script."
+        )
+    if isinstance(data, TableData):
+        return TableExamples(data, read_table(data, path, site.columns, labelled=labelled))
+    if isinstance(data, ImageData):
+        images = read_images(data, path, site.columns, site.cache, labelled=labelled)
+        return ImageExamples(data, images)
+    from peerd.data.text import open_text  # only text needs the tokenizers
+
+    return open_text(task, path, site)

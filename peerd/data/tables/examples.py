@@ -1,0 +1,54 @@
+"""Turn a table's rows into a model's inputs.
+
+The order is: the scaled numbers, a missing flag for each of them, and then, for each categorical
+column, its one-hot values followed by its missing flag.
+"""
+
+import numpy as np
+import torch
+
+from peerd.data.examples import Batch, Indices, Summary
+from peerd.data.labelled import LabelledExamples
+from peerd.data.labels import MISSING, count_classes
+from peerd.data.tables.read import Table
+from peerd.task.data import TableData
+
+
+class TableExamples(LabelledExamples):
+    def __init__(self, data: TableData, table: Table) -> None:
+        super().__init__(data, table.labels, list(table.numbers))
+        self._data, self._table, self._width = data, table, data.width
+        self._slots = np.array([len(values) + 1 for values in data.categorical.values()], np.int64)
+        self._starts = 2 * len(data.numeric) + np.cumsum(self._slots) - self._slots
+
+    def __len__(self) -> int:
+        return len(self._table.lines)
+
+    def name(self, index: int) -> str:
+        return str(self._table.lines[index])
+
+    def batch(self, indices: Indices, augment: np.random.Generator | None = None) -> Batch:
+        count = len(self._data.numeric)
+        numbers = self._table.numbers[:, indices].T
+        missing = np.isnan(numbers)
+        scaled = (numbers - self.scaling.centres[:count]) / self.scaling.spreads[:count]
+        inputs = np.zeros((len(indices), self._width), np.float32)
+        inputs[:, :count] = np.where(missing, 0.0, scaled)  # 0 is the centre
+        inputs[:, count : 2 * count] = missing
+        # MISSING is -1, so the remainder puts it in the column's last slot.
+        hot = self._starts + self._table.codes[:, indices].T % self._slots
+        np.put_along_axis(inputs, hot, 1.0, axis=1)
+        return Batch(torch.from_numpy(inputs), self._targets(indices))
+
+    def summary(self) -> Summary:
+        data, table = self._data, self._table
+        counts = [int(np.isnan(column).sum()) for column in table.numbers]
+        counts += [int((column == MISSING).sum()) for column in table.codes]
+        missing = zip([*data.numeric, *data.categorical], counts, strict=True)
+        return Summary(
+            samples=len(self),
+            fingerprint=table.fingerprint(),
+            skipped=dict(table.skipped),
+            class_counts=count_classes(data.class_names, table.labels),
+            missing={column: count for column, count in missing if count},
+        )

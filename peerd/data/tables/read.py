@@ -1,0 +1,117 @@
+"""Read a table into compact arrays: 8 bytes a number and 2 a category."""
+
+from array import array
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peerd.data.files import MAX_SAMPLES, Fingerprint, problem, too_large
+from peerd.data.labels import MISSING, UNKNOWN, Vocabulary
+from peerd.data.tables.numbers import NumberColumn
+from peerd.data.tables.records import locate, records
+from peerd.data.tables.sheet import Sheet, open_sheet
+from peerd.task.cells import heading_key, text_of
+from peerd.task.data import TableData
+
+CHUNK_CELLS = 50_000  # held as text at a time
+
+
+@dataclass(frozen=True)
+class Table:
+    numbers: NDArray[np.float64]  # (numeric columns, rows), NaN where missing
+    codes: NDArray[np.int16]  # (categorical columns, rows), MISSING where missing
+    labels: NDArray[Any] | None  # class numbers, or values for regression
+    lines: NDArray[np.int64]
+    skipped: Mapping[str, int]
+
+    def fingerprint(self) -> str:
+        fingerprint = Fingerprint().add(self.numbers).add(self.codes)
+        return (fingerprint if self.labels is None else fingerprint.add(self.labels)).hex()
+
+
+class CodeColumn:
+    def __init__(self, sheet: Sheet, name: str, vocabulary: Vocabulary, kind: str) -> None:
+        self._sheet, self._name, self._vocabulary, self._kind = sheet, name, vocabulary, kind
+        self._codes = array("h")
+
+    def is_missing(self, cell: str) -> bool:
+        return self._vocabulary.code(cell) == MISSING
+
+    def extend(self, cells: Sequence[str], lines: Sequence[int]) -> None:
+        codes = self._vocabulary.codes(cells)
+        if codes[first := int(codes.argmin())] == UNKNOWN:
+            sentence = self._vocabulary.refusal(cells[first], self._kind)
+            raise problem(self._sheet.place(lines[first], self._name), sentence)
+        self._codes.frombytes(codes.tobytes())
+
+    def finish(self, file_mark: str) -> NDArray[np.int16]:
+        codes, self._codes = np.frombuffer(self._codes, np.int16), array("h")
+        return codes
+
+
+Column = NumberColumn | CodeColumn
+
+
+def read_table(
+    data: TableData, path: Path, renamed: Mapping[str, str], *, labelled: bool = True
+) -> Table:
+    names = [*data.numeric, *data.categorical, *([data.label] if labelled else [])]
+    with open_sheet(path, {heading_key(renamed.get(name, name)) for name in names}) as sheet:
+        positions = locate(sheet, names, renamed)
+        columns = [
+            _column(data, sheet, name, sheet.header[1][at].strip())
+            for name, at in zip(names, positions, strict=True)
+        ]
+        skipped: Counter[str] = Counter()
+        lines = _fill(sheet, columns, positions, skipped, labelled=labelled)
+    if not len(lines):
+        if skipped["no label"]:
+            raise problem(sheet.name, f'no row has a label; fill in the column "{data.label}"')
+        raise problem(sheet.name, "has a header but no rows; add a row for each sample")
+
+    marks = {column.mark for column in columns if isinstance(column, NumberColumn)} - {""}
+    mark = marks.pop() if len(marks) == 1 else ""
+    numbers = np.empty((len(data.numeric), len(lines)))
+    codes = np.empty((len(data.categorical), len(lines)), np.int16)
+    # One column at a time, so that the table is never in memory twice.
+    for target, column in zip([*numbers, *codes], columns, strict=False):
+        target[:] = column.finish(mark)
+    return Table(numbers, codes, columns[-1].finish(mark) if labelled else None, lines, skipped)
+
+
+def _column(data: TableData, sheet: Sheet, name: str, heading: str) -> Column:
+    if name in data.categorical:
+        groups = {text_of(value): [value] for value in data.categorical[name]}
+        return CodeColumn(sheet, heading, Vocabulary(groups, data.missing), "values")
+    if name == data.label and data.classes:
+        return CodeColumn(sheet, heading, Vocabulary(data.class_values, data.missing), "classes")
+    return NumberColumn(sheet, heading, data.missing)
+
+
+def _fill(
+    sheet: Sheet, columns: list[Column], positions: list[int], skipped: Counter[str], labelled: bool
+) -> NDArray[np.int64]:
+    """Feed every sample to the columns, and return the line of each."""
+    all_lines = array("q")
+    rows = records(sheet, skipped)
+    while chunk := list(islice(rows, max(16, CHUNK_CELLS // len(sheet.header[1])))):
+        if labelled:
+            at = positions[-1]
+            blanks = set(filter(columns[-1].is_missing, {cells[at] for _, cells in chunk}))
+            kept = [row for row in chunk if row[1][at] not in blanks]
+            skipped += Counter({"no label": len(chunk) - len(kept)})
+            if not (chunk := kept):
+                continue
+        lines = [line for line, _ in chunk]
+        for column, at in zip(columns, positions, strict=True):
+            column.extend([cells[at] for _, cells in chunk], lines)
+        all_lines.extend(lines)
+        if len(all_lines) > MAX_SAMPLES:
+            raise too_large(sheet.name)
+    return np.frombuffer(all_lines, np.int64)

@@ -1,0 +1,90 @@
+"""Find the task's columns in a sheet, and tell its samples from its other rows."""
+
+import difflib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from peerd.data.files import problem
+from peerd.data.tables.delimited import Row
+from peerd.data.tables.sheet import Sheet
+from peerd.task.cells import fold, heading_key
+
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totale|totaal|average)\W*", re.I)
+
+
+def locate(sheet: Sheet, columns: Sequence[str], renamed: Mapping[str, str]) -> list[int]:
+    """The position of each column, under the site's own name for it if it has one."""
+    line, header = sheet.header
+    by_key = defaultdict(list)
+    for position, heading in enumerate(header):
+        by_key[heading_key(heading)].append(position)
+    taken: dict[int, str] = {}
+    for column in columns:
+        name = renamed.get(column, column)
+        found = by_key.get(heading_key(name), [])
+        if not found:
+            raise problem(sheet.place(line), _absent(column, name, header, columns))
+        if len(found) > 1:
+            found = [at for at in found if header[at].strip() == name] or found
+        if len(found) > 1:
+            twins = f'columns {found[0] + 1} and {found[1] + 1} are both named "{name}"'
+            raise problem(sheet.place(line), f"{twins}; rename or delete one")
+        if found[0] in taken:
+            both = f'"{header[found[0]]}" would be both "{taken[found[0]]}" and "{column}"'
+            raise problem(sheet.place(line), f"{both}; check [columns] in config.toml")
+        taken[found[0]] = column
+    return list(taken)
+
+
+def _absent(column: str, name: str, header: list[str], columns: Sequence[str]) -> str:
+    used = {heading_key(other) for other in columns}
+    spare = {heading_key(h): h.strip() for h in header if heading_key(h) not in used and h.strip()}
+    key = heading_key(name)
+    near = [k for k in spare if k.startswith(f"{key}(")] or difflib.get_close_matches(key, spare, 1)
+    others = ", ".join(f'"{heading[:30]}"' for heading in list(spare.values())[:6])
+    seen = f" (it has {others}{', ...' if len(spare) > 6 else ''})" if spare else ""
+    entry = f'"{column}" = "{spare[near[0]] if near else "its name here"}"'
+    return (
+        f'the header has no column "{name}"{seen}; add it, '
+        f"or write {entry} under [columns] in config.toml"
+    )
+
+
+def records(sheet: Sheet, skipped: Counter[str]) -> Iterator[Row]:
+    """The rows that are samples, each at least as wide as the named part of the header."""
+    header = sheet.header[1]
+    named = max((at + 1 for at, heading in enumerate(header) if heading.strip()), default=0)
+    headings = [fold(heading) for heading in header[:named]]
+    last = header[named - 1]
+    widths = {named, len(header)}
+    total: Row | None = None  # held back: only a last row, unlike all others, is a total
+    totals = 0
+    for count, row in enumerate(sheet.rows):
+        line, cells = row
+        if total:
+            yield total
+            total = None
+        if len(cells) not in widths or len(cells) > len(header):
+            if sheet.delimiter is None:
+                cells += [""] * (named - len(cells))
+            else:
+                if count == 0 and len(cells) > named:
+                    widths.add(len(cells))  # rows end in a separator that the header lacks
+                if len(cells) not in widths or "".join(cells[len(header) :]).strip():
+                    raise problem(sheet.place(line), _ragged(len(cells), len(header), sheet))
+        if cells[named - 1] == last and [fold(cell) for cell in cells[:named]] == headings:
+            skipped["a repeated header"] += 1
+        elif _TOTAL.fullmatch(cells[0]) and (totals := totals + 1) == 1 and count:
+            total = row
+        else:
+            yield row
+    if total:
+        skipped["a row of totals"] += 1
+
+
+def _ragged(cells: int, width: int, sheet: Sheet) -> str:
+    counts = f"the row has {cells} cell{'s' * (cells != 1)} where the header has {width}"
+    if cells < width:
+        return f"{counts}; complete the row or delete it"
+    return f'{counts}; put quotes around any cell that contains "{sheet.delimiter}"'

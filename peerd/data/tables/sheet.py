@@ -1,0 +1,111 @@
+"""Open a table of unknown dialect, and find its header among the first rows."""
+
+from collections import Counter
+from collections.abc import Iterator, Set
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from io import BufferedReader
+from itertools import chain, islice
+from pathlib import Path
+
+from peerd.data.files import ZIP_MAGIC, open_unpacked, problem
+from peerd.data.tables.delimited import DELIMITERS, Row, split_rows, text_lines
+from peerd.errors import DataError
+from peerd.task.cells import cell_key, heading_key
+
+HEADER_SEARCH_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str  # the file, and the sheet of a workbook
+    delimiter: str | None  # none in a workbook
+    header: Row
+    rows: Iterator[Row]  # those below the header
+
+    def place(self, line: int, column: str | None = None) -> str:
+        place = f"{self.name}, {'line' if self.delimiter else 'row'} {line}"
+        return place if column is None else f'{place}, column "{column}"'
+
+
+@dataclass(frozen=True, order=True)
+class _Fit:
+    """How well one way of reading a file's first rows gives a table."""
+
+    found: int  # wanted columns in the header
+    regular: int  # rows as wide as the header
+    width: int
+    header: int  # its position
+
+
+@contextmanager
+def open_sheet(path: Path, wanted: Set[str] = frozenset()) -> Iterator[Sheet]:
+    """The table in `path` whose header has the most of the `wanted` heading keys."""
+    with open_unpacked(path) as file:
+        if file.peek(4).startswith(ZIP_MAGIC):
+            name, rows = _best_sheet(path, file, wanted)
+            delimiter = None
+        else:
+            name, lines = str(path), text_lines(path, file)
+            start = list(islice(lines, HEADER_SEARCH_ROWS))
+            delimiter = max(DELIMITERS, key=lambda d: _fit(_try(path, start, d), wanted))
+            rows = split_rows(path, chain(start, lines), delimiter)
+        rows = filter(_filled, rows)
+        first = list(islice(rows, HEADER_SEARCH_ROWS))
+        if not first:
+            raise problem(name, "is empty; give a table with a header and a row for each sample")
+        at = _fit(first, wanted).header
+        yield Sheet(name, delimiter, first[at], chain(first[at + 1 :], rows))
+
+
+def _best_sheet(path: Path, file: BufferedReader, wanted: Set[str]) -> tuple[str, Iterator[Row]]:
+    from peerd.data.tables.workbook import Workbook  # openpyxl is slow to import
+
+    book = Workbook(path, file)
+    fits = {
+        name: _fit(list(filter(_filled, islice(book.rows(name), HEADER_SEARCH_ROWS))), wanted)
+        for name in book.sheet_names
+    }
+    if not fits:
+        raise problem(path, "has no visible sheet; unhide the one with the table")
+    whole = [name for name, fit in fits.items() if wanted and fit.found == len(wanted)]
+    if len(whole) > 1:
+        both = f'the sheets "{whole[0]}" and "{whole[1]}" both have the task\'s columns'
+        raise problem(path, f"{both}; hide or delete all but one")
+    best = max(fits, key=fits.__getitem__)
+    return f'{path}, sheet "{best}"', book.rows(best)
+
+
+def _try(path: Path, lines: list[str], delimiter: str) -> list[Row]:
+    rows: list[Row] = []
+    with suppress(DataError):  # a wrong delimiter, or a quote that closes further down
+        rows.extend(filter(_filled, split_rows(path, lines, delimiter)))
+    return rows
+
+
+def _filled(row: Row) -> bool:
+    text = "".join(row[1]).strip(" \t\n\xa0\x1a\ufeff")
+    return bool(text) and not (len(row[1]) == 1 and text.startswith("```"))
+
+
+def _fit(rows: list[Row], wanted: Set[str]) -> _Fit:
+    if not rows:
+        return _Fit(0, 0, 0, 0)
+    found = []
+    for _, cells in rows if wanted else ():
+        found.append(len(wanted & {heading_key(cell) for cell in cells}))
+        if found[-1] == len(wanted):
+            break
+    most = max(found, default=0)
+    at = found.index(most) if most else _likely_header(rows)
+    width = len(rows[at][1])
+    regular = Counter(len(cells) for _, cells in rows[at:])[width]
+    titled = sum(isinstance(cell_key(cell), str) for cell in rows[at][1]) * 2 >= width
+    return _Fit(most, regular if width > 1 and titled else 0, width, at)
+
+
+def _likely_header(rows: list[Row]) -> int:
+    """The first row that is about as full as the usual one, which titles and notes are not."""
+    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
+    usual = sorted(filled)[len(filled) // 2]
+    return next(at for at, count in enumerate(filled) if count >= usual - (usual > 3))
