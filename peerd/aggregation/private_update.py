@@ -1,0 +1,83 @@
+"""An update under differential privacy: clipped, noised, and with nothing else taken from the data.
+
+A member announces its weight and bounds before the update is paid for, so both come from the task.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from peerd.aggregation.accounting import gaussian_cost, noise_multiplier
+from peerd.aggregation.blueprint import Blueprint, TensorSpec
+from peerd.aggregation.noise import LARGEST_DRAW, add_noise
+from peerd.aggregation.state import State
+from peerd.aggregation.update import BLOCK_VALUES, MIN_BOUND, Update, bound_of, change, measure
+from peerd.errors import ConfigError, printable
+from peerd.task.schema import Task
+
+# Per record, no parameter moves further than this in a round, unless `max_update` says otherwise.
+DEFAULT_LARGEST_CHANGE = 16.0
+
+
+def site_deviation(task: Task) -> float:
+    """The deviation of the noise that one site adds to each parameter."""
+    assert task.privacy is not None
+    multiplier = noise_multiplier(task.privacy, task.training.rounds, gaussian_cost)
+    return multiplier * task.privacy.radius / math.sqrt(task.privacy.honest_members)
+
+
+def task_bounds(task: Task, blueprint: Blueprint) -> tuple[int, ...]:
+    """The bounds that every member announces."""
+    # Rounding to the tensor's type can double a change, but no more.
+    bound = bound_of(2 * _largest_change(task))
+    return tuple(bound if _is_released(spec) else MIN_BOUND for spec in blueprint.tensors)
+
+
+def private_update(task: Task, head: State, local: State) -> Update:
+    """Raises `NotFinite`, as `measure` does."""
+    assert task.privacy is not None
+    measure(head, local, 1)
+    shrink, deviation, largest = 1.0, 0.0, _largest_change(task)
+    if task.privacy.unit == "site":
+        _check_precision(task.privacy.honest_members, head.blueprint)
+        changes = (change(head, local, index, part) for index, part in _blocks(head.blueprint))
+        with np.errstate(over="ignore"):
+            norm = math.sqrt(sum(float(np.square(block).sum()) for block in changes))
+        shrink = task.privacy.radius / max(norm, task.privacy.radius)
+        deviation = site_deviation(task)
+    released = head.canonical()  # so buffers keep the head's values
+    for index, part in _blocks(head.blueprint):
+        block = change(head, local, index, part) * shrink
+        if deviation:
+            add_noise(block, deviation)
+        released.write(index, part, head.read(index, part) + block.clip(-largest, largest))
+    irregular = measure(head, released, 1).irregular
+    return Update(released, 1, task_bounds(task, head.blueprint), irregular)
+
+
+def _largest_change(task: Task) -> float:
+    assert task.privacy is not None
+    if task.privacy.unit == "site":
+        return task.privacy.radius + LARGEST_DRAW * site_deviation(task)
+    return task.aggregation.max_update or DEFAULT_LARGEST_CHANGE
+
+
+def _is_released(spec: TensorSpec) -> bool:
+    return spec.parameter and spec.floating
+
+
+def _blocks(blueprint: Blueprint) -> Iterator[tuple[int, slice]]:
+    for index, spec in enumerate(blueprint.tensors):
+        for start in range(0, spec.size if _is_released(spec) else 0, BLOCK_VALUES):
+            yield index, slice(start, start + BLOCK_VALUES)
+
+
+def _check_precision(honest_members: int, blueprint: Blueprint) -> None:
+    """Shares of noise that are each rounded coarsely do not add up to the whole."""
+    for spec in blueprint.tensors:
+        if honest_members > 1 and _is_released(spec) and spec.item_bytes < 4:
+            raise ConfigError(
+                f"Shared noise would be lost in the 16-bit tensor '{printable(spec.name)}'; "
+                "keep parameters in float32, or remove privacy.honest_members from the task."
+            )

@@ -1,0 +1,136 @@
+"""The guard on what leaves this site: it makes each update private, and pays for it beforehand."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from peerd.aggregation.accounting import ORDERS, Cost, epsilon, gaussian_cost, noise_multiplier
+from peerd.aggregation.private_update import private_update
+from peerd.aggregation.state import State
+from peerd.aggregation.update import Update, measure
+from peerd.errors import PeerdError
+from peerd.membership.keys import sha256, statement
+from peerd.protocol.report import Metrics, PrivacyReport, Problem
+from peerd.store.ledger import Ledger, read_ledger, write_ledger
+from peerd.task.config import Policy
+from peerd.task.policy import summed_columns
+from peerd.task.schema import Task
+
+
+class Guard:
+    def __init__(self, task: Task, policy: Policy, ledger_path: Path) -> None:
+        self._task, self._privacy, self._policy = task, task.privacy, policy
+        self._path = ledger_path
+        self._known: Ledger | None = None
+        # Publishing the same settings again does not renew their target.
+        self._account = sha256(statement("account", task)).hex()[:32]
+        self._site_cost: Cost | None = None
+        if self._privacy and self._privacy.unit == "site":
+            multiplier = noise_multiplier(self._privacy, task.training.rounds, gaussian_cost)
+            self._site_cost = gaussian_cost(multiplier)
+
+    def prepare(self, head: State, local: State, samples: int) -> Update:
+        """The update as it may be released. Slow, so call it in a thread. Raises `NotFinite`."""
+        if self._privacy:
+            return private_update(self._task, head, local)
+        return measure(head, local, 1 if self._task.aggregation.weights == "equal" else samples)
+
+    def charge(self, cost: list[float]) -> None:
+        """Pay for one update, on disk. If this raises, the update must not be released."""
+        if self._privacy is None:
+            self._note_unprotected()
+            return
+        after = self._after(cost)
+        if problem := self._overdraft(after):
+            raise PeerdError(f"{problem.message} {problem.remedy}")
+        write_ledger(self._path, after)
+        self._known = after
+
+    def exhausted(self, round_cost: list[float]) -> Problem | None:
+        """Why another round cannot be paid for, if it cannot."""
+        if self._privacy is None:
+            return None
+        try:
+            return self._overdraft(self._after(round_cost))
+        except PeerdError as error:
+            cause, _, remedy = str(error).rpartition("; ")
+            return Problem("privacy_ledger", f"{cause}.", remedy[:1].upper() + remedy[1:])
+
+    def report(self) -> PrivacyReport | None:
+        if self._privacy is None:
+            return None
+        try:
+            ledger = self._ledger()
+        except PeerdError:
+            return None  # `exhausted` says why
+        unit, spent = ledger.total(self._privacy.unit)
+        budget, delta = self._policy.max_epsilon, self._policy.delta
+        if budget is None:
+            alone = ledger.accounts.keys() <= {self._account}
+            budget, delta = self._privacy.epsilon if alone else None, self._privacy.delta
+        return PrivacyReport(
+            unit=unit,
+            epsilon=epsilon(spent, delta),
+            delta=delta,
+            budget=budget,
+            not_covered=self._not_covered(ledger),
+        )
+
+    def shareable(self, metrics: Metrics) -> Metrics:
+        return dict(metrics) if self._policy.share_metrics else {}
+
+    def _ledger(self) -> Ledger:
+        if self._known is None:
+            self._known = read_ledger(self._path)
+        return self._known
+
+    def _after(self, reported: list[float]) -> Ledger:
+        assert self._privacy is not None
+        cost = np.array(reported, np.float64) if self._site_cost is None else self._site_cost
+        if cost.shape != ORDERS.shape or not (np.isfinite(cost) & (cost >= 0)).all():
+            raise PeerdError(
+                "The trainer did not say what its steps cost in privacy, so nothing is released; "
+                "use the built-in trainer of this version of peerd."
+            )
+        return self._ledger().charged(self._account, self._privacy.unit, cost)
+
+    def _overdraft(self, after: Ledger) -> Problem | None:
+        assert self._privacy is not None
+        budget, target = self._policy.max_epsilon, self._privacy.epsilon
+        overall = epsilon(after.total(self._privacy.unit)[1], self._policy.delta)
+        if budget is not None and overall > budget:
+            return Problem(
+                "privacy_budget",
+                f"This site's privacy budget is used up: another round would bring epsilon to "
+                f"{overall:.3g}, above {budget:g}.",
+                "To release more, raise policy.max_epsilon in config.toml and run `peerd reload`.",
+            )
+        own = epsilon(np.array(after.accounts[self._account].cost), self._privacy.delta)
+        if target is not None and own > target:
+            return Problem(
+                "privacy_budget",
+                f"The task's privacy budget is used up: another round would bring its epsilon to "
+                f"{own:.3g}, above {target:g}.",
+                "To release more, ask the swarm's owner to publish a task with a new target.",
+            )
+        return None
+
+    def _note_unprotected(self) -> None:
+        """So that a later private task does not claim more than is true."""
+        with suppress(PeerdError):  # a task without [privacy] has no budget to protect
+            if self._task.scheme != "local" and not self._ledger().unprotected:
+                self._known = msgspec.structs.replace(self._ledger(), unprotected=True)
+                write_ledger(self._path, self._known)
+
+    def _not_covered(self, ledger: Ledger) -> list[str]:
+        assert self._privacy is not None
+        applies = {
+            "whether and when this site takes part": True,
+            "the number of records": self._privacy.unit == "record",
+            "table statistics": bool(summed_columns(self._task)),
+            "shared metrics": self._policy.share_metrics,
+            "earlier tasks without [privacy]": ledger.unprotected,
+        }
+        return [name for name, holds in applies.items() if holds]

@@ -1,0 +1,110 @@
+"""DP-SGD: Poisson sampling, a clipped gradient for each record, and noise on their sum.
+
+The samples and the noise come from the operating system, never from the task's seed.
+"""
+
+import math
+from importlib.util import find_spec
+
+import numpy as np
+import torch
+from torch import nn
+
+from peerd.aggregation.accounting import ORDERS, Cost, noise_multiplier
+from peerd.aggregation.noise import add_noise, poisson_sample
+from peerd.data.examples import Batch, Examples, Indices
+from peerd.errors import ConfigError, printable
+from peerd.task.schema import Task
+from peerd.training.gradients import Gradients
+from peerd.training.objective import Tally
+from peerd.training.team import Team
+
+PROBE_RECORDS = 3
+# The search for a multiplier skips most fractional orders, which are slow, and so errs upward.
+SEARCH_ORDERS = ORDERS % 0.5 == 0
+
+
+def step_cost(rate: float, multiplier: float, *, searching: bool = False) -> Cost:
+    """What one step spends, in which each record takes part with probability `rate`."""
+    from opacus.accountants.analysis.rdp import compute_rdp
+
+    chosen = SEARCH_ORDERS if searching else ORDERS > 0
+    cost = np.full(len(ORDERS), np.inf)
+    orders = ORDERS[chosen].tolist()
+    cost[chosen] = compute_rdp(q=rate, noise_multiplier=multiplier, steps=1, orders=orders)
+    return cost.clip(min=0)
+
+
+class PrivateGradients(Gradients):
+    def __init__(
+        self, task: Task, model: nn.Module, examples: Examples, indices: Indices, team: Team
+    ) -> None:
+        _check_support(model, team)
+        from peerd.training.private_records import RecordGradients
+
+        super().__init__(task, model, examples, indices, team)
+        privacy, training = task.privacy, task.training
+        assert privacy is not None
+        self.expected = min(training.batch_size * training.gradient_accumulation, len(indices))
+        self.rate = self.expected / len(indices)
+        steps = round_steps(task, len(indices))
+        multiplier = noise_multiplier(
+            privacy, training.rounds, lambda m: steps * step_cost(self.rate, m, searching=True)
+        )
+        self.deviation = multiplier * privacy.radius
+        self._step_cost = step_cost(self.rate, multiplier)
+        probe = self._batch(np.resize(indices, PROBE_RECORDS), None)
+        self.records = RecordGradients(model, privacy.radius, training.label_smoothing, probe)
+
+    def draw(self, planned: Indices) -> Indices:
+        return self.indices[poisson_sample(len(self.indices), self.rate)]
+
+    def backward(self, samples: Indices, augment: np.random.Generator, scale: float) -> Tally:
+        tally = Tally()
+        size = min(self.task.training.batch_size, self.records.largest_batch)
+        # Unseeded, or one record's absence would shift every later record's augmentation.
+        augment = np.random.default_rng()
+        for start in range(0, len(samples), size):
+            tally.add(self.records.add(self._batch(samples[start : start + size], augment)))
+        # An empty sample gets its noise too, and the divisor never depends on the sample.
+        for parameter, total in self.records.take():
+            noisy = total.flatten().double().cpu().numpy()
+            add_noise(noisy, self.deviation)
+            parameter.grad = torch.empty_like(parameter)
+            parameter.grad.copy_(
+                torch.from_numpy(noisy * (scale / self.expected)).view(total.shape)
+            )
+        return tally
+
+    def weight(self, steps: int, tally: Tally) -> int:
+        return 1
+
+    def cost(self, steps: int) -> list[float]:
+        return list((steps * self._step_cost).tolist())
+
+    def _batch(self, samples: Indices, augment: np.random.Generator | None) -> Batch:
+        return Batch(*(part.to(self.team.device) for part in self.examples.batch(samples, augment)))
+
+
+def round_steps(task: Task, records: int) -> int:
+    training = task.training
+    epoch = math.ceil(records / (training.batch_size * training.gradient_accumulation))
+    return training.round_steps or (training.round_epochs or 1) * epoch
+
+
+def _check_support(model: nn.Module, team: Team) -> None:
+    if find_spec("opacus") is None:
+        raise ConfigError(
+            "The task asks for privacy per record, which needs Opacus; "
+            "install it with `pip install 'peerd[privacy]'`."
+        )
+    if team.size > 1:
+        raise ConfigError(
+            "Privacy per record needs a single device; name one as worker.device in config.toml."
+        )
+    for name, module in model.named_modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            raise ConfigError(
+                f"Layer '{printable(name)}' is a BatchNorm, which mixes records and so cannot be "
+                'private per record; set model.norm = "group", or use GroupNorm in your own model.'
+            )
