@@ -1,0 +1,92 @@
+"""Cut a corpus's tokens into packed windows, so that each scored token is in exactly one."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from peerd.data.examples import IGNORED, Batch, Examples, Indices, Site, Summary
+from peerd.data.text.cache import cached_tokens
+from peerd.data.text.chat import unmarked
+from peerd.data.text.corpus import Corpus, Survey
+from peerd.data.text.tokenizer import Tokens, load_tokenizer
+from peerd.errors import DataError
+from peerd.task.language import TextData
+from peerd.task.schema import Task
+
+SCAN_TOKENS = 2**22
+
+
+def open_windows(task: Task, path: Path, site: Site) -> "Windows":
+    assert isinstance(task.data, TextData)
+    corpus = Corpus(path)
+    survey = corpus.survey()
+    tokenizer = load_tokenizer(task, site.files, path)
+    tokens = cached_tokens(corpus, survey.id, tokenizer, site.cache)
+    windows = Windows(np.asarray(tokens), task.data.context_length, tokenizer.start, survey)
+    if not len(windows):
+        raise DataError(f"The task's tokenizer finds no token in {path}; check the data path.")
+    return windows
+
+
+class Windows(Examples):
+    """Window i predicts the tokens after spans[i, 0], up to and including spans[i, 1]."""
+
+    def __init__(self, tokens: Tokens, length: int, start_token: int, survey: Survey) -> None:
+        self.tokens, self.length, self.survey = tokens, length, survey
+        if survey.conversations:
+            spans = conversation_spans(tokens, length, start_token)
+            self.spans = np.fromiter(spans, np.dtype((np.int64, 2)))
+        else:
+            starts = np.arange(0, len(tokens) - 1, length)
+            self.spans = np.stack([starts, np.minimum(starts + length, len(tokens) - 1)], axis=1)
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def batch(self, indices: Indices, augment: np.random.Generator | None = None) -> Batch:
+        shifts, windows = np.divmod(indices, len(self))
+        starts, ends = self.spans[windows].T
+        places = np.maximum(starts - shifts, 0)[:, None] + np.arange(self.length + 1)
+        marked = self.tokens[np.minimum(places, ends[:, None])]
+        scored = (marked >= 0) & (places <= ends[:, None])
+        inputs, targets = unmarked(marked[:, :-1]), np.where(scored, marked, IGNORED)[:, 1:]
+        return Batch(*(torch.from_numpy(part.astype(np.int64)) for part in (inputs, targets)))
+
+    def summary(self) -> Summary:
+        return Summary(len(self), self.survey.id, self.survey.skipped)
+
+    def split(self, validation: float) -> tuple[Indices, Indices]:
+        """The tail is held out: a window's neighbours say much about it."""
+        everything = np.arange(len(self))
+        trained = len(self) - int(len(self) * validation)
+        return everything[:trained], everything[trained:]
+
+    def epoch(self, indices: Indices, shuffle: np.random.Generator) -> Indices:
+        """Plain text is cut at new places in each epoch, so no token is always short of context.
+
+        Index i + k * len(self) is window i moved k tokens back, away from the held-out tail.
+        """
+        shift = 0 if self.survey.conversations else int(shuffle.integers(self.length))
+        return shuffle.permutation(indices) + shift * len(self)
+
+
+def conversation_spans(tokens: Tokens, length: int, start_token: int) -> Iterator[tuple[int, int]]:
+    """Fill each window with whole conversations. Only one that is longer than a window is cut."""
+    last = len(tokens) - 1
+    openings = np.concatenate(
+        [
+            np.flatnonzero(tokens[block : block + SCAN_TOKENS] == ~start_token) + block
+            for block in range(0, len(tokens), SCAN_TOKENS)
+        ]
+    )
+    start = 0
+    while start < last:
+        end = min(start + length, last)
+        opening = int(openings[np.searchsorted(openings, end, "right") - 1])
+        if start < opening and end < last:
+            end = opening
+        if tokens[start + 1 : end + 1].max() >= 0:  # a long question alone teaches nothing
+            yield start, end
+        start = end
