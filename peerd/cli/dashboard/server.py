@@ -1,0 +1,122 @@
+"""Serves the page, and passes three read-only routes through to the daemon's socket.
+
+The token is the first part of every path. A cookie would also go to every other port of the host.
+"""
+
+import contextlib
+import json
+import re
+import secrets
+import socketserver
+import threading
+from collections.abc import Iterator
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from importlib import resources
+from pathlib import PurePath
+from typing import Any
+
+from peerd.cli.client import Client
+from peerd.errors import PeerdError
+from peerd.store.home import Home
+
+IDLE_SECONDS = 30.0
+DAEMON_SECONDS = 5.0
+
+# Any port, since an SSH tunnel may change it. A name that DNS rebinds to loopback fails here.
+LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+CONTENT_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+        "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@contextlib.contextmanager
+def serve_in_background(home: Home, port: int = 0) -> Iterator[str]:
+    """Serve the dashboard of `home` from a thread, and give its URL."""
+    try:
+        server = Server(home, port)
+    except OSError as error:
+        raise PeerdError(
+            f"Cannot listen on port {port}: {error.strerror}; choose another."
+        ) from None
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}/{server.token}/"
+        finally:
+            server.shutdown()
+
+
+class Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, home: Home, port: int) -> None:
+        super().__init__(("127.0.0.1", port), Handler)
+        self.client = Client(home, DAEMON_SECONDS)
+        self.token = secrets.token_urlsafe(24)
+        page = resources.files(__package__) / "page"
+        self.files = {file.name: file.read_bytes() for file in page.iterdir()}
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: Server
+    timeout = IDLE_SECONDS
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):  # the tab was closed
+            super().handle()
+
+    def do_GET(self) -> None:
+        token, slash, route = self.path.partition("?")[0].removeprefix("/").partition("/")
+        name = route or "index.html"
+        if not LOOPBACK_HOST.fullmatch(self.headers.get("Host", "")):
+            self.refuse(HTTPStatus.FORBIDDEN, "Open the dashboard as 127.0.0.1 or localhost.")
+        elif not (slash and secrets.compare_digest(token.encode(), self.server.token.encode())):
+            self.refuse(HTTPStatus.FORBIDDEN, "Open the whole URL that `peerd dashboard` printed.")
+        elif name in self.server.files:
+            self.begin(HTTPStatus.OK, CONTENT_TYPES[PurePath(name).suffix])
+            self.wfile.write(self.server.files[name])
+        elif route in ("v1/status", "v1/rounds"):
+            self.pass_on(route)
+        elif route == "v1/events":
+            self.pass_on_events()
+        else:
+            self.refuse(HTTPStatus.NOT_FOUND, "The dashboard has no such page.")
+
+    def pass_on(self, route: str) -> None:
+        try:
+            body = self.server.client.read(f"/{route}")
+        except PeerdError as error:
+            self.refuse(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+        else:
+            self.begin(HTTPStatus.OK, "application/json")
+            self.wfile.write(body)
+
+    def pass_on_events(self) -> None:
+        self.begin(HTTPStatus.OK, "text/event-stream")
+        with contextlib.suppress(PeerdError):  # the browser connects again by itself
+            for event in self.server.client.events():
+                self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
+
+    def refuse(self, status: HTTPStatus, message: str) -> None:
+        self.begin(status, "application/json")
+        self.wfile.write(json.dumps({"error": message}).encode())
+
+    def begin(self, status: HTTPStatus, content_type: str) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", f"{content_type}; charset=utf-8")
+        for name, value in HEADERS.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Request lines hold the token."""
