@@ -22,6 +22,7 @@ from peerd.task.model import (
     MobileNetModel,
     TimmModel,
 )
+from peerd.task.policy import model_refusal
 from peerd.task.schema import Task
 
 
@@ -31,9 +32,8 @@ def build_model(task: Task, site: Site, *, pretrained: bool = True) -> nn.Module
     It maps a batch to logits (B, classes) or (B, T, vocabulary), or to (B,) for regression.
     With `pretrained=False` no published weights are fetched, for a caller that has its own.
     """
-    if isinstance(task.model, CustomModel):
-        if task.model.factory not in (site.allowed_models or ()):
-            raise ConfigError(f"Add {task.model.factory} to policy.allowed_models.")
+    if refusal := model_refusal(task, site.allowed_models):
+        raise ConfigError(refusal)
     if isinstance(task.model, ExternalModel):
         raise ConfigError(
             f"The model of task {task.name} is external, so only your own script can build it; "

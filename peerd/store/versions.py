@@ -4,6 +4,7 @@ Both are a folder with a manifest, the task, the weights and the files attached 
 Neither has any effect on the swarm's head.
 """
 
+import os
 import re
 import shutil
 import tempfile
@@ -79,7 +80,7 @@ def saved(home: Home) -> dict[str, Manifest | None]:
 
 
 def is_saved(home: Home, name: str) -> bool:
-    return bool(_NAME.fullmatch(name)) and (_shelf(home) / name).is_dir()
+    return bool(_NAME.fullmatch(name)) and os.path.isdir(_shelf(home) / name)
 
 
 def chosen(home: Home) -> str:

@@ -9,13 +9,15 @@ from typing import Any
 from torch import nn
 
 from peerd.data.examples import Examples, Site
-from peerd.errors import PeerdError
+from peerd.data.open import open_examples
+from peerd.errors import ConfigError, PeerdError
 from peerd.models import state
 from peerd.models.build import build_model
 from peerd.store import papers, versions
 from peerd.store.home import Home
 from peerd.store.versions import Version
 from peerd.task.language import TextData
+from peerd.task.model import CustomModel
 from peerd.task.schema import Task
 from peerd.training.results.evaluation import evaluate
 from peerd.training.results.prediction import Prediction, predict
@@ -44,20 +46,23 @@ class TrainedModel:
 
     def examples(self, data: str | os.PathLike[str], *, labelled: bool = True) -> Examples:
         """Raw data, prepared as in training."""
-        from peerd.data.open import open_examples
-
+        if not labelled and isinstance(self.task.data, TextData):
+            raise PeerdError(f"Task {self.task.name} is a language model; use `peerd generate`.")
         examples = open_examples(self.task, Path(data), self.site, labelled=labelled)
         examples.use_statistics(self.statistics)
         return examples
 
     def evaluate(self, data: str | os.PathLike[str]) -> dict[str, Any]:
         """The figures that `peerd evaluate --json` prints."""
-        return evaluate(self.model, self.task, self.examples(data))
+        examples, stored = self.examples(data), self.version.stored
+        return evaluate(self.model, self.task, examples) | {
+            "skipped": sum(examples.summary().skipped.values()),
+            "round": stored.round,
+            "model_digest": stored.model_digest,
+        }
 
     def predict(self, data: str | os.PathLike[str]) -> Iterator[Prediction]:
         """One prediction for each row or image. Labels are not needed."""
-        if isinstance(self.task.data, TextData):
-            raise PeerdError(f"Task {self.task.name} is a language model; use `peerd generate`.")
         return predict(self.model, self.task, self.examples(data, labelled=False))
 
 
@@ -73,13 +78,22 @@ def load_export(
     `columns` maps the task's column names to those of your files.
     """
     version = versions.read_folder(Path(folder))
+    spec = version.stored.task.model
+    if isinstance(spec, CustomModel) and spec.factory not in (allowed_models or ()):
+        raise ConfigError(
+            f"The model in {folder} is made by the code {spec.factory}; if you trust it, pass"
+            f" --allow {spec.factory}, or list it in peerd.load's allowed_models."
+        )
     return rebuild(version, Site(version.stored.files, columns or {}, allowed_models))
 
 
 def load_trained(home: Home, name: str | None = None) -> TrainedModel:
     """The working model or a saved version; by default the one that `peerd model load` chose."""
+    return rebuild_at(home, versions.open_version(home, name))
+
+
+def rebuild_at(home: Home, version: Version) -> TrainedModel:
     config = papers.load_config(home)
-    version = versions.open_version(home, name)
     # No cache: a command that root or a colleague runs must leave nothing in the daemon's home.
     site = Site(version.stored.files, config.columns, config.policy.allowed_models)
     return rebuild(version, site)

@@ -1,0 +1,1 @@
+"""`peerd demo`: its data, its task and its show."""

@@ -1,0 +1,53 @@
+"""Write a model as ONNX, for any batch size."""
+
+import importlib.util
+import logging
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from peerd.errors import PeerdError, printable
+from peerd.task.data import ImageData, TableData
+from peerd.task.language import TextData
+from peerd.task.schema import Task
+
+MAX_INLINE_BYTES = 1_500_000_000  # a protobuf holds 2 GB, so larger weights get a file of their own
+TRACED_BATCH = 2  # the exporter would take a size of 1 for a constant
+
+
+def write_onnx(model: nn.Module, task: Task, path: Path) -> None:
+    if importlib.util.find_spec("onnxscript") is None:
+        raise PeerdError("--onnx needs the exporter; run `pip install 'peerd[onnx]'`.")
+    free = {0: "batch", 1: "tokens"} if isinstance(task.data, TextData) else {0: "batch"}
+    weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(
+                model,
+                (example_input(model, task),),
+                path,
+                input_names=["inputs"],
+                output_names=["outputs"],
+                dynamic_shapes=(free,),
+                external_data=weight_bytes > MAX_INLINE_BYTES,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise PeerdError(
+            f"PyTorch cannot write this model as ONNX ({printable(cause)}); leave out --onnx."
+        ) from None
+
+
+def example_input(model: nn.Module, task: Task) -> Tensor:
+    data, dtype = task.data, next(model.parameters()).dtype
+    if isinstance(data, TableData):
+        return torch.zeros(TRACED_BATCH, data.width, dtype=dtype)
+    if isinstance(data, ImageData):
+        return torch.zeros(TRACED_BATCH, data.channels, *data.size, dtype=dtype)
+    assert isinstance(data, TextData)
+    return torch.zeros(TRACED_BATCH, data.context_length, dtype=torch.int64)
