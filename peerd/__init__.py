@@ -1,3 +1,41 @@
-"""Peer-to-peer training with secure aggregation."""
+"""Peer-to-peer training with secure aggregation.
+
+`train` runs a task, `attach` joins a swarm from your own loop, and `load` opens an export.
+Each name is imported on first use, so `import peerd` costs nothing.
+"""
 
 __version__ = "0.1.0"
+__all__ = ["Event", "PeerdError", "Run", "Swarm", "TrainedModel", "attach", "load", "train"]
+
+TYPE_CHECKING = False  # type checkers take it as true, and importing `typing` is slow
+
+if TYPE_CHECKING:
+    from peerd.errors import PeerdError
+    from peerd.library.run import Run, train
+    from peerd.protocol.report import Event
+    from peerd.training.attach import Swarm, attach
+    from peerd.training.results.loading import TrainedModel, load_export
+
+    load = load_export
+else:
+    _PLACES = {
+        "Event": "protocol.report:Event",
+        "PeerdError": "errors:PeerdError",
+        "Run": "library.run:Run",
+        "Swarm": "training.attach:Swarm",
+        "TrainedModel": "training.results.loading:TrainedModel",
+        "attach": "training.attach:attach",
+        "load": "training.results.loading:load_export",
+        "train": "library.run:train",
+    }
+
+    def __getattr__(name):
+        if name not in _PLACES:
+            raise AttributeError(f"module 'peerd' has no attribute '{name}'")
+        from importlib import import_module
+
+        module, attribute = _PLACES[name].split(":")
+        return getattr(import_module(f"peerd.{module}"), attribute)
+
+    def __dir__():
+        return [*__all__, "__version__"]

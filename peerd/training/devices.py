@@ -20,12 +20,12 @@ import torch
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from peerd.models.state import as_bytes, shared_tensors
 from peerd.protocol.door import Assignment, Failed, Train
 from peerd.store.files import make_folder
 from peerd.training import worker
 from peerd.training.door import Door, DoorClosed
 from peerd.training.orders import Orders
+from peerd.training.ranks import broadcast_weights
 from peerd.training.team import Team, choose_devices
 
 # How long one device waits for another, which may be reading a large data set for the first time.
@@ -56,8 +56,8 @@ class Devices(Team):
         broadcast_weights(model, self.device)
 
     def wrap(self, model: nn.Module) -> nn.Module:
-        # Layer drop leaves parameters unused. Only the leader's buffers are handed in.
-        return DistributedDataParallel(model, find_unused_parameters=True, broadcast_buffers=False)
+        # Layer drop leaves some parameters unused.
+        return DistributedDataParallel(model, find_unused_parameters=True)
 
     def backward_pass(self, wrapped: nn.Module, *, last: bool) -> AbstractContextManager[None]:
         return nullcontext() if last else cast(DistributedDataParallel, wrapped).no_sync()
@@ -66,15 +66,6 @@ class Devices(Team):
         sums = torch.tensor(values, dtype=torch.float64, device=self.device)
         distributed.all_reduce(sums)
         return sums.tolist()
-
-
-def broadcast_weights(model: nn.Module, device: torch.device) -> None:
-    """Give every rank the shared tensors of rank 0. Bytes pass for any type, on any backend."""
-    for tensor in shared_tensors(model).values():
-        if tensor.numel():
-            data = as_bytes(tensor).to(device, copy=True)
-            distributed.broadcast(data, src=0)
-            tensor.copy_(data.view(tensor.dtype).view(tensor.shape))
 
 
 def lead(door: Door, assignment: Assignment, devices: list[torch.device]) -> Team:

@@ -32,7 +32,7 @@ class Gradients:
         factor = scale * self.team.size / max(counted, 1)
         tally = Tally()
         for batch in batches:
-            inputs, targets = (tensor.to(self.team.device) for tensor in batch)
+            inputs, targets = for_model(batch, self.model)
             with self.team.backward_pass(self.model, last=batch is batches[-1]):
                 with autocast(self.task, self.team.device):
                     outputs = self.model(inputs)  # (B, classes), (B, T, vocab) or (B,)
@@ -65,3 +65,11 @@ def autocast(task: Task, device: torch.device) -> torch.autocast:
     precision = task.training.precision
     dtype = torch.float16 if precision == "float16" else torch.bfloat16
     return torch.autocast(device.type, dtype, enabled=precision != "float32")
+
+
+def for_model(batch: Batch, model: nn.Module) -> Batch:
+    """The batch on the model's device, with real inputs in the type of its first parameter."""
+    first = next(model.parameters())
+    alike = batch.inputs.is_floating_point() and first.is_floating_point()
+    inputs = batch.inputs.to(first.device, first.dtype if alike else None)
+    return Batch(inputs, batch.targets.to(first.device))

@@ -1,6 +1,5 @@
 """Figures about a model and its process: held-out scores, per-tensor statistics and memory."""
 
-import math
 import resource
 import sys
 from collections.abc import Callable
@@ -14,8 +13,8 @@ from peerd.models.state import plain
 from peerd.protocol.report import Metrics
 from peerd.task.language import TextData
 from peerd.task.schema import Task
-from peerd.training.gradients import autocast
-from peerd.training.objective import Tally, guesses, score
+from peerd.training.gradients import autocast, for_model
+from peerd.training.objective import Tally, finite, guesses, score
 
 MAX_CONFUSION_CLASSES = 100  # a larger matrix would swamp the status
 
@@ -45,12 +44,12 @@ def validate(
     for start in range(0, len(held_out), size):
         if abandoned():
             return Validation({})
-        inputs, targets = examples.batch(held_out[start : start + size])
+        inputs, targets = for_model(examples.batch(held_out[start : start + size]), model)
         with autocast(task, device):
-            outputs = model(inputs.to(device))
-        tally.add(Tally.of(score(outputs, targets.to(device)), len(targets)))
+            outputs = model(inputs)
+        tally.add(Tally.of(score(outputs, targets), len(targets)))
         if classes and counts is not None:
-            cells = targets * classes + guesses(outputs[:, :classes]).cpu()
+            cells = (targets * classes + guesses(outputs[:, :classes])).cpu()
             counts += torch.bincount(cells, minlength=classes**2)
     metrics = {f"validation_{name}": value for name, value in tally.metrics(task).items()}
     if not metrics or not classes or counts is None:
@@ -79,8 +78,3 @@ def peak_memory(device: torch.device) -> Metrics:
     if device.type == "cuda":
         peak["peak_device_memory_bytes"] = torch.cuda.max_memory_allocated(device)
     return peak
-
-
-def finite(metrics: Metrics) -> Metrics:
-    """JSON has no NaN and no infinity."""
-    return {name: value for name, value in metrics.items() if math.isfinite(value)}

@@ -96,3 +96,8 @@ class Tally:
         elif task.data is None or task.data.classes is None:
             return metrics
         return metrics | {"accuracy": self.correct / self.counted}
+
+
+def finite(metrics: Metrics) -> Metrics:
+    """JSON has no NaN and no infinity."""
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}

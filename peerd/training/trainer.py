@@ -19,8 +19,8 @@ from peerd.task.language import TextData
 from peerd.task.schema import Task
 from peerd.training.gradients import Gradients
 from peerd.training.local_state import UnusableState, read_local, write_local
-from peerd.training.measures import Validation, finite, peak_memory, tensor_statistics, validate
-from peerd.training.objective import Tally
+from peerd.training.measures import Validation, peak_memory, tensor_statistics, validate
+from peerd.training.objective import Tally, finite
 from peerd.training.optimizer import Optimizer
 from peerd.training.schedule import Position, RoundClock, Shuffle, derive_seed, steps_per_round
 from peerd.training.team import Team, choose_devices

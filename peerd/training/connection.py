@@ -1,0 +1,116 @@
+"""A script's standing connection to its daemon, kept up by a thread across daemon restarts."""
+
+import threading
+import time
+from contextlib import suppress
+
+import structlog
+from msgspec.structs import replace
+
+from peerd.errors import ConfigError, PeerdError, printable
+from peerd.models.state import Tensors
+from peerd.protocol.door import Assignment, Prepared, Train, Trained
+from peerd.protocol.report import Metrics
+from peerd.store.home import Home
+from peerd.task.model import ExternalModel
+from peerd.task.parse import parse_task
+from peerd.training.door import Door, DoorClosed
+from peerd.training.exchange import write_weights
+from peerd.training.orders import Orders
+
+CONNECT_SECONDS = 5.0  # for a daemon that was started just before the script
+RECONNECT_SECONDS = 600.0
+RETRY_SECONDS = 0.2
+
+log = structlog.get_logger()
+
+
+class Connection:
+    def __init__(self, home: Home, prepared: Prepared, head: Tensors) -> None:
+        self.orders = Orders()
+        self.failure: BaseException | None = None
+        # The first weights are not private, so a restarted daemon is shown these, never an update.
+        self.head = head
+        self._home, self._prepared = home, prepared
+        self._closing = threading.Event()
+        self._switching = threading.Lock()
+        self._assignment: Assignment | None = None
+        self._door: Door | None = None
+        self._thread = threading.Thread(target=self._run, name="peerd-door", daemon=True)
+        self._thread.start()
+
+    def hand_in(self, order: Train, tensors: Tensors, samples: int, metrics: Metrics) -> bool:
+        """Whether the update was sent. If not, a newer order has come or will come."""
+        with self._switching:
+            if self.orders.replaced(order) or self._door is None or self._assignment is None:
+                return False
+            weights = write_weights(self._assignment, tensors)
+            with suppress(DoorClosed):
+                self._door.send(
+                    Trained(ticket=order.ticket, weights=weights, samples=samples, metrics=metrics)
+                )
+            return True
+
+    def close(self) -> None:
+        with self._switching:
+            self._closing.set()
+            if self._door:
+                self._door.close()
+        self._thread.join()
+
+    def _run(self) -> None:
+        try:
+            while door := self._connect():
+                try:
+                    with suppress(DoorClosed):
+                        self._converse(door)
+                finally:
+                    self._leave(door)
+                if self._closing.wait(RETRY_SECONDS):
+                    return
+        except Exception as error:  # raised again in the script's own thread
+            self.failure = error
+
+    def _connect(self) -> Door | None:
+        first = self._assignment is None
+        deadline = time.monotonic() + (CONNECT_SECONDS if first else RECONNECT_SECONDS)
+        while time.monotonic() < deadline:
+            with self._switching, suppress(DoorClosed):
+                if self._closing.is_set():
+                    return None
+                self._door = Door.open(self._home)
+                return self._door
+            self._closing.wait(RETRY_SECONDS)
+        problem = "No daemon is running" if first else "The daemon stopped and has not come back"
+        raise PeerdError(
+            f"{problem} in {self._home.path}; start `peerd run` there, or name the node's home "
+            "with home= or PEERD_HOME."
+        )
+
+    def _converse(self, door: Door) -> None:
+        assignment = door.assignment()
+        task = parse_task(assignment.task, "the swarm's task")
+        if self._assignment and self._assignment.task_version != assignment.task_version:
+            raise PeerdError(
+                f"The swarm has moved on to the task '{printable(task.name)}'; "
+                "start the script for that task."
+            )
+        if not isinstance(task.model, ExternalModel):
+            raise ConfigError(
+                f"The daemon trains the task '{printable(task.name)}' by itself; "
+                'peerd.attach needs a task whose model.kind is "external".'
+            )
+        self._assignment = assignment
+        door.send(replace(self._prepared, weights=write_weights(assignment, self.head)))
+        while True:
+            self.orders.post(door.receive())
+
+    def _leave(self, door: Door) -> None:
+        with self._switching:
+            door.close()
+            self._door = None
+            newest = self.orders.newest
+            if newest and newest.train:  # its ticket means nothing to the next daemon
+                self.orders.post(replace(newest, train=False))
+                if not self._closing.is_set():
+                    log.warning("lost the peerd daemon; reconnecting", home=str(self._home.path))
