@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from peerd.errors import PeerdError
 from peerd.membership.keys import sha256
-from peerd.store.files import hand_over, make_folder, sync, write_atomically
+from peerd.store.files import hand_over, make_folder, write_atomically
 
 MAX_LINE_BYTES = 1 << 18
 
@@ -65,22 +65,18 @@ class AuditLog:
         descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
         with open(descriptor, "ab+", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            # Going on from the mark keeps a cut in the log visible for ever.
-            last = max(self._read_mark() or Mark(), _tidy_end(file), key=lambda mark: mark.number)
-            if last.number == 0:
+            marked, last = self._read_mark(), _tidy_end(file)
+            if marked is None:
                 hand_over(self.path)
-                sync(self.path.parent)
+                if last.number:
+                    last = _add(file, last, "mark_lost", {})
                 write_atomically(self._mark_path, _mark_bytes(last))
-            entry = Entry(1, last.number + 1, last.hash, round(time.time(), 3), kind, fields)
-            body = msgspec.json.encode(entry)
-            mark = Mark(entry.number, sha256(body).hex())
-            line = msgspec.json.encode(_Line(msgspec.Raw(body), mark.hash)) + b"\n"
-            if len(line) > MAX_LINE_BYTES or file.write(line) != len(line):
-                raise OSError("the entry does not fit")
-            os.fsync(descriptor)
+            elif marked.number >= last.number:
+                last = marked  # going on from the mark keeps a cut in the log visible for ever
+            last = _add(file, last, kind, fields)
             # In place and unsynced: the mark may lag behind the log, but is never ahead of it.
             with suppress(OSError), self._mark_path.open("r+b") as marker:
-                marker.write(_mark_bytes(mark))
+                marker.write(_mark_bytes(last))
 
     def _read_mark(self) -> Mark | None:
         try:
@@ -125,6 +121,17 @@ class AuditLog:
 
     def _broken(self, how: str) -> PeerdError:
         return PeerdError(f"{self.path} is not intact: {how}; compare it with a backup.")
+
+
+def _add(file: BinaryIO, last: Mark, kind: str, fields: dict[str, Any]) -> Mark:
+    entry = Entry(1, last.number + 1, last.hash, round(time.time(), 3), kind, fields)
+    body = msgspec.json.encode(entry)
+    digest = sha256(body).hex()
+    line = msgspec.json.encode(_Line(msgspec.Raw(body), digest)) + b"\n"
+    if len(line) > MAX_LINE_BYTES or file.write(line) != len(line):
+        raise OSError("the entry does not fit")
+    os.fsync(file.fileno())
+    return Mark(entry.number, digest)
 
 
 def _mark_bytes(mark: Mark) -> bytes:

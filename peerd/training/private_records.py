@@ -23,9 +23,9 @@ class RecordGradients:
     def __init__(self, model: nn.Module, radius: float, smoothing: float, probe: Batch) -> None:
         self._model, self._smoothing = model, smoothing
         self._parameters = _trainable(model)
-        self.batched = _opacus_is_right(model, probe, self._backward)
-        values = sum(parameter.numel() for parameter in self._parameters)
-        self.largest_batch = max(1, MAX_GRADIENT_VALUES // values) if self.batched else 1
+        room = MAX_GRADIENT_VALUES // sum(parameter.numel() for parameter in self._parameters)
+        self.batched = room >= len(probe.targets) and _opacus_is_right(model, probe, self._backward)
+        self.largest_batch = room if self.batched else 1
         if self.batched:
             GradSampleModule(model, loss_reduction="sum")  # its hooks stay on the model
         # Only its clipping is used: its noise comes from torch's generator, which is guessable.

@@ -30,12 +30,13 @@ def verify(home: Home, expect: str | None, as_json: bool) -> None:
     Keep the hash that this prints on another machine. Given to --expect later, it proves that the
     entries up to it are unchanged, even against someone who can rewrite the whole log.
 
-    Example: peerd audit verify --expect "$(cat last-month.hash)"
+    Example: peerd audit verify --expect HASH
     """
-    count, lost, newest, found = 0, 0, None, expect is None
+    count, lost, unmarked, newest, found = 0, 0, 0, None, expect is None
     for entry, newest in _log(home).entries():
         count += 1
         lost += entry.fields.get("lost_entries", 0) if entry.kind == "gap" else 0
+        unmarked += entry.kind == "mark_lost"
         found = found or newest == (expect or "").strip().lower()
     if not found:
         raise PeerdError(
@@ -43,11 +44,14 @@ def verify(home: Home, expect: str | None, as_json: bool) -> None:
             "node's; compare it with a backup."
         )
     if as_json:
-        click.echo(json.dumps({"entries": count, "lost_entries": lost, "hash": newest}))
+        doubts = {"lost_entries": lost, "lost_marks": unmarked}
+        click.echo(json.dumps({"entries": count, "hash": newest, **doubts}))
     else:
         click.echo(f"Intact. Entries: {count}. Newest hash: {newest or 'none'}")
         if lost:
             click.echo(f"Entries that the disk refused at the time: {lost}.")
+        if unmarked:
+            click.echo("The end mark was lost, so entries may be missing before a mark_lost entry.")
 
 
 @command.command()

@@ -1,0 +1,171 @@
+"""What leaves a site under differential privacy, and the ledger that pays for it."""
+
+import math
+
+import numpy as np
+import pytest
+
+from peerd.aggregation.accounting import epsilon, gaussian_cost
+from peerd.aggregation.noise import gaussian, poisson_sample
+from peerd.aggregation.update import NotFinite
+from peerd.daemon.privacy import Guard
+from peerd.errors import ConfigError, PeerdError
+from peerd.task.config import Policy
+from tests.trust.tasks import MLP, TABLE, make_state, make_task, parameters
+
+SITE = 'unit = "site"\nradius = 2.0\n'
+RECORD = 'unit = "record"\nradius = 1.0\nnoise_multiplier = 1.0\n'
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return tmp_path / "ledger.json"
+
+
+def site_guard(ledger, noise, **policy):
+    return Guard(make_task(SITE + noise), Policy(**policy), ledger)
+
+
+def test_the_change_from_the_head_is_clipped_as_one_vector(ledger):
+    guard = site_guard(ledger, "noise_multiplier = 1e-6")
+    head = make_state(value=5)
+    large = parameters(guard.prepare(head, make_state(value=8), 10).local) - 5
+    assert np.linalg.norm(large) == pytest.approx(2.0, rel=1e-3)
+    small = parameters(guard.prepare(head, make_state(value=5.01), 10).local) - 5
+    assert small == pytest.approx(0.01, rel=1e-2)
+
+
+@pytest.mark.parametrize("honest", [1, 3])
+def test_the_noise_has_the_stated_deviation(ledger, honest):
+    guard = site_guard(ledger, f"noise_multiplier = 1.5\nhonest_members = {honest}")
+    head = make_state(100_000)
+    total = sum(parameters(guard.prepare(head, head, 1).local) for _ in range(honest))
+    assert total.std() == pytest.approx(1.5 * 2.0, rel=0.012)  # 7 standard errors
+    assert abs(total.mean()) < 0.05
+
+
+def test_the_noise_is_gaussian_and_follows_no_seed():
+    np.random.seed(0)
+    draws = gaussian(400_001)
+    np.random.seed(0)
+    assert abs(np.corrcoef(draws, gaussian(400_001))[0, 1]) < 0.012
+    assert abs(np.corrcoef(draws[:200_000], draws[200_001:])[0, 1]) < 0.016
+    for width in (0.5, 1, 2, 3):
+        share = math.erfc(width / math.sqrt(2))
+        error = math.sqrt(share / len(draws))
+        assert np.mean(abs(draws) > width) == pytest.approx(share, abs=7 * error)
+
+
+def test_poisson_sampling_takes_each_record_independently():
+    samples = [poisson_sample(200, 0.3) for _ in range(5000)]
+    assert all((np.diff(sample) > 0).all() for sample in samples)
+    assert np.bincount(np.concatenate(samples)) / 5000 == pytest.approx([0.3] * 200, abs=0.05)
+    assert np.var([len(sample) for sample in samples]) == pytest.approx(200 * 0.3 * 0.7, rel=0.15)
+
+
+@pytest.mark.parametrize("privacy", [SITE + "epsilon = 4.0", RECORD])
+def test_weight_bounds_and_buffers_say_nothing_about_the_data(ledger, privacy):
+    guard = Guard(make_task(privacy, model=MLP), Policy(), ledger)
+    head = make_state(value=1)
+    updates = [guard.prepare(head, make_state(value=v), n) for v, n in [(1, 5), (9000, 70_000)]]
+    assert len({(update.weight, update.bounds) for update in updates}) == 1
+    for update in updates:
+        assert update.weight == 1
+        assert (update.local.read(0) == 1).all() and (update.local.read(1) == 1).all()
+        assert abs(parameters(update.local) - 1).max() <= 2.0 ** update.bounds[2]
+
+
+def test_a_diverged_update_is_not_hidden_by_clipping(ledger):
+    local = make_state()
+    local.arrays[3][7] = np.nan
+    with pytest.raises(NotFinite, match="second"):
+        site_guard(ledger, "epsilon = 1.0").prepare(make_state(), local, 1)
+
+
+def test_shared_noise_refuses_16_bit_parameters(ledger):
+    head = make_state(dtype="BF16")
+    with pytest.raises(ConfigError, match="float32"):
+        site_guard(ledger, "epsilon = 1.0\nhonest_members = 2").prepare(head, head, 1)
+
+
+def test_a_target_pays_for_the_planned_rounds_and_a_spare_one(ledger):
+    for _ in range(11):
+        guard = site_guard(ledger, "epsilon = 3.0")  # a restart before every round
+        assert guard.exhausted([]) is None
+        guard.charge([])
+    assert 2.99 < guard.report().epsilon <= 3 == guard.report().budget
+    assert guard.exhausted([]).code == "privacy_budget"
+    before = ledger.read_bytes()
+    with pytest.raises(PeerdError, match="used up"):
+        site_guard(ledger, "epsilon = 3.0").charge([])
+    assert ledger.read_bytes() == before
+
+
+def test_the_sites_budget_covers_restarts_and_later_tasks(ledger):
+    site_guard(ledger, "noise_multiplier = 3.0").charge([])
+    later = site_guard(ledger, "noise_multiplier = 4.0", max_epsilon=2.0)
+    later.charge([])
+    assert later.report().epsilon == pytest.approx(epsilon(gaussian_cost(2.4), 1e-5))
+    assert "policy.max_epsilon" in later.exhausted([]).remedy
+    with pytest.raises(PeerdError, match="used up"):
+        later.charge([])
+    assert site_guard(ledger, "noise_multiplier = 4.0", max_epsilon=3.0).exhausted([]) is None
+
+
+def test_after_a_task_per_record_only_records_are_promised(ledger):
+    Guard(make_task(RECORD, model=MLP), Policy(), ledger).charge(gaussian_cost(3).tolist())
+    guard = site_guard(ledger, "noise_multiplier = 8.0")
+    guard.charge([])
+    assert guard.report().unit == "record"
+    assert guard.report().epsilon == pytest.approx(epsilon(gaussian_cost(2.4), 1e-5))
+
+
+@pytest.mark.parametrize("cost", [[], [1.0], [math.nan] * 156, [-1.0] * 156])
+def test_an_update_without_a_valid_cost_is_not_released(ledger, cost):
+    with pytest.raises(PeerdError, match="did not say"):
+        Guard(make_task(RECORD, model=MLP), Policy(), ledger).charge(cost)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda raw: b"", lambda raw: raw[:-9], lambda raw: raw.replace(b"0.55", b"0.05")]
+)
+def test_a_damaged_ledger_stops_the_node_until_it_is_restored(ledger, damage):
+    site_guard(ledger, "noise_multiplier = 1.0").charge([])
+    whole = ledger.read_bytes()
+    ledger.write_bytes(damage(whole))
+    Guard(make_task(), Policy(), ledger).charge([])
+    guard = site_guard(ledger, "noise_multiplier = 1.0")
+    assert guard.exhausted([]).code == "privacy_ledger"
+    with pytest.raises(PeerdError, match="backup"):
+        guard.charge([])
+    assert ledger.read_bytes() == damage(whole)
+    ledger.write_bytes(whole)
+    assert guard.exhausted([]) is None
+
+
+def test_nothing_is_released_that_the_ledger_could_not_record(ledger):
+    guard = site_guard(ledger, "noise_multiplier = 1.0")
+    guard.charge([])
+    ledger.unlink()
+    ledger.mkdir()
+    with pytest.raises(PeerdError, match="cannot be written"):
+        guard.charge([])
+
+
+def test_status_names_what_is_not_covered(ledger):
+    plain = Guard(make_task(), Policy(), ledger)
+    assert plain.prepare(make_state(), make_state(value=3), 12).weight == 12
+    plain.charge([])
+    assert plain.report() is None
+    task = make_task(RECORD, model=TABLE + '[model]\nkind = "mlp"')
+    assert Guard(task, Policy(share_metrics=True), ledger).report().not_covered[1:] == [
+        "the number of records",
+        "table statistics",
+        "shared metrics",
+        "earlier tasks without [privacy]",
+    ]
+
+
+def test_metrics_are_shared_only_by_choice(ledger):
+    assert Guard(make_task(), Policy(), ledger).shareable({"loss": 1.0}) == {}
+    assert Guard(make_task(), Policy(share_metrics=True), ledger).shareable({"loss": 1.0})
