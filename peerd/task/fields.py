@@ -10,9 +10,17 @@ from msgspec import Meta
 # that key and ends with the fix, such as ("momentum", 'has no effect with "adam"; remove it').
 Complaint = tuple[str, str]
 
+Keys = tuple[str | int, ...]  # the way from the top of a file to a value
+Fault = tuple[Keys, str]
+
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One TOML table."""
+
+    @property
+    def tag(self) -> str:
+        """The `kind` of a table that has several."""
+        return str(self.__struct_config__.tag)
 
     def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
         """What is wrong between settings that are each valid alone.
@@ -26,6 +34,13 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 def unused(keys: Iterable[str], given: Set[str], reason: str) -> Iterator[Complaint]:
     """Refuse those of `keys` that are set, though they have no effect for `reason`."""
     return ((key, f"has no effect {reason}; remove it") for key in keys if key in given)
+
+
+def one_of(choices: Iterable[object]) -> str:
+    *others, last = (
+        f'"{choice}"' if isinstance(choice, str) else str(choice) for choice in choices
+    )
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 # Every float has both bounds, or NaN and infinity would pass.

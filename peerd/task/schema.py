@@ -1,10 +1,13 @@
 """The task: everything that all sites agree on."""
 
-from typing import Literal
+from collections.abc import Iterator, Set
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from peerd.task.aggregation import Aggregation
 from peerd.task.data import ImageData, TableData
-from peerd.task.fields import Section
+from peerd.task.fields import Complaint, Section, one_of, unused
 from peerd.task.language import GptModel, TextData
 from peerd.task.model import (
     CnnModel,
@@ -17,12 +20,20 @@ from peerd.task.model import (
 from peerd.task.privacy import Privacy
 from peerd.task.training import Training
 
+MAX_NAME_CHARACTERS = 100
+
 Data = TableData | ImageData | TextData
 Model = MlpModel | CnnModel | MobileNetModel | TimmModel | CustomModel | ExternalModel | GptModel
 
+FITTING_MODELS: dict[str, tuple[str, ...]] = {
+    "table": ("mlp", "custom"),
+    "image": ("cnn", "mobilenet", "timm", "mlp", "custom"),
+    "text": ("gpt", "custom"),
+}
+
 
 class Task(Section, frozen=True, kw_only=True):
-    name: str
+    name: Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARACTERS)]
     title: str = ""
     summary: str = ""
     data_description: str = ""
@@ -41,3 +52,17 @@ class Task(Section, frozen=True, kw_only=True):
     def secure(self) -> bool:
         """Whether updates travel under masks."""
         return self.scheme != "local" and self.aggregation.kind == "secure"
+
+    def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        if not self.name.strip() or not self.name.isprintable():
+            yield "name", "must be visible text on one line; rewrite it"
+        if isinstance(self.model, ExternalModel):
+            yield from unused(
+                ["data"], given, "with an external model, whose script reads the data"
+            )
+        elif self.data is None:
+            yield "data", 'is missing; add a [data] table with kind = "table", "image" or "text"'
+        elif self.model.tag not in (fitting := FITTING_MODELS[self.data.tag]):
+            yield "model.kind", f"does not fit {self.data.tag} data; use {one_of(fitting)}"
+        if self.scheme == "federated" and self.aggregation.hub is None:
+            yield "scheme", 'needs a hub; name its seat, as in hub = "owner" under [aggregation]'
