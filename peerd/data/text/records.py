@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
+from peerd.data.text.files import suffix
 from peerd.errors import DataError, printable
 
 MAX_JSON_CHARACTERS = 2**28  # of one JSONL line, or of a file that is one JSON value
@@ -47,18 +48,20 @@ def read_records(file: IO[str], path: Path) -> Iterator[list[Turn] | str]:
 
 
 def json_values(file: IO[str], path: Path) -> Iterator[tuple[int, Any]]:
-    """Each record with the line that it starts on. The content tells JSON from JSONL."""
+    """Each record with the line that it starts on. JSON is often named JSONL, and the reverse."""
     lines = enumerate(iter(lambda: bounded(file.readline(MAX_JSON_CHARACTERS), path), ""), 1)
     filled = ((number, line) for number, line in lines if line.strip())
     number, first = next(filled, (0, ""))
     if not first:
         return
-    if first.strip() == "{" or first.lstrip().startswith("["):
+    opening = first.strip()
+    one_object = opening.startswith("{") and opening.endswith("}")
+    if opening in ("{", "[") or (suffix(path) == ".json" and not one_object):
         text = bounded(first + file.read(MAX_JSON_CHARACTERS), path)
-        yield from whole_file_values(text, number, path)
+        yield from numbered_values(text, number, path)
         return
     for at, line in itertools.chain([(number, first)], filled):
-        yield from whole_file_values(line.rstrip(), at, path)
+        yield from numbered_values(line.rstrip(), at, path)
 
 
 def bounded(text: str, path: Path) -> str:
@@ -70,7 +73,7 @@ def bounded(text: str, path: Path) -> str:
     return text
 
 
-def whole_file_values(text: str, first_line: int, path: Path) -> Iterator[tuple[int, Any]]:
+def numbered_values(text: str, first_line: int, path: Path) -> Iterator[tuple[int, Any]]:
     line, counted = first_line, 0
     try:
         for start, value in located_values(text):

@@ -44,7 +44,8 @@ class KeyValueCache:
     def extend(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         batch, heads, time, depth = keys.shape
         if not self.length:
-            self.keys, self.values = values.new_empty(2, batch, heads, self.positions, depth)
+            self.keys = keys.new_empty(batch, heads, self.positions, depth)
+            self.values = torch.empty_like(self.keys)
         self.keys[:, :, self.length : self.length + time] = keys
         self.values[:, :, self.length : self.length + time] = values
         self.length += time

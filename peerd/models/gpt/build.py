@@ -1,39 +1,49 @@
 """Build a task's GPT: its shape, its starting weights, and which of them are trained."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from peerd.data.examples import Site
+from peerd.data.text.hub import published_file
 from peerd.data.text.tokenizer import load_tokenizer
 from peerd.errors import ConfigError
 from peerd.models.gpt.blocks import Shape
 from peerd.models.gpt.lora import add_adapters
 from peerd.models.gpt.model import Gpt
-from peerd.models.gpt.pretrained import published_shape, published_weights, read_weights
+from peerd.models.gpt.pretrained import read_gpt2, read_shape, read_weights
 from peerd.task.language import GptModel, TextData
 from peerd.task.schema import Task
 
 MAX_SPARE_EMBEDDINGS = 128  # checkpoints pad their vocabulary to a round number
 
 
-def build_gpt(task: Task, site: Site) -> Gpt:
+def build_gpt(task: Task, site: Site, *, pretrained: bool = True) -> Gpt:
+    """With `pretrained=False` the published weights are left out, for a caller that has them all.
+
+    Then an export's config.json, given as the file "config", stands in for the published one.
+    """
     spec, data = task.model, task.data
     assert isinstance(spec, GptModel) and isinstance(data, TextData)
     vocabulary = load_tokenizer(task, site.files).size
     if spec.pretrained is None:
         shape = Shape(spec.style, *spec.sizes, vocabulary, data.context_length)
     else:
-        shape = pretrained_shape(spec.pretrained, site, vocabulary, data.context_length)
+        own_config = None if pretrained else site.files.get("config")
+        shape = read_shape(own_config or source_file(spec.pretrained, "config.json", site))
+        check_fit(spec.pretrained, shape, vocabulary, data.context_length)
     attached = read_weights(site.files["weights"]) if "weights" in site.files else {}
-    with torch.device("meta" if spec.pretrained else "cpu"):  # meta: no time spent on drawing
+    source = spec.pretrained if pretrained else None
+    with torch.device("meta" if source else "cpu"):  # meta: no time spent on drawing weights
         model = Gpt(shape, spec.dropout, spec.layer_drop, spec.gradient_checkpointing)
 
     base = list(model.state_dict())
-    if spec.pretrained is not None:
-        assign(model, published_weights(spec.pretrained, base), spec.pretrained, whole=True)
-    elif spec.fine_tune == "full":
+    if source is not None:
+        published = read_gpt2(source_file(source, "model.safetensors", site), base)
+        assign(model, published, source, whole=True)
+    elif spec.fine_tune == "full" or not pretrained:
         model.initialise()
     elif not attached.keys() >= set(base):
         raise ConfigError(
@@ -52,14 +62,17 @@ def build_gpt(task: Task, site: Site) -> Gpt:
     return model
 
 
-def pretrained_shape(source: str, site: Site, vocabulary: int, context_length: int) -> Shape:
+def source_file(source: str, name: str, site: Site) -> Path:
     # What is loaded reaches the other members, so a task alone must not open a site's folder.
     if source.startswith("/") and source not in (site.allowed_models or ()):
         raise ConfigError(
             f"The task loads weights from the folder {source}; if they may be shared with the "
             "swarm, add that path to policy.allowed_models in config.toml."
         )
-    shape = published_shape(source)
+    return published_file(source, name)
+
+
+def check_fit(source: str, shape: Shape, vocabulary: int, context_length: int) -> None:
     if not 0 <= shape.vocabulary - vocabulary <= MAX_SPARE_EMBEDDINGS:
         raise ConfigError(
             f"{source} knows {shape.vocabulary} tokens and the task's tokenizer has {vocabulary}; "
@@ -69,7 +82,6 @@ def pretrained_shape(source: str, site: Site, vocabulary: int, context_length: i
         raise ConfigError(
             f"{source} reads at most {shape.positions} tokens; lower data.context_length."
         )
-    return shape
 
 
 def assign(model: Gpt, tensors: Mapping[str, Tensor], source: str, *, whole: bool = False) -> None:

@@ -10,7 +10,6 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from peerd.data.text.hub import published_file
 from peerd.data.text.vocabulary import MAX_VOCABULARY
 from peerd.errors import ConfigError, printable
 from peerd.models.gpt.blocks import NORM_EPSILON, Shape
@@ -65,23 +64,21 @@ def flipped(name: str, tensor: Tensor) -> Tensor:
     return (tensor.T if name.startswith("blocks.") and tensor.dim() == 2 else tensor).contiguous()
 
 
-def published_shape(source: str) -> Shape:
-    raw = published_file(source, "config.json").read_bytes()
+def read_shape(path: Path) -> Shape:
     try:
-        config = msgspec.json.decode(raw, type=Gpt2Config)
+        config = msgspec.json.decode(path.read_bytes(), type=Gpt2Config)
     except msgspec.DecodeError as error:
         raise ConfigError(
-            f"{source} is not a standard GPT-2 ({printable(str(error), 120)}); "
+            f"{path} is not a standard GPT-2's ({printable(str(error), 120)}); "
             "set model.pretrained to one, such as distilbert/distilgpt2."
         ) from None
     sizes = config.n_layer, config.n_head, config.n_embd, config.vocab_size, config.n_positions
     return Shape("gpt2", *sizes)
 
 
-def published_weights(source: str, names: list[str]) -> dict[str, Tensor]:
+def read_gpt2(path: Path, names: list[str]) -> dict[str, Tensor]:
     """Those of our tensors `names` that the checkpoint has."""
-    stored = read_weights(published_file(source, "model.safetensors"))
-    stored = {name.removeprefix("transformer."): tensor for name, tensor in stored.items()}
+    stored = {name.removeprefix("transformer."): t for name, t in read_weights(path).items()}
     theirs = {name: renamed(name, GPT2_NAMES) for name in names}
     return {name: flipped(name, stored.pop(key)) for name, key in theirs.items() if key in stored}
 

@@ -1,0 +1,99 @@
+"""`peerd tokenizer`: train a vocabulary, or describe one."""
+
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from peerd.cli.terminal import say
+from peerd.errors import PeerdError, printable
+
+PROGRESS_STEPS = 10
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group("tokenizer")
+def command() -> None:
+    """Train a tokenizer for a text task, or describe one.
+
+    \b
+    Example:
+      peerd tokenizer train --data public.txt --size 4096
+    """
+
+
+@command.command(context_settings={"show_default": True})
+@click.option(
+    "--data",
+    type=click.Path(path_type=Path, readable=False),
+    required=True,
+    help="Text or conversations: a file or a folder.",
+)
+@click.option("--size", type=int, default=4096, help="The number of tokens to aim for.")
+@click.option(
+    "--output",
+    type=click.Path(path_type=Path, dir_okay=False),
+    default="tokenizer.json",
+    help="The file to write.",
+)
+@json_option
+def train(data: Path, size: int, output: Path, as_json: bool) -> None:
+    """Train byte-level BPE.
+
+    Every member receives the vocabulary, and it can reveal the text that it came from.
+
+    \b
+    Example:
+      peerd tokenizer train --data public.txt --size 4096 --output tokenizer.json
+    """
+    from peerd.data.text.corpus import Corpus
+    from peerd.data.text.vocabulary import MAX_VOCABULARY, MIN_VOCABULARY, bpe_file
+
+    if not MIN_VOCABULARY <= size <= MAX_VOCABULARY:
+        limits = f"it must be from {MIN_VOCABULARY} to {MAX_VOCABULARY}."
+        raise click.BadParameter(limits, param_hint="--size")
+    if output.suffix != ".json":
+        raise click.BadParameter("its name must end in .json.", param_hint="--output")
+    if output.exists() or not output.parent.is_dir():
+        raise PeerdError(f"{output} exists, or its folder does not; name another with --output.")
+    # On a terminal the library draws its own bars, for merging too.
+    on_terminal = sys.stderr.isatty()
+    reported = PROGRESS_STEPS if on_terminal else 0
+
+    def report(share: float) -> None:
+        nonlocal reported
+        if (step := int(share * PROGRESS_STEPS)) > reported:
+            reported = step
+            say(f"Counted {share:.0%} of the text." + (" Merging pairs." if share == 1 else ""))
+
+    output.write_bytes(bpe_file(Corpus(data), size, report, show_merges=on_terminal))
+    if describe(output, as_json) < size:
+        say(f"The text has too few repeated pairs for {size} tokens.")
+    say(f'Keep it beside the task, and set tokenizer = "{printable(output.name)}" in [data].')
+    say("Warning: every member receives this vocabulary, which can reveal words of the text.")
+
+
+@command.command()
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@json_option
+def show(file: Path, as_json: bool) -> None:
+    """Print a tokenizer's id, its size and the id of its training data.
+
+    \b
+    Example:
+      peerd tokenizer show tokenizer.json
+    """
+    describe(file, as_json)
+
+
+def describe(file: Path, as_json: bool) -> int:
+    """Returns the tokenizer's size."""
+    from peerd.data.text.tokenizer import Tokenizer, read_tokenizer
+
+    tokenizer = Tokenizer(read_tokenizer(file), str(file))
+    facts = {"id": tokenizer.id, "size": tokenizer.size, "trained_on": tokenizer.trained_on}
+    lines = (f"{key:<12}{printable(str(value or 'unknown'))}" for key, value in facts.items())
+    click.echo(json.dumps(facts) if as_json else "\n".join(lines))
+    return tokenizer.size
