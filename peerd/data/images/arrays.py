@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,20 +57,46 @@ class Stored:
             values = np.frombuffer(raw, self.dtype)
             yield values.reshape((rows, *rest), order="F" if self.fortran else "C")
 
+    def labels(self) -> NDArray[Any]:
+        if math.prod(self.shape) != self.shape[0]:
+            raise problem(self.path, f"the labels have shape {self.shape}; give one for each image")
+        values = np.concatenate(list(self.blocks())).reshape(-1)
+        return np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
 
-def read_idx(data: ImageData, path: Path, cache: Path | None, labelled: bool) -> ImageSet:
+    @property
+    def channels_first(self) -> bool:
+        return len(self.shape) == 4 and self.shape[1] <= 4 < self.shape[3]
+
+    def image_shape(self) -> tuple[int, int, int]:
+        """Height, width and channels."""
+        shape = (*self.shape[2:], self.shape[1]) if self.channels_first else self.shape[1:]
+        shape = (*shape, 1) if len(shape) == 2 else shape
+        usable = len(shape) == 3 and shape[2] <= 4 and shape[0] * shape[1] <= MAX_IMAGE_PIXELS
+        if not usable or self.dtype.kind in "US":
+            fix = "give numbers of shape (count, height, width) or (count, height, width, channels)"
+            raise problem(self.path, f"the images have shape {self.shape}; {fix}")
+        return shape[0], shape[1], shape[2]
+
+
+def read_arrays(
+    data: ImageData, layout: str, path: Path, cache: Path | None, labelled: bool
+) -> ImageSet:
     labels = None
     if labelled:
-        with _open_idx(_labels_beside(path)) as stored:
+        with open_array(layout, path, "labels") as stored:
             labels = _labels(data, stored)
-    with _open_idx(path) as stored:
+    with open_array(layout, path, "images") as stored:
         return ImageSet(_pixels(data, stored, labels, cache), labels)
 
 
-def read_npz(data: ImageData, path: Path, cache: Path | None, labelled: bool) -> ImageSet:
-    with reading(path), zipfile.ZipFile(path) as archive:
-        labels = _labels(data, _member(path, archive, "labels")) if labelled else None
-        return ImageSet(_pixels(data, _member(path, archive, "images"), labels, cache), labels)
+@contextmanager
+def open_array(layout: str, path: Path, name: Literal["images", "labels"]) -> Iterator[Stored]:
+    if layout == "idx":
+        with _open_idx(path if name == "images" else _labels_beside(path)) as stored:
+            yield stored
+    else:
+        with reading(path), zipfile.ZipFile(path) as archive:
+            yield _member(path, archive, name)
 
 
 def _labels_beside(path: Path) -> Path:
@@ -113,11 +139,7 @@ def _member(path: Path, archive: zipfile.ZipFile, name: str) -> Stored:
 
 
 def _labels(data: ImageData, stored: Stored) -> NDArray[Any]:
-    if math.prod(stored.shape) != stored.shape[0]:
-        raise problem(stored.path, f"the labels have shape {stored.shape}; give one for each image")
-    values = np.concatenate(list(stored.blocks())).reshape(-1)
-    if values.dtype.kind == "S":
-        values = np.char.decode(values, "utf-8", "replace")
+    values = stored.labels()
     if data.classes is None:
         if values.dtype.kind == "U" or not (abs(values.astype(float)) <= MAX_MAGNITUDE).all():
             raise problem(stored.path, "a label is not a finite number; correct it or list classes")
@@ -138,19 +160,14 @@ def _labels(data: ImageData, stored: Stored) -> NDArray[Any]:
 def _pixels(
     data: ImageData, stored: Stored, labels: NDArray[Any] | None, cache: Path | None
 ) -> PixelStore:
-    count, *shape = stored.shape
-    channels_first = len(shape) == 3 and shape[2] > 4 and shape[0] <= 4
-    known = len(shape) == 2 or (len(shape) == 3 and (channels_first or shape[2] <= 4))
-    if not known or stored.dtype.kind in "US" or math.prod(shape) > MAX_IMAGE_PIXELS:
-        fix = "give numbers of shape (count, height, width) or (count, height, width, channels)"
-        raise problem(stored.path, f"the images have shape {stored.shape}; {fix}")
+    count, shape = stored.shape[0], stored.image_shape()
     if labels is not None and len(labels) != count:
         sentence = f"has {count:,} images for {len(labels):,} labels; give one label for each"
         raise problem(stored.path, sentence)
     store = PixelStore(data, count, cache)
     for block in stored.blocks():
-        block = block.transpose(0, 2, 3, 1) if channels_first else block
-        block = _as_bytes(stored.path, block.reshape(*block.shape[:3], -1))
+        block = block.transpose(0, 2, 3, 1) if stored.channels_first else block
+        block = _as_bytes(stored.path, block.reshape(-1, *shape))
         if block.shape[1:] == (*data.size, data.channels):
             store.extend(block.transpose(0, 3, 1, 2))
             continue

@@ -43,7 +43,7 @@ def list_table(data: ImageData, path: Path, renamed: Mapping[str, str], labelled
         if rows := kept:
             column.extend([cells[at] for _, cells in rows], [line for line, _ in rows])
             labels = column.finish("")
-    finder = _Finder(path.parent)
+    finder = Finder(path.parent)
     names = [cells[positions[0]].strip() for _, cells in rows]
     places = (sheet.place(line, headings[0]) for line, _ in rows)
     return Listing(list(map(finder.find, names, places)), names, labels, skipped)
@@ -82,7 +82,7 @@ def find_columns(
     return sheet, locate(sheet, roles, {**names, **renamed})
 
 
-class _Finder:
+class Finder:
     """Finds a file even if the table was typed on a system that ignores case and suffixes."""
 
     def __init__(self, folder: Path) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from peerd.data.files import open_unpacked, problem, reading
-from peerd.data.images.arrays import IDX_IMAGES, read_idx, read_npz
+from peerd.data.images.arrays import IDX_IMAGES, read_arrays
 from peerd.data.images.folders import (
     Listing,
     image_files,
@@ -60,7 +60,7 @@ def read_images(
     with reading(path):
         layout, path = find_layout(path)
         if layout in ("idx", "npz"):
-            return (read_idx if layout == "idx" else read_npz)(data, path, cache, labelled)
+            return read_arrays(data, layout, path, cache, labelled)
         if layout == "table":
             listing = list_table(data, path, renamed, labelled)
         elif layout == "folder":

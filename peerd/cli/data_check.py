@@ -1,0 +1,151 @@
+"""What `peerd data check` does and prints. Torch is loaded only once the task has passed."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from peerd.cli.setup import attachments, read_settings
+from peerd.cli.terminal import size, width
+from peerd.errors import DataError, PeerdError, printable
+from peerd.store import papers
+from peerd.store.home import Home
+from peerd.task.config import Config
+from peerd.task.parse import parse_task
+from peerd.task.schema import Task
+
+if TYPE_CHECKING:
+    from peerd.data.examples import Site, Summary
+    from peerd.training.trainer import Trainer
+
+MAX_LISTED = 30  # lines under one heading; --json has them all
+
+
+@dataclass(frozen=True)
+class Subject:
+    task: Task
+    site: "Site"
+    data: Path
+    device: str | list[str]
+
+
+@dataclass(frozen=True)
+class Trial:
+    device: str
+    seconds: float
+    peak_memory_bytes: int
+    loss: float | None  # none if it is not finite
+
+
+@contextmanager
+def subject(
+    home: Home, task_file: str | None, data: Path | None, allow: Sequence[str]
+) -> Iterator[Subject]:
+    """The node's settings apply where there is a node; with a task file none is needed."""
+    has_config = task_file is None or os.access(home.config, os.R_OK)
+    config = papers.load_config(home) if has_config else Config()
+    if task_file is None:
+        charter = papers.load_charter(home)
+        task, files = papers.task_of(charter), papers.attached_files(home, charter)
+        if "weights" in files and not files["weights"].exists():
+            del files["weights"]  # not fetched yet, and a trial needs none
+    else:
+        task, files = parse_task(*read_settings(task_file)), {}
+    if task.data is None:
+        raise PeerdError("The task's model is external, so peerd reads no data; check your script.")
+    if data is None:
+        if config.data is None:
+            raise click.UsageError("Say which data to check, with --data PATH.")
+        data = home.path / config.data
+
+    from peerd.data.examples import Site
+
+    allowed = config.policy.allowed_models
+    if allow:
+        allowed = [*allow, task.model.tag]
+    with tempfile.TemporaryDirectory(prefix="peerd-check-") as scratch:
+        if task_file is not None:
+            for role, content in attachments(task, Path(task_file).parent, data, None).items():
+                files[role] = Path(scratch, role)
+                files[role].write_bytes(content)
+        yield Subject(task, Site(files, config.columns, allowed), data, config.worker.device)
+
+
+def examine(subject: Subject, trial: bool) -> tuple["Summary", Trial | None, PeerdError | None]:
+    """The summary, and the trial or why it failed. Bad data raises instead."""
+    from peerd.data.open import open_examples
+
+    failure = None
+    if trial:
+        from peerd.training.team import Team, choose_devices
+        from peerd.training.trainer import Trainer
+
+        try:
+            team = Team(choose_devices(subject.device)[0])
+            trainer = Trainer(subject.task, subject.site, subject.data, "check", team)
+        except DataError:
+            raise
+        except PeerdError as error:
+            failure = error
+        else:
+            try:
+                return trainer.examples.summary(), _one_step(trainer), None
+            except PeerdError as error:
+                return trainer.examples.summary(), None, error
+    return open_examples(subject.task, subject.data, subject.site).summary(), None, failure
+
+
+def _one_step(trainer: "Trainer") -> Trial:
+    try:
+        metrics = next(trainer.train_alone()).metrics
+    except (RuntimeError, ValueError, IndexError, MemoryError) as error:
+        reason = printable(str(error).partition("\n")[0] or "out of memory", 200)
+        raise PeerdError(
+            f"The trial batch failed ({reason}); check the task's model and batch_size."
+        ) from None
+    memory = metrics.get("peak_device_memory_bytes", metrics["peak_memory_bytes"])
+    return Trial(str(trainer.team.device), metrics["seconds"], int(memory), metrics.get("loss"))
+
+
+def as_json(summary: "Summary", trial: Trial | None) -> dict[str, Any]:
+    return {
+        "samples": summary.samples,
+        "skipped": sum(summary.skipped.values()),
+        "skipped_reasons": dict(summary.skipped),
+        "class_counts": dict(summary.class_counts),
+        "missing": dict(summary.missing),
+        "fingerprint": summary.fingerprint,
+        "trial": trial and asdict(trial),
+    }
+
+
+def as_lines(summary: "Summary", trial: Trial | None) -> list[str]:
+    lines = [f"Samples      {summary.samples:,} used, {sum(summary.skipped.values()):,} skipped"]
+    lines += _counts("Skipped", summary.skipped, 0)
+    lines += _counts("Classes", summary.class_counts, summary.samples)
+    lines += _counts("Missing", summary.missing, summary.samples)
+    lines.append(f"Fingerprint  {summary.fingerprint}")
+    if trial:
+        loss = "not finite" if trial.loss is None else f"{trial.loss:.3f}"
+        cost = f"{trial.seconds * 1000:,.0f} ms, peak memory {size(trial.peak_memory_bytes)}"
+        lines.append(f"Trial        one step on {trial.device}: {cost}, loss {loss}")
+    return lines
+
+
+def _counts(title: str, counts: Mapping[str, int], total: int) -> list[str]:
+    shown = [(printable(name, 120), count) for name, count in list(counts.items())[:MAX_LISTED]]
+    names = max((width(name) for name, _ in shown), default=0)
+    digits = len(f"{max(counts.values(), default=0):,}")
+    rows = [
+        f"{name}{' ' * (names - width(name))}  {count:>{digits},}"
+        + (f"  {count / total:6.1%}" if total else "")
+        for name, count in shown
+    ]
+    if len(counts) > MAX_LISTED:
+        rows.append(f"and {len(counts) - MAX_LISTED:,} more")
+    return [f"{'' if number else title:<13}{row}" for number, row in enumerate(rows)]
