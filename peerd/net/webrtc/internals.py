@@ -1,11 +1,34 @@
-"""Every use of a private name of aiortc or aioice."""
+"""Every use of a private name of aiortc or aioice.
 
+The tuning applies only to the releases that it was tested with. Any other runs as it is: slower,
+but able to talk to a tuned peer.
+"""
+
+import asyncio
+from collections.abc import Coroutine
 from typing import Any
 
+import aioice
+import aiortc
 from aiortc import RTCDataChannel
+from OpenSSL import SSL
 
-from peerd.net.webrtc.ice import Gatherer, IceSettings
+from peerd.net.webrtc.ice import COMPONENT, Gatherer, IceSettings
+from peerd.net.webrtc.packets import TSN_MODULUS, Association
 from peerd.net.webrtc.pipe import Pipe, PipeListener, StockPipe
+from peerd.net.webrtc.tuned import TunedPipe
+
+TUNED_AIORTC = "1.17."
+TUNED_AIOICE = "0.15."
+MAX_DATAGRAM_BYTES = 1500
+# First bytes of DTLS records that may hold application data, in versions 1.2 and 1.3.
+DATA_RECORDS = frozenset((23, *range(32, 64)))
+
+
+def is_tuned() -> bool:
+    return aiortc.__version__.startswith(TUNED_AIORTC) and aioice.__version__.startswith(
+        TUNED_AIOICE
+    )
 
 
 def _agent(channel: RTCDataChannel) -> Any:
@@ -27,4 +50,82 @@ def candidate_types(channel: RTCDataChannel) -> set[str]:
 
 
 def open_pipe(channel: RTCDataChannel, listener: PipeListener) -> Pipe:
-    return StockPipe(channel, listener)
+    """To be called from the channel's `open` event, before any data has passed."""
+    return _Bypass(channel, listener).pipe if is_tuned() else StockPipe(channel, listener)
+
+
+class _Bypass:
+    """Joins a `TunedPipe` to the DTLS session and the sockets, around aiortc's tasks and queues."""
+
+    def __init__(self, channel: RTCDataChannel, listener: PipeListener) -> None:
+        sctp: Any = channel.transport
+        self._listener = listener
+        self._agent = _agent(channel)
+        self._dtls = sctp.transport
+        self._session = self._dtls._ssl
+        self._tasks: set[asyncio.Task[None]] = set()
+        association = Association(
+            local_port=sctp._local_port,
+            remote_port=sctp._remote_port,
+            remote_tag=sctp._remote_verification_tag,
+            first_sent_tsn=sctp._local_tsn,
+            first_received_tsn=(sctp._last_received_tsn + 1) % TSN_MODULUS,
+        )
+        self.pipe = TunedPipe(association, self._transmit, listener)
+        self._stock_handle_packet = sctp._handle_data
+        sctp._handle_data = self._handle_queued_packet
+        for protocol in self._agent._protocols:
+            self._intercept(protocol)
+
+    def _intercept(self, protocol: Any) -> None:
+        stock = protocol.datagram_received
+        paired: set[tuple[Any, ...]] = set()
+
+        def datagram_received(data: bytes, source: tuple[Any, ...]) -> None:
+            if source in paired and data and data[0] in DATA_RECORDS:
+                self._receive(data)
+            elif data:
+                if self._agent.is_paired(protocol, source[:2]):
+                    paired.add(source)
+                stock(data, source)
+
+        protocol.datagram_received = datagram_received
+
+    def _receive(self, record: bytes) -> None:
+        self._session.bio_write(record)
+        try:
+            packet = self._session.recv(MAX_DATAGRAM_BYTES)
+        except SSL.ZeroReturnError:
+            self._listener.broken("the peer closed the connection")
+        except SSL.Error:
+            # Part of the handshake, which may want a reply, or a record that DTLS refused.
+            self._hand_over(self._dtls._write_ssl())
+        else:
+            if not self.pipe.take(packet):
+                self._hand_over(self._stock_handle_packet(packet))
+
+    async def _handle_queued_packet(self, packet: bytes) -> None:
+        if not self.pipe.take(packet):
+            await self._stock_handle_packet(packet)
+
+    def _transmit(self, packets: list[bytes]) -> None:
+        pair = self._agent._nominated.get(COMPONENT)
+        if pair is None:
+            return  # ICE has given up, and is about to say so
+        send, address = pair.protocol.transport.sendto, pair.remote_addr
+        try:
+            for packet in packets:
+                self._session.send(packet)
+                send(self._session.bio_read(MAX_DATAGRAM_BYTES), address)
+        except (SSL.Error, RuntimeError):  # uvloop's word for a closed socket
+            asyncio.get_running_loop().call_soon(self._listener.broken, "the connection was lost")
+
+    def _hand_over(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._handed_over)
+
+    def _handed_over(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            self._listener.broken("the connection was lost")

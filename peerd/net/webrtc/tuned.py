@@ -1,0 +1,140 @@
+"""A data channel's traffic on a short path: from the socket to the lane in one plain call.
+
+aiortc sets the channel up and tears it down. In between, DATA and SACK packets are handled here.
+The packets are standard, so the other end may be stock aiortc.
+"""
+
+import asyncio
+import struct
+from collections.abc import Callable
+from time import monotonic
+
+from peerd.errors import PeerError
+from peerd.net.webrtc.packets import (
+    CHUNK,
+    CHUNK_AT,
+    DATA,
+    DATA_CHUNK,
+    GAP,
+    SACK,
+    SACK_CHUNK,
+    Association,
+)
+from peerd.net.webrtc.pipe import PipeListener
+from peerd.net.webrtc.receiver import Receiver
+from peerd.net.webrtc.sender import Sender
+
+PACKETS_PER_ACKNOWLEDGEMENT = 16
+ACKNOWLEDGEMENT_DELAY_SECONDS = 0.002
+
+
+class TunedPipe:
+    def __init__(
+        self,
+        association: Association,
+        transmit: Callable[[list[bytes]], None],
+        listener: PipeListener,
+    ) -> None:
+        self._transmit = transmit
+        self._listener = listener
+        self._sender = Sender(association)
+        self._receiver = Receiver(association)
+        self._loop = asyncio.get_running_loop()
+        self._unacknowledged = 0
+        self._acknowledgement_timer: asyncio.TimerHandle | None = None
+        self._probe_timer: asyncio.TimerHandle | None = None
+        self._probe_timer_time = 0.0
+        self._closed = False
+
+    @property
+    def has_room(self) -> bool:
+        return self._sender.has_room
+
+    @property
+    def waiting_at(self) -> int | None:
+        return None if self._sender.is_idle else self._sender.acknowledged_below
+
+    @property
+    def is_long_and_lossy(self) -> bool:
+        return self._sender.congestion.is_long_and_lossy
+
+    def send(self, message: bytes) -> None:
+        self._sender.queue(message)
+        self._flush()
+
+    def close(self) -> None:
+        self._closed = True
+        for timer in (self._acknowledgement_timer, self._probe_timer):
+            if timer:
+                timer.cancel()
+
+    def take(self, packet: bytes) -> bool:
+        """Handles a packet, unless it is one for aiortc. DTLS has done a checksum's job."""
+        position = CHUNK_AT
+        try:
+            while position < len(packet) and not self._closed:
+                kind, _, length = CHUNK.unpack_from(packet, position)
+                end = position + length
+                if kind == DATA and length > DATA_CHUNK.size and end <= len(packet):
+                    self._take_data(packet, position, end)
+                elif kind == SACK and length >= SACK_CHUNK.size:
+                    self._take_acknowledgement(packet[position:end])
+                elif kind not in (DATA, SACK) and position == CHUNK_AT and end + 4 > len(packet):
+                    return False
+                else:
+                    raise struct.error
+                position = end + -length % 4
+        except struct.error:
+            self._listener.broken("it sent a malformed SCTP packet")
+        except PeerError as error:
+            self._listener.broken(str(error))
+        return True
+
+    def _take_data(self, packet: bytes, start: int, end: int) -> None:
+        _, flags, _, tsn, _, _, _ = DATA_CHUNK.unpack_from(packet, start)
+        messages = self._receiver.receive(tsn, flags, packet[start + DATA_CHUNK.size : end])
+        self._unacknowledged += 1
+        if self._unacknowledged >= PACKETS_PER_ACKNOWLEDGEMENT:
+            self._acknowledge()
+        elif self._acknowledgement_timer is None:
+            self._acknowledgement_timer = self._loop.call_later(
+                ACKNOWLEDGEMENT_DELAY_SECONDS, self._acknowledgement_due
+            )
+        for message in messages:
+            self._listener.message(message)
+
+    def _take_acknowledgement(self, chunk: bytes) -> None:
+        _, _, _, cumulative, _, gap_count, _ = SACK_CHUNK.unpack_from(chunk)
+        gaps = GAP.iter_unpack(chunk[SACK_CHUNK.size : SACK_CHUNK.size + GAP.size * gap_count])
+        self._sender.acknowledge(cumulative, gaps, monotonic())
+        self._flush()
+        if self._sender.has_room:
+            self._listener.room()
+
+    def _acknowledge(self) -> None:
+        self._unacknowledged = 0
+        self._transmit([self._receiver.acknowledgement()])
+
+    def _acknowledgement_due(self) -> None:
+        self._acknowledgement_timer = None
+        if self._unacknowledged:
+            self._acknowledge()
+
+    def _flush(self) -> None:
+        now = monotonic()
+        self._transmit(self._sender.packets_to_send(now))
+        due = self._sender.probe_time
+        # Most changes push the probe back, and for those the timer is left to fire in vain.
+        if due is None or (self._probe_timer and self._probe_timer_time <= due):
+            return
+        if self._probe_timer:
+            self._probe_timer.cancel()
+        self._probe_timer_time = due
+        self._probe_timer = self._loop.call_later(max(due - now, 0.001), self._probe_due)
+
+    def _probe_due(self) -> None:
+        self._probe_timer = None
+        due, now = self._sender.probe_time, monotonic()
+        if due is not None and due <= now:
+            self._transmit([self._sender.probe(now)])
+        self._flush()

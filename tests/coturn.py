@@ -1,0 +1,30 @@
+"""Runs the real coturn for a test."""
+
+import pytest
+
+from tests.netns import tool
+
+SECRET = "a secret shared with coturn"
+
+
+def command(address, port, folder):
+    if not tool("turnserver"):
+        pytest.skip("needs coturn (Debian: coturn)")
+    return [
+        tool("turnserver"),
+        "-n",
+        f"--listening-ip={address}",
+        f"--relay-ip={address}",
+        f"--listening-port={port}",
+        "--use-auth-secret",
+        f"--static-auth-secret={SECRET}",
+        "--realm=peerd",
+        "--no-tls",
+        "--no-dtls",
+        "--no-cli",
+        "--relay-threads=1",
+        "--log-file=stdout",
+        f"--pidfile={folder / 'turn.pid'}",
+        f"--userdb={folder / 'turn.db'}",
+        *(["--allow-loopback-peers"] if address == "127.0.0.1" else []),
+    ]

@@ -1,0 +1,104 @@
+"""The tuned sender and receiver over a simulated path."""
+
+import heapq
+import itertools
+import random
+
+import pytest
+from aiortc.rtcsctptransport import parse_packet
+
+from peerd.errors import PeerError
+from peerd.net.webrtc.packets import MAX_AHEAD_PACKETS, TSN_MODULUS, Association
+from peerd.net.webrtc.receiver import Receiver
+from peerd.net.webrtc.sender import Sender
+
+NEAR_THE_WRAP = Association(5000, 5000, 1, TSN_MODULUS - 100, TSN_MODULUS - 100)
+
+
+class Path:
+    """Reads each packet with aiortc's parser, which also checks that it is standard."""
+
+    def __init__(self, seed=0, loss=0.0, jitter=0.0, repeats=0.0, packets_per_second=1e9):
+        self.chance = random.Random(seed)
+        self.loss, self.jitter, self.repeats = loss, jitter, repeats
+        self.spacing = 1 / packets_per_second
+        self.sender, self.receiver = Sender(NEAR_THE_WRAP), Receiver(NEAR_THE_WRAP)
+        self.now = self.busy_until = 100.0
+        self.longest_queue = 0.0
+        self.data_sent = self.data_lost = 0
+        self.travelling, self.order = [], itertools.count()
+
+    def carry(self, packet, is_data):
+        self.data_sent += is_data
+        if self.chance.random() < self.loss:
+            self.data_lost += is_data
+            return
+        leaves = self.now
+        if is_data:
+            leaves = self.busy_until = max(self.busy_until, self.now) + self.spacing
+            self.longest_queue = max(self.longest_queue, leaves - self.now)
+        for _ in range(1 + (self.chance.random() < self.repeats)):
+            arrives = leaves + 0.025 + self.chance.random() * self.jitter
+            heapq.heappush(self.travelling, (arrives, next(self.order), is_data, packet))
+
+    def transfer(self, count):
+        messages = [self.chance.randbytes(self.chance.randint(1, 16_000)) for _ in range(count)]
+        for message in messages:
+            self.sender.queue(message)
+        received = []
+        while not self.sender.is_idle:
+            assert self.now < 1000
+            for packet in self.sender.packets_to_send(self.now):
+                self.carry(packet, True)
+            if not self.travelling or self.sender.probe_time < self.travelling[0][0]:
+                self.now = self.sender.probe_time
+                self.carry(self.sender.probe(self.now), True)
+                continue
+            self.now, _, is_data, packet = heapq.heappop(self.travelling)
+            (chunk,) = parse_packet(packet)[3]
+            if is_data:
+                received += self.receiver.receive(chunk.tsn, chunk.flags, chunk.user_data)
+                self.carry(self.receiver.acknowledgement(), False)
+            else:
+                self.sender.acknowledge(chunk.cumulative_tsn, chunk.gaps, self.now)
+        assert received == messages
+        return self
+
+
+@pytest.mark.parametrize("loss", [0, 0.05, 0.4])
+def test_messages_survive_loss_reordering_and_repeats(loss):
+    for seed in range(20):
+        Path(seed, loss, jitter=0.02 * (seed % 3), repeats=0.05).transfer(30)
+
+
+def test_a_lost_packet_is_resent_about_once():
+    clean, lossy = Path().transfer(500), Path(loss=0.02).transfer(500)
+    assert lossy.data_lost > 50
+    assert lossy.data_sent - clean.data_sent < 1.1 * lossy.data_lost
+    assert lossy.sender.congestion.is_long_and_lossy
+    assert not clean.sender.congestion.is_long_and_lossy
+
+
+def test_a_slow_link_with_a_deep_buffer_is_filled_but_its_queue_stays_short():
+    path = Path(packets_per_second=1000).transfer(1000)
+    assert path.now - 100 < 1.1 * path.data_sent / 1000
+    assert path.longest_queue < 0.2
+
+
+def test_packets_too_far_ahead_are_not_kept():
+    receiver = Receiver(NEAR_THE_WRAP)
+    for ahead in range(1, 3 * MAX_AHEAD_PACKETS):
+        receiver.receive((NEAR_THE_WRAP.first_received_tsn + ahead) % TSN_MODULUS, 0, b"x")
+    (chunk,) = parse_packet(receiver.acknowledgement())[3]
+    assert chunk.gaps == [(2, MAX_AHEAD_PACKETS)]
+
+
+@pytest.mark.parametrize(
+    ("advance", "gaps"), [(50, []), (0, [(2, 60_000)]), (0, [(3, 2)]), (0, [(2, 4), (3, 4)])]
+)
+def test_an_impossible_acknowledgement_is_the_peers_error(advance, gaps):
+    sender = Sender(NEAR_THE_WRAP)
+    sender.queue(bytes(10_000))
+    sender.packets_to_send(0)
+    with pytest.raises(PeerError):
+        sender.acknowledge(NEAR_THE_WRAP.first_sent_tsn - 1 + advance, gaps, 1)
