@@ -44,7 +44,7 @@ def build_model(task: Task, site: Site, *, pretrained: bool = True) -> nn.Module
         if isinstance(task.model, GptModel):
             from peerd.models.gpt import build_gpt
 
-            return build_gpt(task, site)
+            return build_gpt(task, site, pretrained=pretrained)
         if isinstance(task.model, CustomModel):
             return call_factory(task.model)
         return nn.Sequential(*built_in_layers(task, pretrained))

@@ -65,7 +65,7 @@ class TimmModel(Section, frozen=True, kw_only=True, tag="timm", tag_field="kind"
 
 class CustomModel(Section, frozen=True, kw_only=True, tag="custom", tag_field="kind"):
     factory: FactoryName  # package.module:function
-    arguments: dict[str, str | int | float | bool | list[int]] = {}  # the factory's keywords
+    arguments: dict[str, str | int | float | bool | list[int]] = field(default_factory=dict)
 
 
 class ExternalModel(Section, frozen=True, kw_only=True, tag="external", tag_field="kind"):

@@ -76,7 +76,7 @@ def usage(task: Task) -> str:
     if isinstance(task.model, ExternalModel):
         return (
             "`model.safetensors` holds the tensors that the swarm averaged, without frozen "
-            "parameters or second names of tied ones. Load it into the model of the training script."
+            "parameters or second names of tied ones. Load it into the training script's model."
         )
     if isinstance(task.model, GptModel):
         return '`transformers` opens this folder, and so does `peerd generate --model . "prompt"`.'

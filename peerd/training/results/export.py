@@ -18,11 +18,11 @@ from peerd.task.data import ImageData, TableData
 from peerd.task.language import GptModel
 from peerd.task.model import ExternalModel
 from peerd.training.results.card import model_card
-from peerd.training.results.loading import rebuild_at, whole_tensors
+from peerd.training.results.loading import TrainedModel, rebuild_at, whole_tensors
 from peerd.training.results.onnx_file import write_onnx
 
 FORMAT = 1  # of preprocessing.json
-SHARED_WEIGHTS = "peerd.safetensors"  # beside a GPT, whose model.safetensors is transformers'
+GPT_WEIGHTS = "peerd.safetensors"  # beside a GPT, whose model.safetensors is transformers'
 
 
 def export(
@@ -34,7 +34,7 @@ def export(
     merge: bool = True,
     spent: PrivacyReport | None = None,
 ) -> None:
-    task, files = version.stored.task, version.stored.files
+    task = version.stored.task
     if onnx and isinstance(task.model, ExternalModel):
         raise PeerdError("peerd has only the weights of an external model; leave out --onnx.")
     if not merge and getattr(task.model, "fine_tune", None) != "lora":
@@ -47,16 +47,7 @@ def export(
             versions.seal(draft, version, MODEL, {}, whole=False)
         else:
             trained = rebuild_at(home, version)
-            if isinstance(task.model, GptModel):
-                from peerd.models.gpt import export_gpt
-
-                export_gpt(trained.model, task, trained.site, draft, merge=merge)
-                state.write_tensors(state.shared_tensors(trained.model), draft / SHARED_WEIGHTS)
-                versions.seal(draft, version, SHARED_WEIGHTS, files, whole=False)
-            else:
-                state.write_tensors(whole_tensors(trained.model), draft / MODEL, {"format": "pt"})
-                needed = {role: files[role] for role in files if role != "weights"}
-                versions.seal(draft, version, MODEL, needed, whole=True)
+            write_model(trained, version, draft, merge)
             if onnx:
                 write_onnx(trained.model, task, draft / "model.onnx")
         if isinstance(task.data, TableData | ImageData):
@@ -64,6 +55,19 @@ def export(
             if task.data.classes:
                 write_json(draft / "labels.json", task.data.class_names)
         (draft / "README.md").write_text(model_card(version, spent), "utf-8")
+
+
+def write_model(trained: TrainedModel, version: Version, folder: Path, merge: bool) -> None:
+    """The whole model, so that it opens without a hub or the weights that it started from."""
+    weights = MODEL
+    files = {role: path for role, path in version.stored.files.items() if role != "weights"}
+    if isinstance(trained.task.model, GptModel):
+        from peerd.models.gpt import export_gpt
+
+        export_gpt(trained.model, trained.task, trained.site, folder, merge=merge)
+        weights, files["config"] = GPT_WEIGHTS, folder / "config.json"
+    state.write_tensors(whole_tensors(trained.model), folder / weights, {"format": "pt"})
+    versions.seal(folder, version, weights, files, whole=True)
 
 
 def preprocessing(data: TableData | ImageData, version: Version) -> dict[str, Any]:
@@ -80,7 +84,7 @@ def preprocessing(data: TableData | ImageData, version: Version) -> dict[str, An
         output = {"kind": "scaled", **scales[data.scaled[-1]]}
     if isinstance(data, ImageData):
         inputs = {"kind": "image", "shape": [data.channels, *data.size], "divide_by": 255}
-        return {"format": FORMAT, **inputs, "fit": "centre crop, then resize", "output": output}
+        return {"format": FORMAT, **inputs, "fit": "stretch, bilinear", "output": output}
     features: list[dict[str, Any]] = [
         *({"column": column, "kind": "scaled", **scales[column]} for column in data.numeric),
         *({"column": column, "kind": "missing"} for column in data.numeric),
