@@ -1,0 +1,214 @@
+"""The direct lane: TLS over a TCP connection that either member may open."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import ssl
+from collections.abc import Awaitable, Callable
+from typing import cast
+
+from peerd.net.addresses import (
+    interface_addresses,
+    is_loopback,
+    join_address,
+    may_dial,
+    split_address,
+)
+from peerd.net.certificate import Certificate
+from peerd.net.frames import Traffic
+from peerd.net.gate import Gate, GateLimits, keep_backlog_short, listen
+from peerd.net.signals import MAX_DIRECT_ADDRESSES
+from peerd.net.tasks import Tasks
+from peerd.net.tls import TlsLane
+from peerd.task.config import NetworkConfig
+
+STRANGERS = GateLimits(strangers=128, per_address_per_second=20)
+READ_BYTES = 1 << 18
+WRITE_BUFFER_BYTES = 1 << 16
+DIAL_SECONDS = 10.0
+NEXT_ADDRESS_SECONDS = 0.25
+
+
+class _Connection(asyncio.BufferedProtocol):
+    """Carries one lane. All connections read into one buffer, which the lane empties at once."""
+
+    def __init__(
+        self, route: str, context: ssl.SSLContext, traffic: Traffic, buffer: memoryview
+    ) -> None:
+        self.lane = TlsLane("tls", route, self, context, traffic)
+        self._buffer = buffer
+        self._transport: asyncio.Transport | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(WRITE_BUFFER_BYTES)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.lane.received(self._buffer[:nbytes])
+
+    def pause_writing(self) -> None:
+        self.lane.pause()
+
+    def resume_writing(self) -> None:
+        # Not from here: asyncio's transport is in the middle of a write of its own.
+        asyncio.get_running_loop().call_soon(self.lane.resume)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.lane.lost("the connection was reset" if exc else "the connection was closed")
+
+    def write(self, data: bytes) -> None:
+        if self._transport is not None and not self._transport.is_closing():
+            self._transport.write(data)
+
+    def close(self) -> None:
+        if self._transport is not None:
+            self._transport.abort()
+
+
+class Direct:
+    """Listens for members and dials them. `admit` is handed each lane that comes in."""
+
+    def __init__(
+        self,
+        config: NetworkConfig,
+        bound: list[str],
+        certificate: Certificate,
+        traffic: Traffic,
+        admit: Callable[[TlsLane], Awaitable[None]],
+    ) -> None:
+        self._config = config
+        self._bound = bound
+        self._certificate = certificate
+        self._traffic = traffic
+        self._admit = admit
+        self._buffer = memoryview(bytearray(READ_BYTES))
+        self._listeners: list[socket.socket] = []
+        self.failure: str | None = None
+
+    def start(self, tasks: Tasks) -> None:
+        gate = Gate(STRANGERS, self._examine, tasks)
+        config = self._config
+        first, last = config.port_range or (0, 0)
+        ports = [config.direct_port] if config.direct_port else range(first, last + 1)
+        for host in self._bound or [""]:
+            failure = None
+            for port in ports:
+                try:
+                    listener = listen(host, port)
+                except OSError as error:
+                    failure = f"{join_address(host or '*', port)}: {describe(error)}"
+                    continue
+                self._listeners.append(listener)
+                tasks.start(gate.serve(listener))
+                break
+            else:
+                self.failure = failure
+
+    def close(self) -> None:
+        for listener in self._listeners:
+            listener.close()
+
+    def addresses(self, seen_as: str) -> list[str]:
+        """Where others may reach us. `seen_as` is our address as the signaling server sees it."""
+        found = list(self._config.advertise)
+        for listener in self._listeners:
+            host, port, *_ = listener.getsockname()
+            hosts = [host] if self._bound else interface_addresses()
+            if self._config.direct_port and may_dial(seen_as, []):
+                hosts.insert(0, seen_as)  # a fixed port may be forwarded through a NAT
+            found += [join_address(host, port) for host in hosts]
+        return list(dict.fromkeys(found))[:MAX_DIRECT_ADDRESSES]
+
+    async def dial(self, addresses: list[str], certificate: bytes, proof: bytes) -> TlsLane:
+        """Try the addresses at short intervals, and keep the first where the member answers."""
+        opened: list[TlsLane] = []
+        failures: list[str] = []
+
+        async def attempt(position: int, address: str) -> None:
+            await asyncio.sleep(position * NEXT_ADDRESS_SECONDS)
+            try:
+                async with asyncio.timeout(DIAL_SECONDS):
+                    opened.append(await self._open(address, certificate, proof))
+            except (OSError, ValueError) as error:
+                failures.append(f"{address}: {describe(error)}")
+            else:
+                for other in attempts:
+                    if other is not asyncio.current_task():
+                        other.cancel()
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                attempts = [group.create_task(attempt(*entry)) for entry in enumerate(addresses)]
+            if not opened:
+                raise ConnectionError(failures[0] if failures else "it names no address")
+            return opened.pop()
+        finally:
+            for lane in opened:
+                lane.close()
+
+    async def _open(self, address: str, certificate: bytes, proof: bytes) -> TlsLane:
+        lane = await self._carry(
+            await self._connect(address), "outgoing", self._certificate.dialing
+        )
+        try:
+            await lane.introduce(certificate, proof)
+        except BaseException:
+            lane.close()
+            raise
+        return lane
+
+    async def _connect(self, address: str) -> socket.socket:
+        loop = asyncio.get_running_loop()
+        host, port = split_address(address)
+        failure: OSError = ConnectionError("not an address that this node dials")
+        for family, *_, target in await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+            ip = str(target[0])
+            sources = [
+                own
+                for own in self._bound
+                if (":" in own) == (":" in ip) and is_loopback(own) == is_loopback(ip)
+            ]
+            if not may_dial(ip, self._bound) or (self._bound and not sources):
+                continue
+            with contextlib.ExitStack() as cleanup:
+                connection = cleanup.enter_context(socket.socket(family))
+                connection.setblocking(False)
+                try:
+                    if len(sources) == 1:  # among several, the kernel knows the route best
+                        connection.bind((sources[0], 0))
+                    await loop.sock_connect(connection, target)
+                except OSError as error:
+                    failure = error
+                    continue
+                cleanup.pop_all()
+                return connection
+        raise failure
+
+    async def _examine(self, connection: socket.socket, address: str) -> None:
+        await self._admit(await self._carry(connection, "incoming", self._certificate.serving))
+
+    async def _carry(self, connection: socket.socket, route: str, tls: ssl.SSLContext) -> TlsLane:
+        keep_backlog_short(connection)
+        with contextlib.suppress(OSError, AttributeError):
+            # BBR keeps its speed under loss. On loopback its pacing only costs CPU time.
+            if not is_loopback(connection.getpeername()[0]):
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"bbr")
+                route += ", BBR"
+        protocol = _Connection(route, tls, self._traffic, self._buffer)
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connection)
+        return protocol.lane
+
+
+def describe(error: BaseException) -> str:
+    """A network error in a few plain words."""
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({getattr(error, 'reason', None) or 'no reason given'})"
+    if isinstance(error, OSError) and error.errno and error.errno > 0:
+        return os.strerror(error.errno).lower()
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

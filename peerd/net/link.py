@@ -1,0 +1,183 @@
+"""A link to one member: delivery over whichever lanes are open, and a watch on their health.
+
+Silence is counted in ticks of our own event loop and not by the clock, so time in which this
+process did not run is never held against a peer.
+"""
+
+import asyncio
+from typing import Protocol
+
+from peerd.errors import PeerError, printable
+from peerd.net.channel import Channel
+from peerd.net.frames import PREFIX, SERIAL, Kind, Traffic, split_bulk
+from peerd.net.interface import MAX_MESSAGE_BYTES, Lane, LaneName, LinkInfo
+from peerd.net.outbox import Outbox
+
+TICK_SECONDS = 0.5
+HEARTBEAT_TICKS = 3
+SUSPECT_TICKS = 6  # silence after which every lane is asked
+LANE_SILENT_TICKS = 10  # silence after which a lane yields to one that answers
+DEAD_TICKS = 14
+PROBE_TICKS = 6  # what remains of DEAD_TICKS once there is a sign that the peer is gone
+NO_PROGRESS_TICKS = 40  # doubles each time, so that even a very slow link gets a frame through
+ROUND_TRIP_TICKS = 30
+MAX_LANES_OF_A_KIND = 2  # both sides may dial at once
+GOODBYE_SECONDS = 0.2
+MAX_REASON_BYTES = 300
+
+
+class LinkOwner(Protocol):
+    def ordered(self, kind: int, data: bytes) -> None: ...
+
+    def bulk(self, header: bytes, payload: memoryview) -> None: ...
+
+    def lane_lost(self, name: LaneName, reason: str) -> None: ...
+
+    def end(self, reason: str) -> None:
+        """The link cannot go on. The owner closes it."""
+
+    def failed(self, error: Exception) -> None:
+        """Handling a frame raised: a `PeerError`, or else a bug of ours."""
+
+
+class Link:
+    def __init__(self, owner: LinkOwner, outbox: Outbox, traffic: Traffic) -> None:
+        self.outbox = outbox
+        self.messages_received = 0
+        self._owner = owner
+        self._traffic = traffic
+        self._channels: list[Channel] = []  # newest first
+        self._age_ticks = 0
+        self._silent_ticks = 0
+        self._patience_ticks = NO_PROGRESS_TICKS
+        self._last_info = LinkInfo("webrtc", "", None)
+
+    @property
+    def info(self) -> LinkInfo:
+        if (channel := self.outbox.channel) is None:
+            return LinkInfo(self._last_info.lane, "reconnecting", None)
+        return LinkInfo(channel.lane.name, channel.lane.route, channel.round_trip_seconds)
+
+    @property
+    def needs_lane(self) -> bool:
+        return all(channel.ticks_since_heard >= SUSPECT_TICKS for channel in self._channels)
+
+    def has(self, name: LaneName) -> bool:
+        return any(channel.lane.name == name for channel in self._channels)
+
+    def add(self, lane: Lane) -> Channel:
+        """Take the lane into use. The caller then starts it, with the channel as its listener."""
+        channel = Channel(lane, self, self._traffic)
+        self._channels.insert(0, channel)
+        self._silent_ticks = 0
+        alike = [other for other in self._channels if other.lane.name == lane.name]
+        for oldest in alike[MAX_LANES_OF_A_KIND:]:
+            self._give_up(oldest, "replaced by a newer one")
+        self._choose()
+        return channel
+
+    def probe(self) -> None:
+        """Something suggests that the peer is gone: ask on every lane, and wait less long."""
+        self._silent_ticks = max(self._silent_ticks, DEAD_TICKS - PROBE_TICKS)
+        for channel in self._channels:
+            channel.was_heard = False
+            channel.ping()
+
+    def close(self, reason: str) -> None:
+        if (active := self.outbox.channel) is not None:
+            active.send(PREFIX.pack(Kind.BYE, 0), reason.encode()[:MAX_REASON_BYTES])
+            asyncio.get_running_loop().call_later(GOODBYE_SECONDS, active.lane.close)
+        channels, self._channels = self._channels, []
+        for channel in channels:
+            if channel is not active:
+                channel.lane.close()
+        self.outbox.close()
+
+    def tick(self) -> None:
+        self._age_ticks += 1
+        heard = any(channel.was_heard for channel in self._channels)
+        self._silent_ticks = 1 if heard else self._silent_ticks + 1
+        for channel in self._channels:
+            channel.tick()
+        self.outbox.tick()
+        if self._silent_ticks >= DEAD_TICKS:
+            self._owner.end("it stopped answering")
+        elif self.outbox.overflowed:
+            self._owner.end("too many messages went unacknowledged")
+        elif (active := self.outbox.channel) is not None:
+            self._watch(active)
+
+    def _watch(self, active: Channel) -> None:
+        quiet = active.ticks_since_heard
+        if quiet >= LANE_SILENT_TICKS and not self.needs_lane:
+            self._give_up(active, "it fell silent")
+        elif self.outbox.stalled_ticks >= self._patience_ticks:
+            self._patience_ticks *= 2
+            self._give_up(active, "it made no progress")
+        elif max(quiet, self._silent_ticks) >= SUSPECT_TICKS:
+            for channel in self._channels:
+                channel.ping()
+        elif active.ticks_since_sent >= HEARTBEAT_TICKS or self._age_ticks % ROUND_TRIP_TICKS == 0:
+            active.ping()
+
+    def _give_up(self, channel: Channel, reason: str) -> None:
+        channel.lane.close()
+        self._remove(channel, reason)
+
+    def lost(self, channel: Channel, reason: str) -> None:
+        if channel in self._channels:
+            was_active = channel is self.outbox.channel
+            self._remove(channel, reason)
+            if was_active:
+                self.probe()
+
+    def _remove(self, channel: Channel, reason: str) -> None:
+        self._channels.remove(channel)
+        self._choose()
+        self._owner.lane_lost(channel.lane.name, reason)
+
+    def _choose(self) -> None:
+        best = min(self._channels, key=lambda channel: channel.rank, default=None)
+        if best is not self.outbox.channel:
+            self._last_info = self.info
+            if best is not None:
+                best.ticks_since_heard = 0  # a lane in reserve carries no heartbeats
+                best.ping()
+            self.outbox.use(best)
+
+    def frame(self, channel: Channel, data: memoryview) -> None:
+        if channel in self._channels:
+            try:
+                self._handle(channel, data)
+            except Exception as error:
+                self._owner.failed(error)
+
+    def _handle(self, channel: Channel, data: memoryview) -> None:
+        if len(data) < PREFIX.size:
+            raise PeerError("sent a truncated frame")
+        kind, number = PREFIX.unpack_from(data)
+        rest = data[PREFIX.size :]
+        match kind:
+            case Kind.BULK:
+                header, payload = split_bulk(data)
+                channel.owe(len(payload), number)
+                self._owner.bulk(header, payload)
+            case Kind.MESSAGE | Kind.GOSSIP if len(rest) <= MAX_MESSAGE_BYTES:
+                if number > self.messages_received:
+                    raise PeerError("skipped a message")
+                is_new = number == self.messages_received
+                self.messages_received += is_new
+                channel.owe(len(rest))
+                if is_new:
+                    self._owner.ordered(kind, bytes(rest))
+            case Kind.ACK if len(rest) % SERIAL.size == 0:
+                self.outbox.acknowledged(number, (item[0] for item in SERIAL.iter_unpack(rest)))
+            case Kind.PING:
+                channel.pinged(number)
+            case Kind.PONG:
+                channel.ponged(number)
+            case Kind.BYE:
+                reason = str(rest[:MAX_REASON_BYTES], "utf-8", "replace")
+                self._owner.end(f"it said goodbye: {printable(reason)}")
+            case _:
+                raise PeerError("sent a malformed frame")

@@ -1,0 +1,135 @@
+"""The daemon's one door to the network: a link to each member, over the best lane there is.
+
+Between `link_up` and `link_down`, messages arrive once and in order. Bulk arrives at least once,
+in any order. Neither `send` nor `drop` calls the listener back before it returns.
+"""
+
+import asyncio
+
+from peerd.membership.seats import Identity, MemberId
+from peerd.net.directory import Directory
+from peerd.net.frames import Kind
+from peerd.net.interface import (
+    MAX_BULK_BYTES,
+    MAX_BULK_HEADER_BYTES,
+    MAX_MESSAGE_BYTES,
+    Buffer,
+    LaneName,
+    LinkInfo,
+    MeshListener,
+)
+from peerd.net.link import GOODBYE_SECONDS, TICK_SECONDS, Link
+from peerd.net.problems import find_problems
+from peerd.protocol.report import Problem
+from peerd.task.config import NetworkConfig
+
+
+class Mesh:
+    """With `probe`, it tries the lanes beside this seat's daemon, and no daemon sees its links."""
+
+    def __init__(
+        self,
+        identity: Identity,
+        signaling_url: str | None,
+        config: NetworkConfig,
+        listener: MeshListener,
+        *,
+        probe: bool = False,
+    ) -> None:
+        self._directory = Directory(identity, signaling_url, config, listener, probe)
+        self._lanes = self._directory.lanes
+        self._peers = self._directory.peers
+        self.set_upload_limit(config.upload_mb_per_second)
+
+    async def run(self) -> None:
+        """Keep the links until cancelled, then say goodbye and close everything."""
+        tasks, client = self._lanes.tasks, self._directory.client
+        try:
+            if client is not None:
+                self._lanes.start()
+                tasks.start(client.run())
+                tasks.start(self._keep_time())
+            await tasks.watch()
+        finally:
+            await self._leave()
+
+    def send(self, member: MemberId, data: bytes) -> None:
+        if len(data) > MAX_MESSAGE_BYTES:
+            raise ValueError(f"a message of {len(data)} bytes exceeds {MAX_MESSAGE_BYTES}")
+        if link := self._link(member):
+            link.outbox.send(Kind.MESSAGE, data)
+
+    def send_bulk(self, member: MemberId, header: bytes, payload: Buffer) -> None:
+        """Queue a reference to `payload`, which must not change afterwards."""
+        view = memoryview(payload)
+        if len(header) > MAX_BULK_HEADER_BYTES or view.nbytes > MAX_BULK_BYTES:
+            raise ValueError(f"bulk of {len(header)} + {view.nbytes} bytes is too large")
+        if link := self._link(member):
+            link.outbox.send_bulk(header, view.cast("B") if view.nbytes else memoryview(b""))
+
+    async def drained(self, limit_bytes: int) -> None:
+        """Wait until no link has more than this much bulk that no lane has taken yet."""
+        progress = self._lanes.progress
+        while any(link.outbox.queued_bytes > limit_bytes for link in self._links().values()):
+            progress.clear()
+            await progress.wait()
+
+    def discard_bulk(self, prefix: bytes) -> None:
+        """Forget unsent bulk whose header starts with `prefix`."""
+        for link in self._links().values():
+            link.outbox.discard_bulk(prefix)
+
+    def drop(self, member: MemberId, reason: str) -> None:
+        """Close the link, and refuse a new one for a time that grows if this repeats."""
+        if member in self._peers:
+            self._peers[member].drop(reason)
+
+    def links(self) -> dict[MemberId, LinkInfo]:
+        return {member: link.info for member, link in self._links().items()}
+
+    def lane_failures(self, member: MemberId) -> dict[LaneName, str]:
+        """Why the last try at each kind of lane to this member failed, if it did."""
+        return dict(self._peers[member].lane_failures) if member in self._peers else {}
+
+    def problems(self) -> list[Problem]:
+        return find_problems(self._directory)
+
+    def set_upload_limit(self, mb_per_second: float | None) -> None:
+        self._lanes.throttle.set_limit(mb_per_second)
+
+    @property
+    def signaling_connected(self) -> bool:
+        client = self._directory.client
+        return client is not None and client.services is not None
+
+    @property
+    def bytes_sent(self) -> int:
+        return self._lanes.traffic.sent
+
+    @property
+    def bytes_received(self) -> int:
+        return self._lanes.traffic.received
+
+    def _link(self, member: MemberId) -> Link | None:
+        peer = self._peers.get(member)
+        return peer.linked.link if peer and peer.linked else None
+
+    def _links(self) -> dict[MemberId, Link]:
+        return {member: link.link for member, peer in self._peers.items() if (link := peer.linked)}
+
+    async def _keep_time(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            self._directory.tick()
+
+    async def _leave(self) -> None:
+        peers = [*self._peers.values(), *self._directory.probes.values()]
+        had_links = any(peer.linked for peer in peers)
+        self._directory.leaving = True
+        for peer in peers:
+            peer.end("shutting down", quietly=True)
+        try:
+            if had_links:
+                await asyncio.sleep(GOODBYE_SECONDS)
+        finally:
+            await self._lanes.stop()

@@ -1,0 +1,3 @@
+from signaling.main import main
+
+main(prog_name="peerd-signaling")

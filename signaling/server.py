@@ -1,0 +1,185 @@
+"""The HTTP side of the server: /healthz, and WebSockets that must prove a seat."""
+
+import asyncio
+import contextlib
+import secrets
+import socket
+import ssl
+import time
+from collections import Counter
+
+import structlog
+from aiohttp import ClientError, WSMsgType, web
+
+from peerd.membership.keys import verify
+from peerd.net import wire
+from peerd.net.gate import Gate, GateLimits, keep_backlog_short
+from peerd.net.pacing import Bucket
+from peerd.net.tasks import Tasks
+from signaling.member import Member
+from signaling.settings import Settings
+from signaling.switchboard import Switchboard
+
+STRANGERS = GateLimits(strangers=4096, per_address_per_second=500)
+MAX_STRANGER_BYTES = 1 << 15  # the HTTP request and the login
+SIGNALS_PER_SECOND, SIGNAL_BURST = 50, 1000
+SERVICES_SECONDS = 600.0  # far below the lifetime of TURN credentials
+DAY_SECONDS = 86_400
+
+log = structlog.get_logger()
+
+
+class _Connection(web.RequestHandler):  # type: ignore[type-arg]
+    """An HTTP connection that counts as a stranger until `settled`."""
+
+    def __init__(self, server: web.Server, address: str) -> None:  # type: ignore[type-arg]
+        super().__init__(server, loop=asyncio.get_running_loop(), access_log=None)
+        self.address = address
+        self.settled = asyncio.Event()
+        self._allowance_bytes = MAX_STRANGER_BYTES
+
+    def data_received(self, data: bytes) -> None:
+        if not self.settled.is_set():
+            self._allowance_bytes -= len(data)
+        if self._allowance_bytes >= 0:
+            super().data_received(data)
+        elif self.transport is not None:
+            self.transport.abort()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        self.settled.set()
+
+    def log_exception(self, *args: object, **kwargs: object) -> None:
+        """Strangers' broken requests must not fill the log with tracebacks."""
+        log.debug("bad request", address=self.address)
+
+
+class Server:
+    def __init__(self, settings: Settings, tls: ssl.SSLContext | None = None) -> None:
+        self.switchboard = Switchboard(settings)
+        self.logins: Counter[str] = Counter()
+        self._tls = tls
+        self._tasks = Tasks()
+        self.gate = Gate(STRANGERS, self._examine, self._tasks)
+
+    async def serve(self, listener: socket.socket) -> None:
+        """Run until cancelled, then close the listener and every connection."""
+        self._http = web.Server(self._respond)
+        self._tasks.start(self.gate.serve(listener))
+        self._tasks.start(self._refresh_services())
+        try:
+            await self._tasks.watch()
+        finally:
+            self.switchboard.stopping = True
+            await self._tasks.stop()
+            listener.close()
+            for member in self.switchboard.members():
+                member.transport.abort()
+            await self._http.shutdown(1.0)
+
+    async def _examine(self, accepted: socket.socket, address: str) -> None:
+        keep_backlog_short(accepted)
+        connection = _Connection(self._http, address)
+        loop = asyncio.get_running_loop()
+        transport, _ = await loop.connect_accepted_socket(
+            lambda: connection, accepted, ssl=self._tls
+        )
+        try:
+            await connection.settled.wait()
+        except asyncio.CancelledError:
+            transport.abort()
+            raise
+
+    async def _respond(self, request: web.BaseRequest) -> web.StreamResponse:
+        # A reverse proxy may leave its prefix on the path, so only the path's end matters.
+        websocket = web.WebSocketResponse(
+            timeout=1.0,
+            heartbeat=wire.PING_SECONDS,
+            max_msg_size=wire.MAX_PACKET_BYTES,
+            compress=False,
+        )
+        if request.method == "GET" and websocket.can_prepare(request):
+            try:
+                await websocket.prepare(request)
+                await self._attend(websocket, request)
+            except (OSError, ClientError, *wire.MALFORMED):
+                log.debug("connection ended", address=request.remote)
+            except Exception:
+                log.exception("connection failed", address=request.remote)
+            return websocket
+        if request.path.endswith("/healthz"):
+            response = web.Response(text="ok\n")
+        else:
+            response = web.Response(status=404, text="This is a peerd signaling server.\n")
+        response.force_close()
+        return response
+
+    async def _attend(self, websocket: web.WebSocketResponse, request: web.BaseRequest) -> None:
+        connection, transport = request.protocol, request.transport
+        assert isinstance(connection, _Connection)
+        login = await self._log_in(websocket, connection.address)
+        if isinstance(login, wire.Refused):
+            self.logins["refused"] += 1
+            log.debug("login refused", address=connection.address, reason=login.reason)
+            await websocket.send_bytes(wire.encode(login))
+            return
+        if transport is None:
+            return
+        self.logins["admitted"] += 1
+        connection.settled.set()
+        board = self.switchboard
+        member = Member(login.credential, login.probe, connection.address, transport, board.budget)
+        board.join(member)
+        writer = self._tasks.start(member.write(websocket))
+        try:
+            await self._pass_packets(websocket, member)
+        finally:
+            writer.cancel()
+            board.leave(member)
+            transport.abort()
+
+    async def _log_in(
+        self, websocket: web.WebSocketResponse, address: str
+    ) -> wire.Login | wire.Refused:
+        nonce, ours = secrets.token_bytes(32), wire.SIGNALING_VERSION
+        await websocket.send_bytes(wire.encode(wire.Challenge(ours, nonce)))
+        packet = await _receive(websocket)
+        if (theirs := wire.decode_version(packet).version) != ours:
+            return wire.Refused(*wire.version_mismatch(ours, theirs, "the server", "this node"))
+        login = wire.decode_login(packet)
+        credential = login.credential
+        is_holder = verify(credential.key, login.signature, wire.LOGIN_PURPOSE, nonce)
+        if not (is_holder and credential.is_genuine()):
+            return wire.Refused("its seat is not genuine.", "Ask the owner for a new invitation.")
+        return self.switchboard.refusal(credential, address) or login
+
+    async def _pass_packets(self, websocket: web.WebSocketResponse, member: Member) -> None:
+        allowance = Bucket(SIGNALS_PER_SECOND, SIGNAL_BURST)
+        with contextlib.suppress(ConnectionError):
+            while True:
+                packet = await _receive(websocket)
+                if packet.startswith(wire.RELAY_MARK) and len(packet) >= wire.RELAY_HEADER.size:
+                    await self.switchboard.relay(member, packet)
+                    continue
+                self.switchboard.forward(member, packet)
+                if delay := allowance.borrow(1):
+                    await asyncio.sleep(delay)
+
+    async def _refresh_services(self) -> None:
+        day_began = time.monotonic()
+        while True:
+            await asyncio.sleep(SERVICES_SECONDS)
+            if time.monotonic() - day_began >= DAY_SECONDS:
+                day_began += DAY_SECONDS
+                self.switchboard.start_new_day()
+            for member in self.switchboard.members():
+                self.switchboard.tell_services(member)
+
+
+async def _receive(websocket: web.WebSocketResponse) -> bytes:
+    message = await websocket.receive()
+    if message.type != WSMsgType.BINARY:
+        raise ConnectionError
+    data: bytes = message.data
+    return data

@@ -1,0 +1,157 @@
+"""Presence in each swarm, and the passing of packets between its members."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+
+from peerd.membership.seats import Credential, MemberId
+from peerd.net import wire
+from peerd.net.pacing import Bucket
+from signaling.member import Budget, Member
+from signaling.settings import Settings
+from signaling.turn import turn_credentials
+
+RELAY_BURST_SECONDS = 0.25
+MAX_METERED_SWARMS = 100_000
+
+
+@dataclass
+class Swarm:
+    relay_rate: Bucket | None
+    seats: dict[MemberId, list[Member]] = field(default_factory=dict)
+
+    def members(self) -> list[Member]:
+        return [member for holders in self.seats.values() for member in holders]
+
+    def presence(self, seat: MemberId) -> wire.Presence:
+        holders = self.seats.get(seat, [])
+        return wire.Presence(seat, [held.credential for held in holders if not held.is_probe])
+
+
+class Switchboard:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.budget = Budget(settings.max_buffered_mb << 20)
+        self.swarms: dict[bytes, Swarm] = {}
+        self.connections = 0
+        self.signals: Counter[str] = Counter()
+        self.relayed_bytes = 0
+        self.stopping = False
+        self._addresses: Counter[str] = Counter()
+        self._relayed_today: Counter[bytes] = Counter()
+
+    def refusal(self, credential: Credential, address: str) -> wire.Refused | None:
+        settings, key = self._settings, credential.seat.swarm
+        seats = self.swarms[key].seats if key in self.swarms else {}
+        ask = "Ask the server's operator to"
+        if settings.swarms is not None and key not in settings.swarms:
+            return wire.Refused("it does not serve this swarm.", f"{ask} add --swarm {key.hex()}.")
+        if self.connections >= settings.max_connections:
+            return wire.Refused("it is full.", f"{ask} raise --max-connections.")
+        if self._addresses[address] >= settings.max_per_address:
+            reason = "too many members come from this address."
+            return wire.Refused(reason, f"{ask} raise --max-per-address.")
+        if credential.id not in seats and len(seats) >= settings.max_per_swarm:
+            return wire.Refused("this swarm has too many members.", f"{ask} raise --max-per-swarm.")
+        # Holders of one seat stay side by side. Were the newest to win, two would take turns.
+        if len(seats.get(credential.id, [])) >= wire.MAX_PROCESSES_PER_SEAT:
+            reason = f"{wire.MAX_PROCESSES_PER_SEAT} processes use this seat already."
+            return wire.Refused(reason, "Stop the others, or ask the owner for a new seat.")
+        return None
+
+    def join(self, member: Member) -> None:
+        key, rate = member.credential.seat.swarm, self._settings.relay_mb_per_second
+        if key not in self.swarms:
+            bucket = Bucket(rate * 1e6, rate * 1e6 * RELAY_BURST_SECONDS) if rate else None
+            self.swarms[key] = Swarm(bucket)
+        swarm = self.swarms[key]
+        self.tell_services(member)
+        for seat in swarm.seats:
+            if seat != member.id:
+                member.tell(seat, wire.encode(swarm.presence(seat)))
+        swarm.seats.setdefault(member.id, []).append(member)
+        self.connections += 1
+        self._addresses[member.address] += 1
+        self._announce(swarm, member)
+
+    def leave(self, member: Member) -> None:
+        key = member.credential.seat.swarm
+        swarm = self.swarms[key]
+        swarm.seats[member.id].remove(member)
+        if not swarm.seats[member.id]:
+            del swarm.seats[member.id]
+        if not swarm.seats:
+            del self.swarms[key]
+        self.connections -= 1
+        self._addresses[member.address] -= 1
+        if not self._addresses[member.address]:
+            del self._addresses[member.address]
+        member.discard()
+        self._announce(swarm, member)
+
+    def members(self) -> list[Member]:
+        return [member for swarm in self.swarms.values() for member in swarm.members()]
+
+    def forward(self, sender: Member, packet: bytes) -> None:
+        """The signal stays sealed: it is for the recipient to check."""
+        holders = self.swarms[sender.credential.seat.swarm].seats.get(
+            wire.decode_forward(packet).to
+        )
+        delivered = [holder.offer(sender, packet) for holder in holders or []]
+        self.signals["forwarded" if any(delivered) else "dropped"] += 1
+
+    async def relay(self, sender: Member, packet: bytes) -> None:
+        key = sender.credential.seat.swarm
+        if not self._settings.relay or self._quota_is_spent(key):
+            return
+        swarm = self.swarms[key]
+        mark, recipient, stream, kind = wire.RELAY_HEADER.unpack_from(packet)
+        header = wire.RELAY_HEADER.pack(mark, bytes.fromhex(sender.id), stream, kind)
+        packet = header + memoryview(packet)[len(header) :]
+        for holder in swarm.seats.get(recipient.hex(), []):
+            holder.relay(sender, packet)
+        self.relayed_bytes += len(packet)
+        if self._settings.relay_gb_per_day is not None:
+            self._relayed_today[key] += len(packet)
+            if self._quota_is_spent(key):
+                for member in swarm.members():
+                    self.tell_services(member)
+        if swarm.relay_rate is not None and (delay := swarm.relay_rate.borrow(len(packet))):
+            await asyncio.sleep(delay)
+        await sender.wait_for_room()
+
+    def start_new_day(self) -> None:
+        self._relayed_today.clear()
+
+    def tell_services(self, member: Member) -> None:
+        settings = self._settings
+        username = password = None
+        if settings.turn_secret is not None:
+            username, password = turn_credentials(settings.turn_secret, member.id, time.time())
+        services = wire.Services(
+            your_address=member.address,
+            stun_port=settings.stun_port,
+            stun_url=settings.stun_url,
+            turn_url=settings.turn_url,
+            turn_username=username,
+            turn_password=password,
+            relay=settings.relay,
+            relay_quota_spent=self._quota_is_spent(member.credential.seat.swarm),
+        )
+        member.tell("services", wire.encode(services))
+
+    def _quota_is_spent(self, swarm: bytes) -> bool:
+        quota = self._settings.relay_gb_per_day
+        if quota is None:
+            return False
+        if swarm not in self._relayed_today:
+            return len(self._relayed_today) >= MAX_METERED_SWARMS
+        return self._relayed_today[swarm] >= quota * 1e9
+
+    def _announce(self, swarm: Swarm, subject: Member) -> None:
+        # When the server stops, its members have not left: their links go on.
+        if not subject.is_probe and not self.stopping:
+            packet = wire.encode(swarm.presence(subject.id))
+            for member in swarm.members():
+                member.tell(subject.id, packet)
