@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from peerd.errors import ConfigError
 from peerd.task.model import Norm
 
 MAX_GROUPS = 8
+MAX_DENSE_WEIGHTS = 500_000_000
 
 
 class FeatureBatchNorm(nn.BatchNorm1d):
@@ -40,6 +43,12 @@ def feature_norm(norm: Norm, features: int) -> nn.Module:
 def dense_layers(
     inputs: int, hidden: Sequence[int], outputs: int, norm: Norm, dropout: float
 ) -> list[nn.Module]:
+    weights = sum(map(math.prod, pairwise([inputs, *hidden, outputs])))
+    if weights > MAX_DENSE_WEIGHTS:
+        raise ConfigError(
+            f"The task's dense layers would hold {weights:,} weights, above the limit of "
+            f"{MAX_DENSE_WEIGHTS:,}; narrow model.hidden or, for images, add model.filters."
+        )
     layers: list[nn.Module] = [nn.Flatten()]
     for width in hidden:
         layers += [nn.Linear(inputs, width), feature_norm(norm, width), nn.ReLU()]

@@ -36,7 +36,9 @@ class FrozenBody(nn.Module):
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network.requires_grad_(False)
-        network.get_classifier().requires_grad_(True)
+        heads = network.get_classifier()  # a distilled network has two
+        for head in heads if isinstance(heads, tuple) else (heads,):
+            head.requires_grad_(True)
         self.train()
 
     def train(self, mode: bool = True) -> "FrozenBody":

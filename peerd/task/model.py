@@ -8,7 +8,7 @@ from msgspec import Meta, field
 from peerd.task.fields import Complaint, Fraction, Section, unused
 
 MAX_LAYERS = 32
-MAX_LAYER_WIDTH = 65_536  # units or filters
+MAX_LAYER_WIDTH = 4096  # units or filters
 
 Widths = Annotated[
     list[Annotated[int, Meta(ge=1, le=MAX_LAYER_WIDTH)]], Meta(max_length=MAX_LAYERS)

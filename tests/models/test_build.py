@@ -64,6 +64,11 @@ def test_more_halvings_than_the_image_allows_are_refused():
         build_model(task_of(images(7, 64), 'kind = "cnn"\nfilters = [4, 4, 4]'), Site())
 
 
+def test_a_model_that_would_fill_the_memory_is_refused():
+    with pytest.raises(ConfigError, match="above the limit"):
+        build_model(task_of(images(4096, 4096), 'kind = "cnn"'), Site())
+
+
 @pytest.fixture
 def own_module(tmp_path, monkeypatch):
     source = "from torch import nn\ndef make(outputs): return nn.Linear(4, outputs)\nother = dict\n"

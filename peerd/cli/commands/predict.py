@@ -7,8 +7,6 @@ import click
 
 from peerd.cli.choosing import choose_model, model_options
 from peerd.cli.options import pass_home
-from peerd.cli.terminal import say
-from peerd.errors import printable
 from peerd.store.home import Home
 
 
@@ -26,9 +24,6 @@ def command(home: Home, data: Path, model: str | None, allow: tuple[str, ...]) -
       peerd predict --data new-patients.csv > predictions.csv
     """
     trained = choose_model(home, model, allow)
-    from peerd.training.results.prediction import predict, write_csv
+    from peerd.training.results.prediction import write_csv
 
-    examples = trained.examples(data, labelled=False)
-    for reason, count in examples.summary().skipped.items():
-        say(f"Skipped {count:,}: {printable(reason)}.")
-    write_csv(predict(trained.model, trained.task, examples), trained.classes, sys.stdout)
+    write_csv(trained.predict(data), trained.classes, sys.stdout)
