@@ -54,7 +54,7 @@ class Swarm:
 
     @property
     def should_stop(self) -> bool:
-        """Whether the others have stopped waiting: call `average` now, with the work done so far."""
+        """Whether the others have stopped waiting: call `average` now, with the work so far."""
         return self._ranks.agree(self._check_time).should_stop
 
     def average(

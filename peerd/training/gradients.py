@@ -2,9 +2,11 @@
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from peerd.data.examples import Batch, Examples, Indices
+from peerd.data.examples import IGNORED, Batch, Examples, Indices
+from peerd.errors import ConfigError
+from peerd.task.language import GptModel
 from peerd.task.schema import Task
 from peerd.training.objective import Tally, count_targets, score
 from peerd.training.team import Team
@@ -32,13 +34,11 @@ class Gradients:
         factor = scale * self.team.size / max(counted, 1)
         tally = Tally()
         for batch in batches:
-            inputs, targets = for_model(batch, self.model)
             with self.team.backward_pass(self.model, last=batch is batches[-1]):
-                with autocast(self.task, self.team.device):
-                    outputs = self.model(inputs)  # (B, classes), (B, T, vocab) or (B,)
+                outputs, targets = forward(self.task, self.model, batch)
                 scored = score(outputs, targets, self.task.training.label_smoothing)
                 (scored.objective * factor).backward()
-            tally.add(Tally.of(scored, len(targets)))
+            tally.add(Tally.of(scored, len(batch.targets)))
         return Tally(*self.team.total(tally.loss, tally.correct, tally.counted, tally.samples))
 
     def weight(self, steps: int, tally: Tally) -> int:
@@ -60,16 +60,22 @@ class Gradients:
         return [self.examples.batch(part, augment) for part in parts]
 
 
-def autocast(task: Task, device: torch.device) -> torch.autocast:
-    """Mixed precision, if the task asks for it."""
-    precision = task.training.precision
-    dtype = torch.float16 if precision == "float16" else torch.bfloat16
-    return torch.autocast(device.type, dtype, enabled=precision != "float32")
-
-
-def for_model(batch: Batch, model: nn.Module) -> Batch:
-    """The batch on the model's device, with real inputs in the type of its first parameter."""
+def forward(task: Task, model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Outputs (B, classes), (B, T, vocab), (N, vocab) or (B,), and the targets that match them."""
     first = next(model.parameters())
     alike = batch.inputs.is_floating_point() and first.is_floating_point()
     inputs = batch.inputs.to(first.device, first.dtype if alike else None)
-    return Batch(inputs, batch.targets.to(first.device))
+    targets = batch.targets.to(first.device)
+    precision = task.training.precision
+    half = torch.float16 if precision == "float16" else torch.bfloat16
+    with torch.autocast(first.device.type, half, enabled=precision != "float32"):
+        if isinstance(task.model, GptModel) and not (wanted := targets != IGNORED).all():
+            return model(inputs, wanted), targets[wanted]  # logits cost most, so skip the unscored
+        outputs = model(inputs)
+    classes = len(getattr(task.data, "class_names", ()))
+    if classes and isinstance(outputs, Tensor) and outputs.shape[1:] != (classes,):
+        raise ConfigError(
+            f"The model returned the shape {list(outputs.shape)} for {len(inputs)} samples of "
+            f"{classes} classes; make it return one logit for each class."
+        )
+    return outputs, targets

@@ -13,7 +13,7 @@ from peerd.models.state import plain
 from peerd.protocol.report import Metrics
 from peerd.task.language import TextData
 from peerd.task.schema import Task
-from peerd.training.gradients import autocast, for_model
+from peerd.training.gradients import forward
 from peerd.training.objective import Tally, finite, guesses, score
 
 MAX_CONFUSION_CLASSES = 100  # a larger matrix would swamp the status
@@ -30,7 +30,6 @@ def validate(
     model: nn.Module,
     examples: Examples,
     held_out: Indices,
-    device: torch.device,
     abandoned: Callable[[], bool],
 ) -> Validation:
     """Score the model on held-out samples. Without any, or once abandoned, there is no figure."""
@@ -44,12 +43,11 @@ def validate(
     for start in range(0, len(held_out), size):
         if abandoned():
             return Validation({})
-        inputs, targets = for_model(examples.batch(held_out[start : start + size]), model)
-        with autocast(task, device):
-            outputs = model(inputs)
-        tally.add(Tally.of(score(outputs, targets), len(targets)))
+        batch = examples.batch(held_out[start : start + size])
+        outputs, targets = forward(task, model, batch)
+        tally.add(Tally.of(score(outputs, targets), len(batch.targets)))
         if classes and counts is not None:
-            cells = (targets * classes + guesses(outputs[:, :classes])).cpu()
+            cells = (targets * classes + guesses(outputs)).cpu()
             counts += torch.bincount(cells, minlength=classes**2)
     metrics = {f"validation_{name}": value for name, value in tally.metrics(task).items()}
     if not metrics or not classes or counts is None:

@@ -99,8 +99,7 @@ class Trainer:
         write_local(local, self.optimizer, self.position)
 
     def evaluate(self, abandoned: Callable[[], bool] = _never) -> Validation:
-        device = self.team.device
-        return validate(self.task, self.model, self.examples, self.held_out, device, abandoned)
+        return validate(self.task, self.model, self.examples, self.held_out, abandoned)
 
     def train_round(
         self, head: int, salt: int = 0, hurried: Callable[[], bool] = _never

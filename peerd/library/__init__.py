@@ -1,0 +1,1 @@
+"""`peerd.train`: run a task from Python, alone in this process or as a node of its swarm."""

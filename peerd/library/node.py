@@ -1,0 +1,103 @@
+"""Running a node for a script: a child `peerd run`, followed through its local socket."""
+
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from peerd.cli.client import Client, NoDaemon
+from peerd.cli.lifeline import Lifeline
+from peerd.errors import PeerdError, printable
+from peerd.protocol.report import Event, StatusReport
+from peerd.store import papers, versions
+from peerd.store.files import write_atomically
+from peerd.store.home import Home
+
+if TYPE_CHECKING:
+    from peerd.training.results.loading import TrainedModel
+
+POLL_SECONDS = 0.25
+LINGER_SECONDS = 30.0  # how long a finished node stays for connected peers that are not finished
+STOP_SECONDS = 20.0
+MAX_WAITING_EVENTS = 10_000  # beyond this, a slow reader misses batch events
+
+
+class Node:
+    def __init__(self, home: Home) -> None:
+        papers.load_credential(home)
+        self._home, self._client = home, Client(home)
+        self._log = home.cache / "run.log"
+        self._stopped = threading.Event()
+        self._child: subprocess.Popen[bytes] | None = None
+        if self._status():
+            raise PeerdError(
+                f"A daemon already runs in {home.path}; stop it, or follow its /v1/events instead."
+            )
+
+    def events(self) -> Iterator[Event]:
+        if self._stopped.is_set():
+            return
+        write_atomically(self._log, b"")
+        lifeline = Lifeline()
+        try:
+            command = [sys.executable, "-P", "-m", "peerd", "run", "--home", str(self._home.path)]
+            self._child = child = lifeline.spawn(command, self._log, os.environ)
+            yield from self._follow(child)
+        finally:
+            self.stop()
+            lifeline.cut()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if self._child:
+            self._child.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._child.wait(STOP_SECONDS)
+
+    def trained(self) -> "TrainedModel":
+        from peerd.training.results.loading import load_trained
+
+        return load_trained(self._home, versions.WORKING)
+
+    def _follow(self, child: "subprocess.Popen[bytes]") -> Iterator[Event]:
+        arrived: queue.Queue[Event] = queue.Queue()
+        threading.Thread(target=self._listen, args=(arrived,), daemon=True).start()
+        leave_by = None
+        while not self._stopped.is_set():
+            with suppress(queue.Empty):
+                yield arrived.get(timeout=POLL_SECONDS)
+                continue
+            status = self._status()
+            if child.poll() is not None and not self._stopped.is_set():
+                last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise PeerdError(f"The daemon ended, and {self._log} says: {printable(last, 600)}")
+            if status and status.state == "error":
+                causes = [f"{problem.message} {problem.remedy}" for problem in status.warnings]
+                raise PeerdError(" ".join(causes) or f"The node cannot train; see {self._log}.")
+            if status and status.state == "finished" and arrived.empty():
+                behind = any(peer.connected and peer.state != "finished" for peer in status.peers)
+                # One more turn at least, for the last round's event.
+                if leave_by and (not behind or time.monotonic() > leave_by):
+                    return
+                leave_by = leave_by or time.monotonic() + LINGER_SECONDS
+
+    def _listen(self, arrived: "queue.Queue[Event]") -> None:
+        while not self._stopped.wait(POLL_SECONDS / 5):
+            with suppress(PeerdError):
+                for fields in self._client.events():
+                    event = msgspec.convert(fields, Event)
+                    if event.kind != "batch" or arrived.qsize() < MAX_WAITING_EVENTS:
+                        arrived.put(event)
+
+    def _status(self) -> StatusReport | None:
+        try:
+            return msgspec.convert(self._client.get("/v1/status"), StatusReport)
+        except NoDaemon:
+            return None
