@@ -1,4 +1,5 @@
 """A site's own settings: `config.toml` in its home."""
+# ruff: noqa: RUF012 (msgspec copies an empty default for each instance)
 
 import re
 from collections.abc import Iterator, Set

@@ -1,4 +1,5 @@
 """The task's [data] table for tables and images."""
+# ruff: noqa: RUF012 (msgspec copies an empty default for each instance)
 
 from collections.abc import Iterable, Iterator, Set
 from typing import Annotated, Any, Literal

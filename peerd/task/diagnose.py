@@ -91,7 +91,7 @@ class _Search:
         if key in self._homes:
             return f" here; it belongs {self._homes[key]}"
         initials = {"".join(word[0] for word in name.split("_")): name for name in known}
-        if near := _nearest(key, known, 0.6) or (len(key) > 1 and initials.get(key)):
+        if near := _nearest(key, known, 0.6) or (initials.get(key) if len(key) > 1 else None):
             return f'; the nearest is "{near}"'
         return f"; remove it or use one of {', '.join(known)}" if known else "; remove it"
 

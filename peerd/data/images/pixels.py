@@ -39,7 +39,8 @@ def decode(path: Path, data: ImageData) -> Pixels:
     try:
         if path.stat().st_size > MAX_IMAGE_BYTES:
             raise UnusableImage(f"an image over {MAX_IMAGE_BYTES >> 20} MiB")
-        with Image.open(path, formats=FORMATS) as image:
+        # Given a path, Pillow maps the file, and then scrambles a TIFF that is turned.
+        with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_IMAGE_PIXELS:
                 raise too_large
             side = 2 * max(data.size)

@@ -40,6 +40,9 @@ class CodeColumn:
         self._sheet, self._name, self._vocabulary, self._kind = sheet, name, vocabulary, kind
         self._codes = array("h")
 
+    def __contains__(self, cell: object) -> bool:
+        return self._vocabulary.code(str(cell)) >= 0
+
     def is_missing(self, cell: str) -> bool:
         return self._vocabulary.code(cell) == MISSING
 
@@ -99,7 +102,8 @@ def _fill(
 ) -> NDArray[np.int64]:
     """Feed every sample to the columns, and return the line of each."""
     all_lines = array("q")
-    rows = records(sheet, skipped)
+    first = columns[positions.index(0)] if 0 in positions else None
+    rows = records(sheet, skipped, first if isinstance(first, CodeColumn) else ())
     while chunk := list(islice(rows, max(16, CHUNK_CELLS // len(sheet.header[1])))):
         if labelled:
             at = positions[-1]

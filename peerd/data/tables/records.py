@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from peerd.data.files import problem
 from peerd.data.tables.delimited import Row
@@ -51,8 +51,11 @@ def _absent(column: str, name: str, header: list[str], columns: Sequence[str]) -
     )
 
 
-def records(sheet: Sheet, skipped: Counter[str]) -> Iterator[Row]:
-    """The rows that are samples, each at least as wide as the named part of the header."""
+def records(sheet: Sheet, skipped: Counter[str], values: Container[str] = ()) -> Iterator[Row]:
+    """The rows that are samples, each at least as wide as the named part of the header.
+
+    `values` are those that the task lists for the first column, where "Total" may be one.
+    """
     header = sheet.header[1]
     named = max((at + 1 for at, heading in enumerate(header) if heading.strip()), default=0)
     headings = [fold(heading) for heading in header[:named]]
@@ -75,8 +78,12 @@ def records(sheet: Sheet, skipped: Counter[str]) -> Iterator[Row]:
                     raise problem(sheet.place(line), _ragged(len(cells), len(header), sheet))
         if cells[named - 1] == last and [fold(cell) for cell in cells[:named]] == headings:
             skipped["a repeated header"] += 1
-        elif _TOTAL.fullmatch(cells[0]) and (totals := totals + 1) == 1 and count:
-            total = row
+        elif _TOTAL.fullmatch(cells[0]) and cells[0] not in values:
+            totals += 1
+            if totals == 1 and count:
+                total = row
+            else:
+                yield row
         else:
             yield row
     if total:

@@ -108,4 +108,6 @@ def _likely_header(rows: list[Row]) -> int:
     """The first row that is about as full as the usual one, which titles and notes are not."""
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
     usual = sorted(filled)[len(filled) // 2]
-    return next(at for at, count in enumerate(filled) if count >= usual - (usual > 3))
+    # An index column has no heading.
+    spare = [usual > 3 or not cells[0].strip() for _, cells in rows]
+    return next(at for at, count in enumerate(filled) if count + spare[at] >= usual)

@@ -1,0 +1,117 @@
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from peerd.cli.main import cli
+from peerd.data.draft import draft_data
+from peerd.errors import DataError
+from peerd.store import founding
+from peerd.store.home import Home
+from peerd.task.parse import parse_task
+
+TABLE = "Ward 3\n\npatient_id;Note;weight (kg);smokes;Outcome\n" + "".join(
+    f"{n};note {n};{60 + n},5;{['yes', 'NO', ''][n % 3]};{['well', 'ill'][n % 2]}\n"
+    for n in range(30)
+)
+
+
+def task_text(data, model='kind = "mlp"'):
+    return f'name = "t"\nscheme = "local"\n{data}\n[model]\n{model}\n[training]\nrounds = 1\n'
+
+
+def drafted(path, label=None):
+    return parse_task(task_text(draft_data(path, label)), "draft").data
+
+
+@pytest.fixture
+def table(tmp_path):
+    (tmp_path / "ward.csv").write_text(TABLE)
+    return tmp_path / "ward.csv"
+
+
+@pytest.fixture
+def check(tmp_path):
+    def check(*arguments, task=None):
+        if task:
+            (tmp_path / "task.toml").write_text(task)
+            arguments += ("--task", tmp_path / "task.toml")
+        words = ["data", "check", "--home", tmp_path / "home", *arguments]
+        return CliRunner().invoke(cli, list(map(str, words)), catch_exceptions=False)
+
+    return check
+
+
+def test_a_table_is_drafted(table, opened):
+    data = drafted(table)
+    assert (data.label, data.classes) == ("Outcome", ["ill", "well"])
+    assert (data.numeric, data.categorical) == (["weight (kg)"], {"smokes": ["NO", "yes"]})
+    assert len(opened(data, table)) == 30
+    assert drafted(table, "Weight (KG)").classes is None
+    with pytest.raises(DataError, match="give --label one of patient_id, Note"):
+        drafted(table, "age")
+
+
+def test_a_draft_quotes_what_the_data_says(table, opened):
+    table.write_text(',"a""]\n[x",y\n' + "0,\x7f\U0001f600\\,0\n1,b,1\n" * 3)
+    assert len(opened(drafted(table), table)) == 6
+
+
+def test_images_are_drafted(tmp_path, opened):
+    for name in ("cat", "dog"):
+        (tmp_path / name).mkdir()
+        Image.new("L", (512, 256)).save(tmp_path / name / "1.png")
+    (tmp_path / "list.csv").write_text("photo,animal\ncat/1.png,cat\ndog/1.png,dog\n")
+    np.savez(tmp_path / "set", images=np.zeros((2, 64, 128), np.uint8), labels=["dog", "cat"])
+    for path in (tmp_path, tmp_path / "list.csv", tmp_path / "set.npz"):
+        data = drafted(path)
+        assert (data.size, data.channels, data.classes) == ((64, 128), 1, ["cat", "dog"])
+        assert len(opened(data, path)) == 2
+
+
+def test_check_needs_no_home(table, check, tmp_path):
+    task = task_text(draft_data(table))
+    table.write_text(TABLE + "31;;1,5;no;?\n")
+    report = json.loads(check("--data", table, "--json", task=task).stdout)
+    assert (report["samples"], report["skipped"], report["missing"]) == (30, 1, {"smokes": 10})
+    assert report["trial"]["seconds"] > 0 and report["trial"]["peak_memory_bytes"] > 0
+    shown = check("--data", table, task=task).stdout
+    assert "30 used, 1 skipped" in shown and report["fingerprint"] in shown
+    assert not (tmp_path / "home").exists()
+
+    table.write_text(TABLE + "31;;1,5;no;dead\n")
+    result = check("--data", table, "--json", task=task)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert 'line 34, column "Outcome"' in result.stderr
+
+
+def test_check_uses_the_nodes_task_data_and_column_names(table, check, tmp_path):
+    home = Home(tmp_path / "home")
+    founding.create(home, task_text(draft_data(table)), "task", signaling=None, data=table)
+    table.write_text(TABLE.replace("smokes", "raucht"))
+    assert '"smokes"' in check().stderr
+    home.config.write_text(home.config.read_text() + '\n[columns]\nsmokes = "raucht"\n')
+    assert "30 used" in check("--no-trial").stdout
+
+
+def test_a_model_that_is_not_allowed_still_leaves_the_summary(table, check):
+    task = task_text(draft_data(table), 'kind = "custom"\nfactory = "absent.module:make"')
+    result = check("--data", table, task=task)
+    assert result.exit_code != 0 and "30 used" in result.stdout
+    assert "allowed_models" in result.stderr
+
+
+def test_check_serves_text(tmp_path, check):
+    (tmp_path / "a.txt").write_text("to be or not to be\n" * 50)
+    data = '[data]\nkind = "text"\ntokenizer = "characters"\ncontext_length = 8'
+    result = check("--data", tmp_path / "a.txt", "--json", task=task_text(data, 'kind = "gpt"'))
+    assert json.loads(result.stdout)["samples"] > 100
+
+
+def test_the_four_hospitals_lose_no_row(shared, check):
+    for name, rows in {"cleveland": 303, "hungarian": 294, "switzerland": 123, "va": 200}.items():
+        data = shared / f"data/heart-disease/{name}.csv"
+        result = check("--task", shared / "tasks/heart.toml", "--data", data, "--json")
+        assert json.loads(result.stdout)["samples"] == rows
