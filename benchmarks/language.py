@@ -21,7 +21,7 @@ from peerd.data.text.tokenizer import load_tokenizer
 from peerd.models.build import build_model
 from peerd.models.gpt import build_gpt
 from peerd.models.gpt.sampling import Sampling, generate
-from peerd.task.catalog import template
+from peerd.task.catalogue import template
 from peerd.task.parse import parse_task
 from peerd.training.results.evaluation import evaluate
 from peerd.training.results.loading import TrainedModel, load_trained

@@ -91,7 +91,7 @@ def test_a_folder_is_loaded_only_where_the_site_allows_it(tmp_path):
     with pytest.raises(ConfigError, match="allowed_models"):
         build_gpt(task, Site(files))
     site = Site(files, allowed_models=[str(tmp_path)])
-    assert build_gpt(task, site)(TOKENS).equal(model(TOKENS))
+    assert build_gpt(task, site).eval()(TOKENS).equal(model(TOKENS))
     with pytest.raises(ConfigError, match="at most 16 tokens"):
         build_gpt(text_task(f'pretrained = "{tmp_path}"', context=17), site)
 

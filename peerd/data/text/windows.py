@@ -69,7 +69,7 @@ class Windows(Examples):
         Index i + k * len(self) is window i moved k tokens back, away from the held-out tail.
         """
         shift = 0 if self.survey.conversations else int(shuffle.integers(self.length))
-        return shuffle.permutation(indices) + shift * len(self)
+        return super().epoch(indices, shuffle) + shift * len(self)
 
 
 def conversation_spans(tokens: Tokens, length: int, start_token: int) -> Iterator[tuple[int, int]]:

@@ -1,5 +1,6 @@
 """A transformer block in two styles. Shapes: B batch, T time, C width, H heads, D = C / H."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -95,10 +96,17 @@ class Mlp(nn.Module):
         self.down = nn.Linear(4 * shape.width, shape.width, bias=not shape.modern)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.up(x)
-        x = F.relu(x).square() if self.modern else F.gelu(x, approximate="tanh")
-        result: Tensor = self.down(x)
+        result: Tensor = self.down(self.activation(self.up(x)))
         return result
+
+    def activation(self, x: Tensor) -> Tensor:
+        if self.modern:
+            return F.relu(x).square()
+        if self.training:
+            return F.gelu(x, approximate="tanh")
+        # The same function as GPT-2 spells it. The fused one is faster but rounds differently,
+        # which moves a pretrained model's logits by up to 1e-4.
+        return 0.5 * x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x.pow(3))))
 
 
 class Block(nn.Module):

@@ -78,8 +78,8 @@ class Gpt(nn.Module):
                 x = checkpoint(block, x, rotation, None, use_reentrant=False)
             else:
                 x = block(x, rotation, cache[index] if cache else None)
-        x = self.final_norm(x)
-        return x
+        result: Tensor = self.final_norm(x)
+        return result
 
     def skips(self, index: int) -> bool:
         """Layer drop: block i of L, counted from 1, is skipped with probability p * i / L."""
