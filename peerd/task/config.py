@@ -42,8 +42,8 @@ class NetworkConfig(Section, frozen=True, kw_only=True):
     def complaints(self, config: Any, given: Set[str], /) -> Iterator[Complaint]:
         if not (self.webrtc or self.direct or self.relay):
             yield "", "turns every lane off; set webrtc, direct or relay to true"
-        if not self.webrtc:
-            yield from unused(["port_range"], given, "with webrtc = false")
+        if not self.webrtc and (self.direct_port or not self.direct):
+            yield from unused(["port_range"], given, "when no lane picks a port")
         if not self.direct:
             yield from unused(["direct_port", "advertise"], given, "with direct = false")
         if self.port_range and not 1 <= self.port_range[0] <= self.port_range[1]:

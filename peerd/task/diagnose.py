@@ -34,7 +34,7 @@ def diagnose(tables: dict[str, Any], root: type[Section]) -> Fault | None:
 class _Search:
     def __init__(self, root: types.Type) -> None:
         self._homes: dict[str, str] = {}  # key -> where it belongs
-        for place, struct in _structs(root, ""):
+        for place, struct in tables_of(root, ""):
             where = f"under [{place}]" if place else "at the top, above the first [table]"
             kind = f' with kind = "{struct.tag}"' if struct.tag else ""
             for field in struct.fields:
@@ -105,12 +105,12 @@ def _options(kind: types.Type) -> list[Any]:
     return [kind]
 
 
-def _structs(kind: types.Type, place: str) -> Iterator[tuple[str, types.StructType]]:
+def tables_of(kind: types.Type, place: str) -> Iterator[tuple[str, types.StructType]]:
     for option in _options(kind):
         if isinstance(option, types.StructType):
             yield place, option
             for field in option.fields:
-                yield from _structs(field.type, f"{place}.{field.name}".lstrip("."))
+                yield from tables_of(field.type, f"{place}.{field.name}".lstrip("."))
 
 
 def _within(length: int, kind: Any) -> bool:
