@@ -6,11 +6,12 @@ import { number, percent } from "./format.js";
 import { members, stateBadge, summary, warnings } from "./panels.js";
 
 const POLL_MILLISECONDS = 1000;
+const MIN_CHART_PIXELS = 240;
 const MAX_BATCHES = 2000;
 
 const main = document.querySelector("main");
 const outage = document.getElementById("outage");
-const widthOf = (id) => document.getElementById(id).clientWidth;
+const widthOf = (id) => Math.max(document.getElementById(id).clientWidth, MIN_CHART_PIXELS);
 
 let status = null;
 let rounds = [];

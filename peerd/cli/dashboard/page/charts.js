@@ -121,8 +121,8 @@ export function confusionMatrix(counts, names, width) {
   const name = (index) => names[index] ?? String(index);
   const label = (index) => clip(name(index), MAX_NAME_CHARACTERS);
   const room = 10 + CHARACTER_WIDTH * Math.max(...shown.map((index) => label(index).length));
-  const across = Math.min((width - room) / shown.length, 140);
-  const down = Math.min(across, Math.max(300 / shown.length, 14));
+  const across = Math.min((width - room) / shown.length, 165);
+  const down = Math.min(across, Math.max(330 / shown.length, 14));
   const left = room + (width - room - across * shown.length) / 2;
   const bottom = down * shown.length;
   const slanted = across < room;

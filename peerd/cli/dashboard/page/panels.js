@@ -103,7 +103,7 @@ const memberRow = (member, lane) =>
       member.left_out && html("small", { class: "why" }, `Left out: ${member.left_out}`),
     ),
     html("td", {}, stateBadge(member.state ?? (member.connected ? "connected" : "offline"))),
-    html("td", {}, member.round ?? "–"),
+    html("td", { class: "round" }, member.round ?? "–"),
     html("td", { class: "wide-only" }, html("code", {}, member.model_digest?.slice(0, 8) ?? "–")),
     html("td", {}, lane),
   );
