@@ -29,11 +29,16 @@ class Alone:
     def __init__(self, task_file: Path, data: Path, device: str, weights: Path | None) -> None:
         self._text, source = read_settings(str(task_file))
         task = parse_task(self._text, source)
-        if task.privacy is not None:
-            raise ConfigError(
-                f"{source} asks for privacy, whose budget only a node can keep; "
-                "run `peerd create` on it and pass home=."
-            )
+        for key, value in {
+            "[privacy]": task.privacy,
+            "aggregation.outer": task.aggregation.outer,
+            "aggregation.max_update": task.aggregation.max_update,
+        }.items():
+            if value is not None:
+                raise ConfigError(
+                    f"{source} sets {key}, which only a daemon applies; "
+                    "remove it, or run `peerd create` on the task and pass home=."
+                )
         self._folder = Path(tempfile.mkdtemp(prefix="peerd-"))
         files: dict[str, Path] = {}
         # The caller chose this task, and so its code.

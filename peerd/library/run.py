@@ -38,7 +38,7 @@ def train(
     """Train the task in the file `task` on `data` in this process, or run the node in `home`.
 
     Training advances as you iterate over the result, or when you call its `finish`. It yields the
-    events of the kind `every` and of the coarser kinds. `weights` is a safetensors file to start from.
+    events of the kind `every` and of coarser kinds. `weights` names a safetensors file to load.
     """
     if every not in _FINEST_FIRST:
         raise ConfigError(f"every is {every!r}; choose 'batch', 'epoch' or 'round'.")

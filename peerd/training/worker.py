@@ -4,6 +4,7 @@ It opens the door before importing torch, so that a slow start is not taken for 
 it exits the moment the door closes. It holds nothing that the next `Train` does not restore.
 """
 
+import ctypes
 import errno
 import os
 import signal
@@ -24,6 +25,9 @@ from peerd.training.door import Door, DoorClosed
 from peerd.training.orders import Orders
 
 MAX_MESSAGE_CHARACTERS = 1000
+LARGEST_REUSED_BYTES = 32 << 20  # glibc allows no more
+MAX_IDLE_HEAP_BYTES = 256 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "Cannot allocate memory", "bad_alloc")
 _DEVICE_FAULTS = ("CUDA", "NCCL", "gloo", "by peer")  # these come and go
 
@@ -52,6 +56,7 @@ def run(door: Door, work: Callable[[Assignment, Orders], None]) -> NoReturn:
         processors=[structlog.processors.add_log_level, structlog.processors.LogfmtRenderer()],
         logger_factory=structlog.PrintLoggerFactory(sys.stderr),
     )
+    _reuse_freed_memory()
     orders = Orders()
     try:
         assignment = door.assignment()
@@ -62,6 +67,13 @@ def run(door: Door, work: Callable[[Assignment, Orders], None]) -> NoReturn:
     except Exception as error:
         fail(door, explain(error))
     os._exit(0)
+
+
+def _reuse_freed_memory() -> None:
+    """By default glibc returns a step's activations to the kernel, and faults them in again."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, LARGEST_REUSED_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, MAX_IDLE_HEAP_BYTES)
 
 
 def _listen(door: Door, orders: Orders) -> None:
