@@ -53,7 +53,7 @@ def all_tensors(model: nn.Module) -> Tensors:
 def _why_unshareable(name: str, tensor: Tensor, own: set[int]) -> str | None:
     if id(tensor) not in own:
         return "is extra state, which cannot be averaged; keep it in a registered buffer instead"
-    if isinstance(tensor, nn.parameter.UninitializedTensorMixin) or tensor.is_meta:
+    if nn.parameter.is_lazy(tensor) or tensor.is_meta:
         return "has no values yet; pass one batch through a lazy model first"
     if tensor.layout != torch.strided or hasattr(tensor, "device_mesh"):
         return "is sparse or sharded; make it an ordinary dense tensor"

@@ -1,7 +1,10 @@
 """`peerd.attach`: take part in a swarm from your own training loop."""
 
+import logging
+import math
 import operator
 import os
+import time
 from collections.abc import Mapping
 from typing import Self, SupportsFloat, SupportsIndex
 
@@ -18,8 +21,11 @@ from peerd.training.objective import finite
 from peerd.training.ranks import News, Ranks
 
 POLL_SECONDS = 0.5
+QUIET_SECONDS = 120.0  # a longer wait is mentioned, once
 MAX_SAMPLES = 1 << 40
 MAX_METRICS = 64
+
+log = logging.getLogger("peerd")
 
 
 def attach(model: nn.Module, home: str | os.PathLike[str] | None = None) -> "Swarm":
@@ -80,8 +86,11 @@ class Swarm:
         self.close()
 
     def _await_weights(self) -> None:
+        mention_at = time.monotonic() + QUIET_SECONDS
         while (news := self._ranks.agree(self._advance)).round is None:
-            pass
+            if self._ranks.leading and time.monotonic() > mention_at:
+                log.warning("Waiting for the swarm; `peerd status` says for whom.")
+                mention_at = math.inf
         self._ranks.share_weights(self._model)
         self.round, self.finished = news.round, news.finished
 

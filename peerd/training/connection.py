@@ -1,10 +1,10 @@
 """A script's standing connection to its daemon, kept up by a thread across daemon restarts."""
 
+import logging
 import threading
 import time
 from contextlib import suppress
 
-import structlog
 from msgspec.structs import replace
 
 from peerd.errors import ConfigError, PeerdError, printable
@@ -22,7 +22,7 @@ CONNECT_SECONDS = 5.0  # for a daemon that was started just before the script
 RECONNECT_SECONDS = 600.0
 RETRY_SECONDS = 0.2
 
-log = structlog.get_logger()
+log = logging.getLogger("peerd")
 
 
 class Connection:
@@ -113,4 +113,4 @@ class Connection:
             if newest and newest.train:  # its ticket means nothing to the next daemon
                 self.orders.post(replace(newest, train=False))
                 if not self._closing.is_set():
-                    log.warning("lost the peerd daemon; reconnecting", home=str(self._home.path))
+                    log.warning("Lost the peerd daemon in %s; reconnecting.", self._home.path)

@@ -44,7 +44,7 @@ class Devices(Team):
             torch.cuda.set_device(self.device)
         distributed.init_process_group(
             "nccl" if self.device.type == "cuda" else "gloo",
-            store=distributed.FileStore(str(meeting), self.size),
+            store=distributed.FileStore(str(meeting), self.size),  # type: ignore[attr-defined]
             rank=rank,
             world_size=self.size,
             timeout=COLLECTIVE_TIMEOUT,
@@ -83,7 +83,7 @@ def _start_follower(daemon: Door, assignment: Assignment, rank: int) -> Door:
     ours, theirs = socket.socketpair()
     with theirs:
         command = [sys.executable, "-P", "-m", "peerd.training.follower", str(rank)]
-        subprocess.Popen(command, stdin=theirs)
+        subprocess.Popen(command, stdin=theirs.fileno())
     follower = Door(ours)
     follower.send(assignment)
     threading.Thread(target=_watch, args=(daemon, follower, rank), daemon=True).start()

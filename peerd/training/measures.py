@@ -57,7 +57,7 @@ def validate(
 
 def tensor_statistics(model: nn.Module) -> Metrics:
     """For each trained tensor, a summary of its weights and of its latest gradient."""
-    metrics = {}
+    metrics: Metrics = {}
     for name, parameter in model.named_parameters():
         if parameter.grad is None or not parameter.numel():
             continue

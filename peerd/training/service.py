@@ -86,7 +86,12 @@ class Service:
                 return
             raise
         trainer.use_statistics(order.statistics)
-        metrics, confusion = trainer.evaluate(lambda: orders.replaced(order))
+
+        def interrupted() -> bool:
+            return orders.hurried(order) or orders.replaced(order)
+
+        # A straggler gives up its validation figure rather than its place in the round.
+        metrics, confusion = trainer.evaluate(interrupted)
         if orders.replaced(order) and not metrics:
             return
         self._door.send(
@@ -103,10 +108,7 @@ class Service:
             return
         trainer.team.begin(order, trainer.model)
         trainer.restore(order.local)
-        events = trainer.train_round(
-            order.round, order.salt, lambda: orders.hurried(order) or orders.replaced(order)
-        )
-        for event in thin_out(events):
+        for event in thin_out(trainer.train_round(order.round, order.salt, interrupted)):
             self._door.send(Logged(event))
             if self._board:
                 self._board.write(event.kind, event.step or 0, event.metrics)

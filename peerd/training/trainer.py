@@ -1,11 +1,11 @@
 """The built-in training loop: one model, one site's data, a round at a time, and no networking."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import structlog
 import torch
 from msgspec.structs import replace
 
@@ -25,7 +25,7 @@ from peerd.training.optimizer import Optimizer
 from peerd.training.schedule import Position, RoundClock, Shuffle, derive_seed, steps_per_round
 from peerd.training.team import Team, choose_devices
 
-log = structlog.get_logger()
+log = logging.getLogger("peerd")
 
 
 def _never() -> bool:
@@ -68,7 +68,7 @@ class Trainer:
         self.model = build_model(task, site)
         if "weights" in site.files and (fresh := load_given(self.model, site.files["weights"])):
             log.warning(
-                "the task's first weights lack some tensors", count=len(fresh), first=fresh[0]
+                "The task's first weights lack %d tensors, such as %s.", len(fresh), fresh[0]
             )
         self.model.to(team.device)
         self.optimizer = Optimizer(self.model, training)
@@ -91,7 +91,7 @@ class Trainer:
                 self.position = read_local(Path(local), self.optimizer)
                 return
             except UnusableState as error:
-                log.warning("starting with a fresh optimizer", reason=str(error))
+                log.warning("Starting with a fresh optimizer, because of %s", error)
         self.position = Position()
         self.optimizer.reset()
 

@@ -6,6 +6,7 @@ it exits the moment the door closes. It holds nothing that the next `Train` does
 
 import ctypes
 import errno
+import logging
 import os
 import signal
 import sys
@@ -15,8 +16,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
-
-import structlog
 
 from peerd.errors import PeerdError, printable
 from peerd.protocol.door import Assignment, Failed
@@ -52,10 +51,7 @@ def main() -> None:
 def run(door: Door, work: Callable[[Assignment, Orders], None]) -> NoReturn:
     """Do `work` until it fails or the door closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the daemon, which closes the door
-    structlog.configure(
-        processors=[structlog.processors.add_log_level, structlog.processors.LogfmtRenderer()],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
-    )
+    logging.basicConfig(format="worker %(levelname)s: %(message)s")
     _reuse_freed_memory()
     orders = Orders()
     try:
