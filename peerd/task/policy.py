@@ -6,6 +6,7 @@ from typing import NamedTuple
 from peerd.errors import printable
 from peerd.task.config import Policy
 from peerd.task.data import Labelled
+from peerd.task.language import GptModel
 from peerd.task.model import CustomModel, TimmModel
 from peerd.task.schema import Task
 
@@ -21,7 +22,17 @@ def model_names(task: Task) -> list[str]:
     if isinstance(model, CustomModel):
         return [model.factory]  # never the kind, which would let the owner name any function
     kind = str(model.__struct_config__.tag)
+    if isinstance(model, GptModel) and model.pretrained:
+        return [model.pretrained] if _reads_this_machine(task) else [model.pretrained, kind]
     return [f"timm/{model.name}", kind] if isinstance(model, TimmModel) else [kind]
+
+
+def _reads_this_machine(task: Task) -> bool:
+    """Whether the task names code or a folder here, which only the site may allow."""
+    model = task.model
+    if isinstance(model, GptModel):
+        return (model.pretrained or "").startswith("/")
+    return isinstance(model, CustomModel)
 
 
 def model_refusal(task: Task, allowed_models: Sequence[str] | None) -> str | None:
@@ -32,7 +43,7 @@ def model_refusal(task: Task, allowed_models: Sequence[str] | None) -> str | Non
 
 def _model_refusal(task: Task, allowed_models: Sequence[str] | None) -> Refusal | None:
     names = model_names(task)
-    if allowed_models is None and not isinstance(task.model, CustomModel):
+    if allowed_models is None and not _reads_this_machine(task):
         return None
     if any(name in names for name in allowed_models or ()):
         return None

@@ -3,7 +3,7 @@
 The samples and the noise come from the operating system, never from the task's seed.
 """
 
-import math
+import secrets
 from importlib.util import find_spec
 
 import numpy as np
@@ -17,6 +17,7 @@ from peerd.errors import ConfigError, printable
 from peerd.task.schema import Task
 from peerd.training.gradients import Gradients
 from peerd.training.objective import Tally
+from peerd.training.schedule import Shuffle, steps_per_round
 from peerd.training.team import Team
 
 PROBE_RECORDS = 3
@@ -47,7 +48,8 @@ class PrivateGradients(Gradients):
         assert privacy is not None
         self.expected = min(training.batch_size * training.gradient_accumulation, len(indices))
         self.rate = self.expected / len(indices)
-        steps = round_steps(task, len(indices))
+        steps = steps_per_round(training, Shuffle(examples, indices, 0, self.expected, 2))
+        assert steps is not None
         multiplier = noise_multiplier(
             privacy, training.rounds, lambda m: steps * step_cost(self.rate, m, searching=True)
         )
@@ -62,7 +64,8 @@ class PrivateGradients(Gradients):
     def backward(self, samples: Indices, augment: np.random.Generator, scale: float) -> Tally:
         tally = Tally()
         size = min(self.task.training.batch_size, self.records.largest_batch)
-        # Unseeded, or one record's absence would shift every later record's augmentation.
+        # Under a known seed, one record would shift the augmentation and dropout of all after it.
+        torch.manual_seed(secrets.randbits(63))
         augment = np.random.default_rng()
         for start in range(0, len(samples), size):
             tally.add(self.records.add(self._batch(samples[start : start + size], augment)))
@@ -84,12 +87,6 @@ class PrivateGradients(Gradients):
 
     def _batch(self, samples: Indices, augment: np.random.Generator | None) -> Batch:
         return Batch(*(part.to(self.team.device) for part in self.examples.batch(samples, augment)))
-
-
-def round_steps(task: Task, records: int) -> int:
-    training = task.training
-    epoch = math.ceil(records / (training.batch_size * training.gradient_accumulation))
-    return training.round_steps or (training.round_epochs or 1) * epoch
 
 
 def _check_support(model: nn.Module, team: Team) -> None:

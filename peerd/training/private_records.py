@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 import torch
 from opacus import GradSampleModule
+from opacus.grad_sample import register_grad_sampler
+from opacus.grad_sample.conv import compute_conv_grad_sample
 from opacus.optimizers import DPOptimizer
 from torch import Tensor, nn
 
@@ -17,6 +19,14 @@ PROBE_TOLERANCE = 1e-3
 
 # Opacus hooks every layer, also the first, whose input needs no gradient.
 warnings.filterwarnings("ignore", "Full backward hook is firing")
+
+
+def _convolution_gradients(layer: nn.Conv2d, inputs: list[Tensor], backprops: Tensor) -> object:
+    """Opacus's own rule, which reads the wrong values from channels-last images."""
+    return compute_conv_grad_sample(layer, [inputs[0].contiguous()], backprops)
+
+
+register_grad_sampler(nn.Conv2d)(_convolution_gradients)
 
 
 class RecordGradients:
@@ -94,7 +104,7 @@ def _opacus_is_right(
     parameters = _trainable(twin)
     with torch.no_grad():
         for parameter in parameters:  # a layer that starts at zero would hide those before it
-            parameter += 0.02 * torch.randn_like(parameter)
+            parameter.add_(torch.randn_like(parameter), alpha=0.02)
     alone = []
     for row in range(len(probe.targets)):
         twin.zero_grad()

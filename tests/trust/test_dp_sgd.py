@@ -17,7 +17,7 @@ from tests.trust.tasks import IMAGES, MLP, make_task
 pytest.importorskip("opacus")
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
 
-CNN = IMAGES + '[model]\nkind = "cnn"\nfilters = [4]\nnorm = "group"'
+CNN = IMAGES + '[model]\nkind = "cnn"\nfilters = [4, 4]\nnorm = "group"'
 GPT = '[data]\nkind = "text"\ncontext_length = 8\n[model]\nkind = "gpt"'
 
 

@@ -11,6 +11,7 @@ SITE = 'unit = "site"\nradius = 1.0\nepsilon = 3.0\n'
 RECORD = SITE.replace("site", "record")
 CUSTOM = IMAGES + '[model]\nkind = "custom"\nfactory = "lab.nets:build"'
 TABLE_MLP = '\n[model]\nkind = "mlp"'
+GPT_FOLDER = '[data]\nkind = "text"\n[model]\nkind = "gpt"\npretrained = "/srv/own"'
 
 
 @pytest.mark.parametrize(
@@ -33,6 +34,7 @@ TABLE_MLP = '\n[model]\nkind = "mlp"'
             "max_epsilon",
         ),
         (Policy(), {"model": CUSTOM}, {"model": MLP}, "allowed_models"),
+        (Policy(allowed_models=["gpt", "mlp"]), {"model": GPT_FOLDER}, {"model": MLP}, "allowed"),
         (Policy(allowed_models=["custom", "mlp"]), {"model": CUSTOM}, {"model": MLP}, "allowed"),
         (Policy(allowed_models=["lab.nets:build"]), {"model": MLP}, {"model": CUSTOM}, "allowed"),
     ],
