@@ -54,7 +54,8 @@ class Task(Section, frozen=True, kw_only=True):
         return self.scheme != "local" and self.aggregation.kind == "secure"
 
     def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
-        if not self.name.strip() or not self.name.isprintable():
+        unjoined = self.name.replace("\u200c", "").replace("\u200d", "")  # as in Persian or emoji
+        if not unjoined.strip() or not unjoined.isprintable():
             yield "name", "must be visible text on one line; rewrite it"
         if isinstance(self.model, ExternalModel):
             yield from unused(

@@ -101,6 +101,12 @@ def test_each_way_of_saving_gives_the_same_values(name, saved, opened):
     assert table.fingerprint() == opened(DATA, saved(CLEAN)).summary().fingerprint
 
 
+def test_a_merged_cell_fills_its_rows(saved):
+    merge = b'</sheetData><mergeCells><mergeCell ref="B2:B3"/></mergeCells>'
+    table = read.read_table(DATA, saved(rewritten(workbook(a=CELLS), b"</sheetData>", merge)), {})
+    assert table.numbers[0].tolist() == [41, 41, 63]
+
+
 def test_any_changed_value_changes_the_fingerprint(saved, opened):
     changes = [("", ""), ("41", "42"), ("b,,", "b,0,"), ("None", ""), (",0\n", ",1\n")]
     summaries = [opened(DATA, saved(CLEAN.replace(*change))).summary() for change in changes]

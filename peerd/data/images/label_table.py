@@ -40,9 +40,10 @@ def list_table(data: ImageData, path: Path, renamed: Mapping[str, str], labelled
             column = CodeColumn(sheet, headings[1], Vocabulary(data.class_values), "classes")
         kept = [row for row in rows if not column.is_missing(row[1][at])]
         skipped += Counter({"no label": len(rows) - len(kept)})
-        if rows := kept:
-            column.extend([cells[at] for _, cells in rows], [line for line, _ in rows])
-            labels = column.finish("")
+        if not (rows := kept):
+            raise problem(sheet.name, f'no row has a label; fill in the column "{headings[1]}"')
+        column.extend([cells[at] for _, cells in rows], [line for line, _ in rows])
+        labels = column.finish("")
     finder = Finder(path.parent)
     names = [cells[positions[0]].strip() for _, cells in rows]
     places = (sheet.place(line, headings[0]) for line, _ in rows)

@@ -1,8 +1,10 @@
 """Read the sheets of an .xlsx workbook as rows of text."""
 
 import io
+import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -10,11 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
+from openpyxl.utils import column_index_from_string
 
 from peerd.data.files import problem
 from peerd.data.tables.delimited import Row
 
 MAX_WORKBOOK_BYTES = 2**30  # unpacked
+
+_MERGE = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]+):[A-Z]{1,3}([0-9]+)"')
 
 
 class Workbook:
@@ -34,6 +39,8 @@ class Workbook:
     def rows(self, name: str) -> Iterator[Row]:
         with self._reading():
             results = None  # read alongside, from the first formula on
+            merges = _tall_merges(self._formulas[name])
+            carried: dict[int, tuple[int, object]] = {}  # column -> last line, value
             for line, cells in _numbered(self._formulas[name]):
                 values = [cell.value for cell in cells]
                 if formulas := [i for i, cell in enumerate(cells) if cell.data_type == "f"]:
@@ -43,6 +50,13 @@ class Workbook:
                         # A formula that was never computed stays text, lest it pass for missing.
                         if stored[i].value is not None or stored[i].data_type != "n":
                             values[i] = stored[i].value
+                # A merged cell shows its value in each of its rows, but stores it in the first.
+                carried = {at: merge for at, merge in carried.items() if line <= merge[0]}
+                for at, last in merges.get(line, ()):
+                    carried[at] = last, values[at] if at < len(values) else None
+                for at, (_, value) in carried.items():
+                    values += [None] * (at + 1 - len(values))
+                    values[at] = value
                 yield line, [_text(value) for value in values]
 
     @cached_property
@@ -65,6 +79,18 @@ class Workbook:
 def _numbered(sheet: Any) -> Iterator[tuple[int, Any]]:
     sheet.reset_dimensions()  # some programs state a wrong size, which would cut the table
     return enumerate(sheet.iter_rows(), 1)
+
+
+def _tall_merges(sheet: Any) -> dict[int, set[tuple[int, int]]]:
+    """First line -> column and last line of each merge. A read-only openpyxl leaves them out."""
+    merges = defaultdict(set)
+    with sheet._get_source() as xml:
+        tail = b""
+        while block := xml.read(2**20):
+            for column, first, last in _MERGE.findall(tail + block):
+                merges[int(first)].add((column_index_from_string(column.decode()) - 1, int(last)))
+            tail = block[-100:]
+    return merges
 
 
 def _text(value: object) -> str:
