@@ -11,6 +11,7 @@ from peerd.task.fields import Complaint, Fraction, Section
 
 MAX_SIDE_PIXELS = 4096
 MAX_VALUES = 30_000  # classes, or values of one categorical column
+MAX_SUMMED_COLUMNS = 20_000  # three statistics each must fit a model's head
 
 Classes = list[Cell] | dict[str, list[Cell]]
 Side = Annotated[int, Meta(ge=1, le=MAX_SIDE_PIXELS)]
@@ -78,6 +79,8 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
     def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
         if not self.width:
             yield "", "names no input columns; list some under numeric or [data.categorical]"
+        if len(self.summed) > MAX_SUMMED_COLUMNS:
+            yield "numeric", f"has over {MAX_SUMMED_COLUMNS:,} columns; fix some in [data.scaling]"
         roles = [("label", self.label)]
         roles += [("numeric", column) for column in self.numeric]
         roles += [(f"categorical.{column}", column) for column in self.categorical]
