@@ -14,7 +14,6 @@ import msgspec
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from peerd.cli.commands.status import is_held_up
 from peerd.cli.status_view import render_status
 from peerd.daemon.metrics import render_metrics
 from peerd.daemon.notify import Notifier
@@ -53,22 +52,7 @@ def test_status_shows_time_left_the_trend_and_every_member():
     assert text.replace("\n", "").isprintable()
 
 
-@pytest.mark.parametrize(
-    ("changes", "held_up"),
-    [
-        ({}, True),
-        ({"warnings": []}, False),
-        ({"state": "training"}, False),
-        ({"state": "finished"}, False),
-        ({"state": "paused", "warnings": []}, True),
-        ({"state": "error"}, True),
-    ],
-)
-def test_what_a_monitor_calls_held_up(changes, held_up):
-    assert is_held_up(msgspec.to_builtins(sample_status(**changes))) == held_up
-
-
-def test_metrics_parse_and_hold_every_series_that_the_docs_name():
+def test_metrics_parse_and_hold_every_series_that_an_alert_uses():
     text = render_metrics(sample_status(), sample_round(3, 0.25)).decode()
     samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
     values = {(s.name, *s.labels.values()): s.value for s in samples}

@@ -1,5 +1,6 @@
 """`peerd task publish`."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,7 +66,32 @@ def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[s
             f"{source} has another kind of model or tokenizer than round {number}; "
             "keep both as they were, or drop --from-round."
         )
-    files = {"weights": stored.weights.read_bytes()}
+    # A round holds no frozen tensors, such as the base under LoRA: the earlier task brought those.
+    layers = [stored.files["weights"]] if "weights" in stored.files else []
+    files = {"weights": overlay([*layers, stored.weights])}
     if tokenizer := stored.files.get("tokenizer"):
         files["tokenizer"] = tokenizer.read_bytes()
     return files
+
+
+def overlay(paths: list[Path]) -> bytes:
+    """One safetensors file of the model's tensors in `paths`, where later files win."""
+    from safetensors import deserialize
+
+    from peerd.protocol.door import RESERVED_PREFIX
+
+    # The library writes only through numpy, which has no bfloat16, or through torch.
+    tensors = {name: tensor for path in paths for name, tensor in deserialize(path.read_bytes())}
+    header, body = {}, bytearray()
+    for name, tensor in sorted(tensors.items()):
+        if not name.startswith(RESERVED_PREFIX):
+            span = [len(body), len(body) + len(tensor["data"])]
+            header[name] = {
+                "dtype": tensor["dtype"],
+                "shape": tensor["shape"],
+                "data_offsets": span,
+            }
+            body += tensor["data"]
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text + body

@@ -9,19 +9,22 @@ import click
 
 from peerd.cli.client import Client
 from peerd.cli.options import pass_home
-from peerd.cli.status_view import Json, render_status
+from peerd.cli.status_view import render_status
 from peerd.errors import PeerdError, printable
 from peerd.store.home import Home
 
 WATCH_SECONDS = 1.0
-EXIT_HELD_UP = 3
-WORKING_STATES = ("syncing", "training", "aggregating", "finished")
+EXIT_NEEDS_ATTENTION = 3
 
 
 @click.command("status")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; with --watch, a line a second.")
 @click.option("--watch", is_flag=True, help="Keep it up to date, with the trend of the loss.")
-@click.option("--check", is_flag=True, help=f"Exit with {EXIT_HELD_UP} if the node is held up.")
+@click.option(
+    "--check",
+    is_flag=True,
+    help=f"Exit with {EXIT_NEEDS_ATTENTION} if the node has a warning or an error, or is paused.",
+)
 @pass_home
 def command(home: Home, as_json: bool, watch: bool, check: bool) -> None:
     """Show progress, every member, and what holds the node up.
@@ -42,15 +45,8 @@ def command(home: Home, as_json: bool, watch: bool, check: bool) -> None:
         except KeyboardInterrupt:
             return
     click.echo(json.dumps(status, indent=2) if as_json else render_status(status))
-    if check and is_held_up(status):
-        sys.exit(EXIT_HELD_UP)
-
-
-def is_held_up(status: Json) -> bool:
-    """Waiting for a slower site is part of every round, and comes with no warning."""
-    if status["state"] in ("error", "paused"):
-        return True
-    return status["state"] not in WORKING_STATES and bool(status["warnings"])
+    if check and (status["warnings"] or status["state"] in ("error", "paused")):
+        sys.exit(EXIT_NEEDS_ATTENTION)
 
 
 def watch_json(client: Client) -> None:

@@ -1,0 +1,161 @@
+"""The dashboard and the node commands against a live swarm, one of whose names is markup."""
+
+import contextlib
+import http.client
+import json
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save
+
+from peerd.cli.dashboard import serve_in_background
+from peerd.cli.local_swarm import LocalSwarm
+from peerd.protocol import door
+from peerd.protocol.report import Event
+from peerd.store import papers
+from peerd.store.home import Home
+from tests.ops.browser import chromium
+from tests.ops.reports import MARKUP, external_task
+from tests.standin import Standin
+
+
+class Scoring(Standin):
+    """Also reports a batch and a score with each round, as the built-in worker does."""
+
+    def __init__(self, home):
+        super().__init__(home, size=4, train=self.step)
+
+    def step(self, weights, order):
+        scores = {"validation_loss": 1 / (1 + order.round), "validation_accuracy": 0.75}
+        score = door.Evaluated(
+            round=order.round,
+            model_digest=order.model_digest,
+            metrics=scores,
+            confusion=[[41, 9], [16, 34]],
+        )
+        batch = Event(kind="batch", round=order.round + 1, progress=0.5, metrics={"loss": 0.625})
+        self._send(score)
+        self._send(door.Logged(batch))
+        return {name: tensor + 1 for name, tensor in weights.items()}
+
+
+@pytest.fixture
+def swarm(tmp_path):
+    base = save({"w": np.zeros(4, np.float32), "frozen": np.arange(3, dtype=np.float16)})
+    sites = dict.fromkeys(["north", MARKUP, "west"])
+    with LocalSwarm(tmp_path, external_task(4), sites, files={"weights": base}) as swarm:
+        yield swarm
+
+
+def test_the_page_follows_a_run(swarm):
+    with contextlib.ExitStack() as stack:
+        browser = stack.enter_context(chromium())
+        from playwright.sync_api import expect
+
+        swarm.start("north", MARKUP)
+        url = stack.enter_context(serve_in_background(swarm.home("north")))
+        page = browser.new_page(viewport={"width": 1280, "height": 900}, color_scheme="light")
+        requests, errors = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda message: errors.append(message.text))
+        page.goto(url)
+        expect(page.locator("#warnings")).to_contain_text("Start the script that calls")
+        expect(page.locator("#members tr", has_text=MARKUP)).to_contain_text(
+            re.compile("webrtc|tls")
+        )
+
+        swarm.start("west")
+        for name in ("north", "west"):
+            stack.enter_context(Scoring(swarm.home(name)))
+        expect(page.locator("#warnings")).to_contain_text(f"Waiting for {MARKUP}")
+        stack.enter_context(Scoring(swarm.home(MARKUP)))
+        expect(page.locator("#state")).to_have_text("finished")
+        expect(page.locator("#summary")).to_contain_text("4 of 4")
+        expect(page.locator("#summary")).to_contain_text("75%")
+        expect(page.locator("#warnings")).to_be_hidden()
+        expect(page.locator("#loss .legend")).to_contain_text("held out 0.25")
+        assert len(page.locator("#loss polyline").get_attribute("points").split()) == 3
+        expect(page.locator("#time .probe")).to_have_count(4)
+        expect(page.locator("#confusion .count")).to_have_text(["41", "9", "16", "34"])
+        assert page.locator("img").count() == 0 and page.title() == "4/4 probe · peerd"
+
+        background = "getComputedStyle(document.body).backgroundColor"
+        light = page.evaluate(background)
+        page.screenshot(path="light.png", full_page=True)
+        page.emulate_media(color_scheme="dark")
+        page.set_viewport_size({"width": 360, "height": 740})
+        assert page.evaluate(background) != light
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        page.screenshot(path="dark-narrow.png", full_page=True)
+        assert errors == [] and all(request.startswith(url) for request in requests)
+
+        swarm.stop("north")
+        expect(page.locator("#outage")).to_contain_text("No daemon runs")
+        swarm.start("north")
+        expect(page.locator("#state")).to_have_text("finished")
+
+
+def test_the_dashboard_wants_its_token_and_a_loopback_name(tmp_path):
+    with serve_in_background(Home(tmp_path)) as url:
+        address = urlsplit(url)
+
+        def code(path, host=address.netloc, method="GET"):
+            with contextlib.closing(http.client.HTTPConnection(address.netloc)) as server:
+                server.request(method, path, headers={"Host": host})
+                return server.getresponse().status
+
+        assert address.hostname == "127.0.0.1"
+        assert code(address.path) == code(address.path, host="localhost:1") == 200
+        for host in ("", "example.org", "localhost.example.org", "127.0.0.1.example.org:80"):
+            assert code(address.path, host) == 403
+        for path in ("/", "/v1/status", "/app.js", f"{address.path[:-2]}/", "/%C3%A9/"):
+            assert code(path) == 403
+        assert code(f"{address.path}../server.py") == code(f"{address.path}v1/pause") == 404
+        assert code(f"{address.path}v1/pause", method="POST") == 501
+        assert code(f"{address.path}v1/status") == 503
+
+
+def test_commands_steer_a_running_node(swarm, peerd, monkeypatch):
+    home = swarm.home("north")
+    monkeypatch.setenv("PEERD_HOME", str(home.path))
+    swarm.start()
+    assert "no_trainer" in peerd("status", "--check", code=3).stdout
+    with contextlib.ExitStack() as stack:
+        for name in swarm.names:
+            stack.enter_context(Standin(swarm.home(name), size=4))
+        swarm.wait_finished()
+    assert MARKUP in peerd("status", "--check").stdout
+    assert json.loads(peerd("status", "--json").stdout)["round"] == 4
+    assert [m["connected"] for m in json.loads(peerd("members", "--json").stdout)] == [
+        True,
+        None,
+        True,
+    ]
+
+    good = home.config.read_text()
+    home.config.write_text("keep_rounds = 0\n" + good)
+    assert "keep_rounds" in peerd("reload", code=78).stderr
+    home.config.write_text(good)
+    peerd("reload")
+
+    Path("next.toml").write_text(external_task(9))
+    peerd("task", "publish", "next.toml", "--from-round", 2)
+    west = swarm.home("west")
+    swarm.wait(lambda: papers.load_charter(west).version == 2)
+    fetched = papers.attached_files(west, papers.load_charter(west))["weights"]
+    swarm.wait(fetched.exists)
+    assert {name: t.tolist() for name, t in load_file(fetched).items()} == {
+        "w": pytest.approx([2] * 4),
+        "frozen": [0, 1, 2],
+    }
+
+    peerd("pause")
+    assert swarm.status("north")["state"] == "paused"
+    peerd("resume")
+    assert swarm.status("north")["state"] != "paused"
+    peerd("revoke", MARKUP)
+    swarm.wait(lambda: [peer["name"] for peer in swarm.status("west")["peers"]] == ["north"])
