@@ -6,7 +6,7 @@ A head's file is canonical: equal state gives equal bytes, and its digest is the
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -19,6 +19,7 @@ FORMAT = "1"
 MAX_HEADER_BYTES = 1 << 23
 STATISTICS, MOMENTUM, PADDING = "peerd.statistics", "peerd.momentum", "peerd.padding"
 
+T = TypeVar("T")
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float64]
 
@@ -134,11 +135,11 @@ def _read_header(data: Bytes) -> tuple[int, dict[str, _Entry], dict[str, str]]:
     if not 0 < length <= min(MAX_HEADER_BYTES, len(data) - 8):
         raise ValueError("it is not a safetensors file")
     fields = _decode(data[8 : 8 + length].tobytes(), dict[str, msgspec.Raw])
-    metadata = _decode(fields.pop("__metadata__", b"null"), dict[str, str] | None) or {}
+    metadata = _decode(fields.pop("__metadata__", b"{}"), dict[str, str])
     return 8 + length, {name: _decode(raw, _Entry) for name, raw in fields.items()}, metadata
 
 
-def _decode(text: Any, kind: Any) -> Any:
+def _decode(text: Any, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError) as error:

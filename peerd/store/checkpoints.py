@@ -113,7 +113,9 @@ def current_model(home: Home, round: int | None = None) -> StoredModel:
 def standing_statistics(home: Home, task: Task) -> list[float]:
     """The table statistics of the newest model, if `task` reads the same columns."""
     newest = next(_whole_models(home, None, first_round=0), None)
-    return newest.statistics if newest and newest.task.data == task.data else []
+    if newest is None or newest.task.scheme == "local":  # those would be one site's alone
+        return []
+    return newest.statistics if newest.task.data == task.data else []
 
 
 def prune(home: Home, head: Head, keep: int) -> None:

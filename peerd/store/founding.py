@@ -14,6 +14,7 @@ from peerd.store import papers
 from peerd.store.files import make_folder, write_atomically
 from peerd.store.home import Home
 from peerd.store.records import read_record, write_record
+from peerd.task.aggregation import MAX_ROSTER
 from peerd.task.parse import parse_config, parse_task
 from peerd.task.schema import Task
 
@@ -74,7 +75,14 @@ def invite(home: Home, name: str, valid_seconds: int = INVITATION_SECONDS) -> st
     signaling = papers.load_config(home).signaling
     if signaling is None:
         raise ConfigError(f"{home.config} names no server; set `signaling` there, then invite.")
-    if any(seat.name == name for seat in _live_seats(home)):
+    seats = {seat.name for seat in _live_seats(home)}
+    hub = papers.task_of(papers.load_charter(home)).aggregation.hub
+    if len((seats | {name}) - {hub}) > MAX_ROSTER:
+        raise PeerdError(
+            f"A swarm holds at most {MAX_ROSTER} training members, and this one is full;"
+            " free a seat with `peerd revoke`."
+        )
+    if name in seats:
         raise PeerdError(
             f"'{name}' already has a seat; choose another name, or run `peerd revoke` on it first."
         )

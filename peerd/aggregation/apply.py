@@ -1,0 +1,64 @@
+"""From a head and a mean update to the next head.
+
+Only single IEEE operations are used, so every CPU gets the same bits.
+"""
+
+import math
+
+import numpy as np
+
+from peerd.aggregation.fixed_point import BadMean
+from peerd.aggregation.state import Floats, State
+from peerd.task.aggregation import Aggregation
+
+
+class Successor:
+    """Builds the state after `head`, one part of one tensor at a time."""
+
+    def __init__(self, head: State, settings: Aggregation) -> None:
+        self._head, self._settings = head, settings
+        self.state = State.blank(head.blueprint, momentum=settings.outer is not None)
+        self.state.statistics[:] = head.statistics
+
+    def move(self, index: int, part: slice, mean: Floats) -> None:
+        """Apply `mean`, which is used up."""
+        spec, limit = self._head.blueprint.tensors[index], self._settings.max_update
+        if limit is not None and spec.parameter and not np.abs(mean).max() <= limit:
+            raise BadMean(f"tensor '{spec.name}' moves by more than max_update = {limit:g}")
+        with np.errstate(invalid="ignore", over="ignore"):
+            if not spec.floating:
+                self._move_integers(index, part, mean)
+                return
+            if spec.parameter:
+                mean = self._outer_step(index, part, mean)
+            before = self._head.read(index, part)
+            mean += before
+            self.state.write(index, part, mean)
+        after = self.state.read(index, part)
+        if not (math.isfinite(after.max()) and math.isfinite(after.min())):
+            kept = ~np.isfinite(before)
+            if not (np.isfinite(after) | kept).all():
+                raise BadMean(f"tensor '{spec.name}' would not be finite")
+            # CPUs differ in the bits of a computed NaN.
+            self.state.arrays[index][part][kept] = self._head.arrays[index][part][kept]
+
+    def _move_integers(self, index: int, part: slice, mean: Floats) -> None:
+        spec, before = self._head.blueprint.tensors[index], self._head.arrays[index][part]
+        if not np.abs(mean).max() < 2.0**63:
+            raise BadMean(f"tensor '{spec.name}' would overflow")
+        after = before.astype(np.int64) + np.rint(mean).astype(np.int64)
+        self.state.arrays[index][part] = np.clip(after, 0, 1) if spec.dtype == "BOOL" else after
+
+    def _outer_step(self, index: int, part: slice, mean: Floats) -> Floats:
+        outer = self._settings.outer
+        if outer is None or self.state.momentum is None:
+            return mean
+        first = self._head.blueprint.starts[index]
+        place = slice(first + part.start, first + part.stop)
+        velocity = mean.copy()
+        if self._head.momentum is not None:
+            velocity += outer.momentum * self._head.momentum[place].astype(np.float64)
+        self.state.momentum[place] = velocity
+        if not np.isfinite(self.state.momentum[place]).all():
+            raise BadMean(f"the momentum of '{self._head.blueprint.tensors[index].name}' overflows")
+        return outer.learning_rate * (mean + outer.momentum * velocity)

@@ -1,0 +1,94 @@
+"""Masks: uniform ring elements from AES-CTR, keyed through HKDF and bound to one attempt."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from numpy.typing import NDArray
+
+from peerd.aggregation.update import BLOCK_VALUES
+from peerd.membership.keys import sha256
+
+Words = NDArray[Any]  # uint32 or uint16, which wrap around; float32 in robust mode
+
+_ZEROS = memoryview(bytes(4 * BLOCK_VALUES))
+_AES_BLOCK_BYTES = 16
+
+
+def seed_hash(seed: bytes) -> bytes:
+    return sha256(b"peerd own seed", seed)
+
+
+class Stream:
+    """The key is new for every attempt and use, so the counter can start at zero."""
+
+    def __init__(self, secret: bytes, context: bytes, use: bytes = b"update") -> None:
+        key = HKDF(hashes.SHA256(), 32, salt=context, info=b"peerd mask " + use).derive(secret)
+        self._cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(_AES_BLOCK_BYTES))).encryptor()
+
+    def read(self, size: int) -> bytes:
+        return self._cipher.update(bytes(size))
+
+    def read_into(self, scratch: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
+        self._cipher.update_into(_ZEROS[:size], scratch.data)
+        return scratch[:size]
+
+
+class Masks:
+    """Streams to add and to subtract. `apply` takes the vector's blocks in order."""
+
+    def __init__(self, added: Sequence[Stream] = (), subtracted: Sequence[Stream] = ()) -> None:
+        self._streams = [(np.add, s) for s in added] + [(np.subtract, s) for s in subtracted]
+        self._scratch = np.empty(4 * BLOCK_VALUES + _AES_BLOCK_BYTES, np.uint8)
+
+    def apply(self, words: Words) -> Words:
+        for operation, stream in self._streams:
+            mask = stream.read_into(self._scratch, words.nbytes).view(words.dtype)
+            operation(words, mask, out=words)
+        return words
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """A member's shared secrets. The lower id of a pair adds their stream, the higher subtracts."""
+
+    added: Sequence[bytes] = ()
+    subtracted: Sequence[bytes] = ()
+
+
+class Secrets:
+    """What a member draws afresh for each attempt."""
+
+    def __init__(self, exchange_key: bytes, seed: bytes) -> None:
+        self._key = X25519PrivateKey.from_private_bytes(exchange_key)
+        self.public = self._key.public_key().public_bytes_raw()
+        self.seed = seed
+
+    def agree(self, me: str, publics: Mapping[str, bytes]) -> Pairs:
+        """Raises ValueError for a key of small order, which would give a known secret."""
+        shared = {
+            member: self._key.exchange(X25519PublicKey.from_public_bytes(public))
+            for member, public in publics.items()
+            if member != me
+        }
+        return Pairs(
+            [secret for member, secret in shared.items() if me < member],
+            [secret for member, secret in shared.items() if me > member],
+        )
+
+
+def masking(seed: bytes, pairs: Pairs, context: bytes) -> Masks:
+    return Masks(
+        [Stream(secret, context) for secret in (seed, *pairs.added)],
+        [Stream(secret, context) for secret in pairs.subtracted],
+    )
+
+
+def unmasking(seeds: Iterable[bytes], context: bytes) -> Masks:
+    """The pairwise streams have cancelled in the sum, so only the own streams are left."""
+    return Masks(subtracted=[Stream(seed, context) for seed in seeds])

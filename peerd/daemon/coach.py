@@ -1,0 +1,192 @@
+"""Between the round machine and whichever trainer is at the door."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from peerd.aggregation.blueprint import Blueprint
+from peerd.daemon import handover
+from peerd.daemon.door import Connection
+from peerd.daemon.handover import Unfit
+from peerd.daemon.journal import Journal
+from peerd.daemon.privacy import Guard
+from peerd.errors import PeerdError, printable
+from peerd.protocol import door
+from peerd.protocol.machine import Machine, Order
+from peerd.protocol.messages import Activity
+from peerd.store import papers
+from peerd.store.checkpoints import LOCAL, checkpoint_of
+from peerd.store.files import make_folder
+from peerd.store.home import Home
+from peerd.store.vault import Baggage
+from peerd.task.config import Config
+from peerd.task.model import ExternalModel
+
+SILENT_SECONDS = 8  # after which others no longer wait for this site's trainer
+
+OffLoop = Callable[..., Awaitable[Any]]
+
+
+class Coach:
+    def __init__(
+        self,
+        home: Home,
+        config: Config,
+        machine: Machine,
+        guard: Guard,
+        journal: Journal,
+        off_loop: OffLoop,
+    ) -> None:
+        self._home, self._config, self._machine = home, config, machine
+        self._guard, self._journal, self._off_loop = guard, journal, off_loop
+        self.external = isinstance(machine.ctx.task.model, ExternalModel)
+        self.files = papers.attached_files(home, machine.ctx.charter)
+        self.connection: Connection | None = None
+        self.blueprint: Blueprint | None = None  # once the trainer is prepared
+        self.failure: door.Failed | None = None
+        self.silent_seconds = 0  # counted in ticks, so that a stall of ours is not held against it
+        self.round_cost: list[float] = []
+        self.updates = 0
+        self.done = asyncio.Event()  # the final model is evaluated
+        self._order: Order | None = None
+        self._ticket = self._hurried = 0
+        self._reading = False
+        self._local: Path | None = None
+
+    @property
+    def activity(self) -> Activity:
+        if self.failure is not None or self.silent_seconds >= SILENT_SECONDS:
+            return "error"
+        if self.blueprint is not None:
+            return "training"
+        return "idle" if self.external and self.connection is None else "loading"
+
+    def tick(self) -> None:
+        if self.connection is not None and not self._reading:
+            self.silent_seconds += 1
+
+    async def serve(self, connection: Connection, wake: Callable[[], None]) -> None:
+        """Until the trainer leaves or is refused."""
+        self.connection, self.silent_seconds = connection, 0
+        try:
+            connection.send(self._assignment())
+            async for message in connection.messages():
+                self.silent_seconds = 0
+                await self._handle(message)
+                wake()
+        except PeerdError as error:
+            self.refuse(error)
+        finally:
+            connection.close()
+            self.connection = self.blueprint = self._order = None
+            self.silent_seconds = 0
+            self._journal.flush()
+            wake()
+
+    def refuse(self, error: PeerdError) -> None:
+        self.failure = door.Failed(str(error), permanent=isinstance(error, Unfit))
+        self.blueprint = None
+        if self.connection is not None:
+            self.connection.send(door.Refused(str(error)))
+            self.connection.close()
+
+    def direct(self) -> None:
+        """Tell the trainer what the machine now wants."""
+        machine, order = self._machine, self._machine.order
+        if self.connection is None or self.blueprint is None:
+            return
+        if theirs := machine.outvoting(self.blueprint):
+            difference = printable(self.blueprint.difference(theirs) or "")
+            machine.prepare(None)
+            self.refuse(Unfit(f"This site's model is not the swarm's: {difference}; use the same."))
+        elif order is not None and order is not self._order:
+            may_start = machine.ctx.finished or not (machine.paused or machine.held)
+            if machine.waits_for_update and may_start:
+                self._order, self._ticket = order, self._ticket + 1
+                self.connection.send(self._train(order))
+        elif self._hurried != self._ticket and machine.wants_update_now:
+            self._hurried = self._ticket
+            self.connection.send(door.Hurry(self._ticket))
+
+    def _assignment(self) -> door.Assignment:
+        ctx = self._machine.ctx
+        return door.Assignment(
+            name=ctx.identity.credential.name,
+            task=ctx.charter.task,
+            task_version=ctx.charter.version,
+            config=self._config,
+            files={role: str(path) for role, path in self.files.items()},
+            exchange=str(self._home.exchange),
+            cache=str(self._home.cache),
+        )
+
+    def _train(self, order: Order) -> door.Train:
+        checkpoint, finished = checkpoint_of(self._home, order.head), self._machine.ctx.finished
+        local = checkpoint.folder / LOCAL
+        return door.Train(
+            ticket=self._ticket,
+            round=order.head.round,
+            model_digest=order.head.model_digest.hex(),
+            weights=str(checkpoint.weights),
+            local=str(local) if local.exists() else None,
+            statistics=order.state.statistics.tolist(),
+            salt=order.salt,
+            train=not finished,
+            finished=finished,
+        )
+
+    async def _handle(self, message: door.ToDaemon) -> None:
+        match message:
+            case door.Prepared() | door.Trained():
+                self._reading = True
+                try:
+                    if isinstance(message, door.Prepared):
+                        await self._prepared(message)
+                    else:
+                        await self._trained(message)
+                finally:
+                    self._reading = False
+                    self._remove(Path(message.weights))
+            case door.Evaluated():
+                self._journal.evaluated(message)
+                if message.round >= self._machine.ctx.task.training.rounds:
+                    self.done.set()
+            case door.Logged(event):
+                self._journal.logged(event)
+            case door.Failed():
+                self.failure = message
+
+    async def _prepared(self, prepared: door.Prepared) -> None:
+        blueprint = await self._off_loop(handover.read_blueprint, prepared)
+        if self._machine.ctx.head is None:
+            inherited = self.files.get("statistics")
+            setup = await self._off_loop(handover.read_setup, prepared, blueprint, inherited)
+            self._machine.prepare(setup)
+        self.blueprint, self.round_cost, self.failure = blueprint, prepared.cost, None
+
+    async def _trained(self, trained: door.Trained) -> None:
+        order, local = self._order, Path(trained.local) if trained.local else None
+        if order is None or trained.ticket != self._ticket or order is not self._machine.order:
+            self._remove(local)
+            return
+        self._remove(self._local)
+        self._local = local
+        update = await self._off_loop(handover.read_update, trained, order.state, self._guard)
+        self._machine.offer(order, update, Baggage(local, trained.cost))
+        self._journal.trained(trained.metrics | {"samples": trained.samples})
+        self.updates += 1
+
+    def _remove(self, path: Path | None) -> None:
+        if path is not None and path.parent == self._home.exchange:
+            with suppress(OSError):
+                path.unlink()
+
+
+def clear_exchange(home: Home) -> None:
+    """Of what a killed trainer or daemon left half handed in."""
+    with suppress(OSError):
+        make_folder(home.cache)
+        for path in make_folder(home.exchange).iterdir():
+            path.unlink()

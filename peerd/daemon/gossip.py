@@ -1,0 +1,115 @@
+"""Passing on what the owner and the members have signed: tasks, claims and revocations."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+
+import structlog
+
+from peerd.errors import ConfigError, PeerError
+from peerd.membership.charter import Charter, Revocation
+from peerd.membership.seats import Credential
+from peerd.protocol.messages import News
+from peerd.store import papers
+from peerd.store.home import Home
+
+ENTRIES_PER_MESSAGE = 512
+
+log = structlog.get_logger()
+
+
+class Gossip:
+    """`changed` hears of each piece of news once, and `record` gets it for the audit log."""
+
+    def __init__(
+        self, home: Home, changed: Callable[[News], None], record: Callable[..., None]
+    ) -> None:
+        self._home, self._changed, self._record = home, changed, record
+        self.registry = papers.load_registry(home)
+        self.charter = papers.load_charter(home)
+        self.task = papers.task_of(self.charter)
+        self.unreadable: str | None = None  # why a newer task could not be taken up
+        self._unsaved: list[Callable[[], None]] = []
+
+    def everything(self) -> list[News]:
+        """For a new link. Revocations go first, so that no revoked seat is ever admitted."""
+        registry = self.registry
+        revoked = iter(registry.revoked.values())
+        claims = iter([*registry.members.values(), *registry.rivals.values()])
+        news = [
+            News(revoked=r) for r in iter(lambda: tuple(islice(revoked, ENTRIES_PER_MESSAGE)), ())
+        ]
+        news += [
+            News(members=c) for c in iter(lambda: tuple(islice(claims, ENTRIES_PER_MESSAGE)), ())
+        ]
+        return [*news, News(charter=self.charter)]
+
+    def hear(self, news: News) -> None:
+        revoked: list[Revocation] = []
+        members: list[Credential] = []
+        charter = None
+        try:
+            revoked.extend(filter(self._revoke, news.revoked))
+            members.extend(filter(self._add, news.members))
+            if news.charter is not None and self._adopt(news.charter):
+                charter = news.charter
+        finally:  # what was genuine stays so, even if the rest was not
+            if revoked or members or charter:
+                self._changed(News(charter, tuple(members), tuple(revoked)))
+
+    def reread(self) -> None:
+        """Take up what the owner's commands have stored in the home."""
+        revoked = tuple(papers.load_registry(self._home).revoked.values())
+        self.hear(News(papers.load_charter(self._home), revoked=revoked))
+
+    def save(self) -> None:
+        """A full disk must not keep a revocation from taking effect, so writes are retried."""
+        try:
+            while self._unsaved:
+                self._unsaved[0]()
+                del self._unsaved[0]
+        except OSError as error:
+            log.debug("could not store news yet", error=str(error))
+
+    def _store(self, write: Callable[[], None]) -> None:
+        self._unsaved.append(write)
+        self.save()
+
+    def _revoke(self, revocation: Revocation) -> bool:
+        if not self.registry.revoke(revocation):
+            return False
+        log.warning("seat revoked", name=revocation.name)
+        self._store(partial(papers.save_revocation, self._home, revocation))
+        self._record("revocation", name=revocation.name, member=revocation.member)
+        return True
+
+    def _add(self, credential: Credential) -> bool:
+        if not self.registry.add(credential):
+            return False
+        rival = self.registry.rivals.get(credential.id) is credential
+        who = {"name": credential.name, "fingerprint": credential.fingerprint}
+        if rival:
+            log.warning("seat claimed twice", **who)
+        self._store(partial(papers.save_member, self._home, credential, rival=rival))
+        self._record("double_claim" if rival else "member", member=credential.id, **who)
+        return True
+
+    def _adopt(self, charter: Charter) -> bool:
+        if charter.version <= self.charter.version:
+            return False
+        if not charter.is_signed_by(self.registry.swarm):
+            raise PeerError("it sent a task that the owner did not sign")
+        try:
+            self.task = papers.task_of(charter)
+        except ConfigError as error:
+            self.unreadable = str(error)
+            return False
+        self.charter, self.unreadable = charter, None
+        log.info("new task", name=self.task.name, version=charter.version)
+        self._store(partial(papers.save_charter, self._home, charter))
+        self.record_task()
+        return True
+
+    def record_task(self) -> None:
+        digest = self.charter.digest.hex()
+        self._record("task", name=self.task.name, version=self.charter.version, digest=digest)

@@ -1,0 +1,71 @@
+"""Reading the files that a trainer hands in. All of it is slow, and runs off the event loop."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from peerd.aggregation.blueprint import Blueprint
+from peerd.aggregation.setup import MAX_STATISTIC, Setup
+from peerd.aggregation.state import Bytes, State, describe
+from peerd.aggregation.update import MAX_WEIGHT, NotFinite, Update
+from peerd.daemon.privacy import Guard
+from peerd.errors import PeerdError, printable
+from peerd.net.interface import MAX_MESSAGE_BYTES
+from peerd.protocol import messages
+from peerd.protocol.door import Prepared, Trained
+
+
+class Unfit(PeerdError):
+    """The trainer's model cannot take part, and would not on another try."""
+
+
+def read_blueprint(prepared: Prepared) -> Blueprint:
+    with _reading(prepared.weights):
+        data = np.memmap(prepared.weights, np.uint8, "r")
+        parameters, count = set(prepared.parameters), len(prepared.statistics)
+        blueprint = describe(data, parameters, prepared.frozen, count)
+        if len(messages.encode(messages.HaveBlueprint(blueprint))) > MAX_MESSAGE_BYTES:
+            raise ValueError("its tensors' names and shapes fill more than 1 MiB")
+    return blueprint
+
+
+def read_setup(prepared: Prepared, blueprint: Blueprint, inherited: Path | None) -> Setup:
+    with _reading(prepared.weights):
+        first = State(_load(prepared.weights), blueprint).canonical()
+        statistics = prepared.statistics
+        if inherited is not None:
+            statistics = msgspec.json.decode(inherited.read_bytes(), type=list[float])
+        if len(statistics) != blueprint.statistics:
+            raise ValueError("the task came with statistics of other columns")
+        if not all(abs(value) < MAX_STATISTIC for value in statistics):
+            raise ValueError("the sum of a column is too large")
+    return Setup(first, first.digests()[1], statistics, inherited is not None)
+
+
+def read_update(trained: Trained, head: State, guard: Guard) -> Update:
+    if not 1 <= trained.samples <= MAX_WEIGHT:
+        raise Unfit(f"An update needs 1 to {MAX_WEIGHT} samples; it came with {trained.samples}.")
+    with _reading(trained.weights):
+        return guard.prepare(head, State(_load(trained.weights), head.blueprint), trained.samples)
+
+
+def _load(path: str) -> Bytes:
+    return np.fromfile(path, np.uint8)
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except NotFinite as error:
+        raise Unfit(
+            f"Tensor '{printable(str(error))}' became NaN or infinite, so the update was not"
+            " contributed; lower the learning rate, or check the data."
+        ) from None
+    except (ValueError, msgspec.DecodeError) as error:
+        raise Unfit(f"The trainer's model cannot be shared: {printable(str(error))}.") from None
+    except (OSError, MemoryError) as error:
+        raise PeerdError(f"{path} could not be read: {error or 'out of memory'}.") from None

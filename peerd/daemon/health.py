@@ -1,0 +1,160 @@
+"""Why a node is not training, as coded warnings. A root cause hides its symptoms."""
+
+import errno
+import shutil
+from collections.abc import Iterator
+
+from peerd.daemon.coach import SILENT_SECONDS
+from peerd.daemon.node import Node
+from peerd.errors import printable
+from peerd.protocol import blueprints
+from peerd.protocol.report import Problem
+
+DOMINANT_SHARE = 0.9
+FAILURES_WORTH_A_WARNING = 3
+SPARE_DISK_BYTES = 1 << 20
+TROUBLE_SHOWN_SECONDS = 30.0
+ABLE = ("loading", "syncing", "training", "ready", "aggregating", "finished")
+
+
+def problems(node: Node) -> list[Problem]:
+    ctx = node.session.machine.ctx
+    if ctx.me in ctx.registry.revoked:
+        remedy = "Ask the owner for a new invitation, and join with it in a new home."
+        return [Problem("revoked", "The swarm's owner has revoked this site's seat.", remedy)]
+    own = [*_of_disk(node)] or [*_of_trainer(node)]
+    swarm = [] if own or ctx.finished or node.session.machine.paused else [*_of_swarm(node)]
+    return [*own, *node.links.mesh.problems(), *swarm, *_worth_knowing(node)]
+
+
+def _of_disk(node: Node) -> Iterator[Problem]:
+    ctx, path = node.session.machine.ctx, node.home.path
+    trouble = ctx.trouble if ctx.now < ctx.troubled_until + TROUBLE_SHOWN_SECONDS else None
+    needed = SPARE_DISK_BYTES + (2 * len(ctx.state.data) if ctx.state else 0)
+    full = isinstance(trouble, OSError) and trouble.errno in (errno.ENOSPC, errno.EDQUOT)
+    if full or (not ctx.finished and shutil.disk_usage(path).free < needed):
+        yield Problem(
+            "disk_full",
+            f"The disk that holds {path} is full. No committed round is lost.",
+            "Free some space or lower keep_rounds; the node goes on by itself.",
+        )
+    elif trouble is not None and node.session.exhausted is None:
+        yield Problem(
+            "round_step_failed",
+            f"A step of the round failed at this site: {printable(str(trouble)) or 'no memory'}.",
+            f"Check the machine's memory and the disk under {path}; the node tries again.",
+        )
+
+
+def _of_trainer(node: Node) -> Iterator[Problem]:
+    session, coach = node.session, node.session.coach
+    if held := session.refused or session.exhausted:
+        yield held
+    elif (failure := coach.failure) is not None:
+        if coach.external:
+            remedy = "Fix the cause, then start the training script again."
+        elif failure.permanent:
+            remedy = "Fix the cause, then run `peerd reload`."
+        else:
+            remedy = "The worker restarts by itself; if this repeats, fix the cause."
+        yield Problem("worker_failed", printable(failure.message, 1000), remedy)
+    elif coach.silent_seconds >= SILENT_SECONDS:
+        yield Problem(
+            "worker_silent",
+            f"The trainer has been silent for {coach.silent_seconds} s, so others do not wait.",
+            "Check whether it is stopped or swapping. A built-in worker is replaced by itself.",
+        )
+    elif session.trains and coach.activity == "idle" and not session.machine.ctx.finished:
+        yield Problem(
+            "no_trainer",
+            "The task's model is external, and no training script is attached.",
+            "Start the script that calls `peerd.attach`.",
+        )
+
+
+def _of_swarm(node: Node) -> Iterator[Problem]:
+    session, machine, ctx = node.session, node.session.machine, node.session.machine.ctx
+    hub, own = ctx.task.aggregation.hub, machine.blueprint
+    statuses = machine.hearsay | ctx.statuses() | {ctx.me: machine.status}
+    able = {m for m, s in statuses.items() if s.activity in ABLE or m == ctx.me}
+    able = {member for member in able if not ctx.is_hub(member)}
+    differing = blueprints.differing(ctx, own) if own else {}
+    for member, theirs in differing.items():
+        assert own is not None
+        yield Problem(
+            "model_mismatch",
+            printable(f"{ctx.names([member])} has another model: {own.difference(theirs)}.", 600),
+            "Build the same model at every site.",
+        )
+    if hub is not None and not any(map(ctx.is_hub, statuses)):
+        message = f"The hub, {printable(hub)}, is not connected, and rounds go through it."
+        yield Problem(
+            "hub_missing", message, "Start the hub's daemon; rounds resume by themselves."
+        )
+    elif len(able) < ctx.task.min_peers:
+        yield _below_threshold(node, able)
+    elif (pinned := machine.pinned) and (absent := set(pinned) - able):
+        yield Problem(
+            "statistics_pinned",
+            f"The table statistics can be summed again only with {printable(ctx.names(absent))}.",
+            "Bring that site back, or have the owner run `peerd task publish` to start anew.",
+        )
+    elif reason := machine.left_out.get(ctx.me):
+        message = f"This site is left out of rounds {printable(reason)}."
+        yield Problem("left_out", message, "Run `peerd doctor`; the site is taken back by itself.")
+    elif (failure := session.last_failure) and failure.mean_refused:
+        yield Problem(
+            "mean_refused",
+            f"In round {failure.round}, {printable(failure.reason)}. The last good model stays.",
+            "One of these sites is faulty or dishonest; pause them in turn, or revoke it.",
+        )
+    elif failure and session.failures_in_a_row >= FAILURES_WORTH_A_WARNING:
+        yield Problem(
+            "attempts_failing",
+            f"{session.failures_in_a_row} attempts in a row failed: {printable(failure.reason)}.",
+            "Run `peerd doctor` here and at the site named; the node keeps trying.",
+        )
+
+
+def _below_threshold(node: Node, able: set[str]) -> Problem:
+    ctx = node.session.machine.ctx
+    absent = [m for m in ctx.registry.members if ctx.registry.admitted(m) and not ctx.is_hub(m)]
+    names = printable(ctx.names(set(absent) - able))
+    return Problem(
+        "below_min_peers",
+        f"{len(able)} of the {ctx.task.min_peers} sites that a round needs can take part."
+        + (f" Waiting for {names}." if names else ""),
+        "Start the other sites, or invite more; rounds begin by themselves.",
+    )
+
+
+def _worth_knowing(node: Node) -> Iterator[Problem]:
+    session, ctx = node.session, node.session.machine.ctx
+    for member in ctx.registry.rivals.keys() - ctx.registry.revoked.keys():
+        first, second = ctx.registry.members[member], ctx.registry.rivals[member]
+        yield Problem(
+            "seat_claimed_twice",
+            f"The seat '{printable(first.name)}' was claimed by {first.fingerprint}"
+            f" and by {second.fingerprint}. It counts once.",
+            "The invitation may have leaked; have the owner revoke the seat and invite again.",
+        )
+    if node.gossip.unreadable is not None:
+        message = f"The owner's newest task cannot be read: {printable(node.gossip.unreadable)}"
+        yield Problem("task_unreadable", message, "Upgrade peerd at this site.")
+    statuses = [peer.status for peer in ctx.peers.values() if peer.status]
+    if any(s.task == ctx.charter.version and s.charter != ctx.charter_digest for s in statuses):
+        message = f"The owner signed two different tasks as version {ctx.charter.version}."
+        yield Problem("task_conflict", message, "Have the owner run `peerd task publish` again.")
+    if session.vault.damaged:
+        yield Problem(
+            "checkpoint_damaged",
+            f"The checkpoint of {session.vault.damaged[-1]} was damaged, and is being or has been"
+            " replaced.",
+            "Check the disk. This warning goes with the next restart.",
+        )
+    if ctx.task.secure and session.share is not None and session.share > DOMINANT_SHARE:
+        yield Problem(
+            "dominant_weight",
+            f"This site has {session.share:.0%} of the weight, so the mean is nearly its update.",
+            'Ask the owner for a task with aggregation.weights = "equal".',
+        )

@@ -1,0 +1,163 @@
+"""The record of a task's rounds at this site, and the live events about them."""
+
+import asyncio
+import statistics
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import structlog
+
+from peerd.net.mesh import Mesh
+from peerd.protocol.door import Evaluated
+from peerd.protocol.head import Head
+from peerd.protocol.report import Event, Metrics, RoundReport
+from peerd.store.checkpoints import SCORE, checkpoint_of
+from peerd.store.home import Home
+from peerd.store.round_log import append_round, read_rounds
+
+MAX_QUEUED_EVENTS = 1024  # for each listener; a slower one loses the oldest
+PACE_ROUNDS = 9  # the time left is judged by this many
+
+log = structlog.get_logger()
+
+
+class Events:
+    def __init__(self) -> None:
+        self._queues: set[asyncio.Queue[Event]] = set()
+
+    def publish(self, event: Event) -> None:
+        for queue in self._queues:
+            if queue.full():
+                queue.get_nowait()
+            queue.put_nowait(event)
+
+    @contextmanager
+    def listen(self) -> Iterator[asyncio.Queue[Event]]:
+        queue: asyncio.Queue[Event] = asyncio.Queue(MAX_QUEUED_EVENTS)
+        self._queues.add(queue)
+        try:
+            yield queue
+        finally:
+            self._queues.remove(queue)
+
+
+class Journal:
+    def __init__(self, home: Home, task_version: int, events: Events, mesh: Mesh) -> None:
+        self._home, self._events, self._mesh = home, events, mesh
+        earlier = read_rounds(home, task_version)
+        self.latest = earlier[-1] if earlier else None
+        self.metrics: Metrics = self.latest.metrics if self.latest else {}
+        self.confusion: list[list[int]] | None = None
+        self.progress: float | None = None
+        self.unannounced = False  # the latest round waits for its evaluation
+        self._head: Head | None = None
+        self._trained: Metrics = {}
+        self._pace = deque((report.seconds for report in earlier), PACE_ROUNDS)
+        self._phase: str | None = None
+        self._phase_began = time.monotonic()
+        self._begin_round()
+
+    def seconds_left(self, rounds: int) -> float | None:
+        return rounds * statistics.median(self._pace) if self._pace else None
+
+    def enter(self, phase: str | None) -> None:
+        now = time.monotonic()
+        if self._phase is not None:
+            self._phases[self._phase] += now - self._phase_began
+        self._phase, self._phase_began = phase, now
+
+    def logged(self, event: Event) -> None:
+        self.progress = event.progress if event.progress is not None else self.progress
+        if event.kind == "epoch":
+            log.debug("epoch", round=event.round, epoch=event.epoch, **_headline(event.metrics))
+        self._events.publish(event)
+
+    def trained(self, metrics: Metrics) -> None:
+        self._trained, self.progress = metrics, 1.0
+
+    def restored(self, head: Head, participants: list[str]) -> None:
+        """The daemon may have died between a commit and its line in the log."""
+        self._head = head
+        if self.latest is None or self.latest.model_digest != head.model_digest.hex():
+            self.latest = None
+            self.committed(head, participants, took_part=False, evaluating=False)
+
+    def committed(
+        self, head: Head, participants: list[str], *, took_part: bool, evaluating: bool
+    ) -> None:
+        self.flush()
+        self.enter(self._phase)
+        self._head = head
+        if head.round > 0:
+            self.latest = RoundReport(
+                task_version=head.task,
+                round=head.round,
+                participants=participants,
+                model_digest=head.model_digest.hex(),
+                time=time.time(),
+                seconds=time.monotonic() - self._round_began,
+                phases=dict(self._phases),
+                bytes_sent=self._mesh.bytes_sent - self._sent,
+                bytes_received=self._mesh.bytes_received - self._received,
+                metrics=self._trained if took_part else {},
+            )
+            self._pace.append(self.latest.seconds)
+            self._append(self.latest)
+            self.unannounced = True
+            if not evaluating:
+                self.flush()
+        self._begin_round()
+
+    def evaluated(self, result: Evaluated) -> None:
+        latest, head = self.latest, self._head
+        if latest is None or head is None or result.round != latest.round:
+            return
+        if result.model_digest != latest.model_digest:
+            return
+        self.confusion = result.confusion
+        if result.metrics.keys() - latest.metrics.keys():
+            self.metrics = latest.metrics = latest.metrics | result.metrics
+            self._append(latest)
+        if (loss := result.metrics.get("validation_loss")) is not None:
+            with suppress(OSError):
+                (checkpoint_of(self._home, head).folder / SCORE).write_text(repr(loss))
+        self.flush()
+
+    def flush(self) -> None:
+        """Announce the latest round, with its evaluation if that has come."""
+        if (report := self.latest) is None or not self.unannounced:
+            return
+        self.unannounced, self.metrics = False, report.metrics
+        log.info(
+            "round committed",
+            round=report.round,
+            participants=", ".join(report.participants),
+            digest=report.model_digest[:12],
+            seconds=round(report.seconds, 2),
+            **_headline(report.metrics),
+        )
+        self._events.publish(
+            Event(
+                kind="round",
+                round=report.round,
+                metrics=report.metrics,
+                participants=report.participants,
+                model_digest=report.model_digest,
+            )
+        )
+
+    def _append(self, report: RoundReport) -> None:
+        with suppress(OSError):  # the round itself is safe, and status warns of a full disk
+            append_round(self._home, report)
+
+    def _begin_round(self) -> None:
+        self._phases: defaultdict[str, float] = defaultdict(float)
+        self._round_began, self.progress, self._trained = time.monotonic(), None, {}
+        self._sent, self._received = self._mesh.bytes_sent, self._mesh.bytes_received
+
+
+def _headline(metrics: Metrics) -> Metrics:
+    names = ("loss", "accuracy", "validation_loss", "validation_accuracy")
+    return {name: round(metrics[name], 4) for name in names if name in metrics}

@@ -1,0 +1,105 @@
+"""The daemon's side of the mesh: who may have a link, and where its messages go."""
+
+import asyncio
+from collections.abc import Callable
+
+from peerd.daemon.gossip import Gossip
+from peerd.membership.seats import Credential, Identity, MemberId
+from peerd.net.mesh import Mesh
+from peerd.protocol import inbox, messages
+from peerd.protocol.machine import Machine
+from peerd.protocol.messages import BulkHeader, News
+from peerd.task.config import Config
+from peerd.task.policy import member_allowed
+
+FAREWELL_SECONDS = 0.5  # for a revocation to reach the revoked member
+HUB_PATIENCE_SECONDS = 15.0  # then members link to each other, so that a new task can reach them
+
+
+class Links:
+    def __init__(self, identity: Identity, config: Config, gossip: Gossip) -> None:
+        self.config = config
+        self._identity, self._gossip = identity, gossip
+        self.linked: dict[MemberId, Credential] = {}
+        self._loop = asyncio.get_running_loop()
+        self._hub_seen_at = self._loop.time()
+        self._machine: Machine | None = None
+        self._wake: Callable[[], None] = lambda: None
+        self.mesh = Mesh(identity, config.signaling, config.network, self)
+
+    def connect(self, machine: Machine | None, wake: Callable[[], None] = lambda: None) -> None:
+        """Hand the links to a task's machine. A local task's model never leaves the site."""
+        self._machine = machine if machine and machine.ctx.task.scheme != "local" else None
+        self._wake = wake
+        for member in self.linked:
+            self._tell(inbox.link_up, member)
+
+    def allowed(self, member: MemberId) -> bool:
+        credential = self._gossip.registry.members[member]
+        return member_allowed(self.config.policy, credential.fingerprint)
+
+    def spread(self, news: News) -> None:
+        data = messages.encode(news)
+        for member in self.linked:
+            self.mesh.send(member, data)
+        self.enforce()
+
+    def enforce(self) -> None:
+        """Cut off at once those who may no longer have a link."""
+        for member, credential in list(self.linked.items()):
+            if reason := self._objection(credential):
+                self.link_down(member, reason)
+                self._loop.call_later(FAREWELL_SECONDS, self.mesh.drop, member, reason)
+
+    def refusal(self, credential: Credential) -> str | None:
+        self._gossip.hear(News(members=(credential,)))
+        return self._objection(credential)
+
+    def wants(self, credential: Credential) -> bool:
+        hub = self._gossip.task.aggregation.hub
+        if hub in (None, credential.name, self._identity.credential.name):
+            return True
+        if any(linked.name == hub for linked in self.linked.values()):
+            return False
+        return self._loop.time() - self._hub_seen_at > HUB_PATIENCE_SECONDS
+
+    def link_up(self, credential: Credential) -> None:
+        if reason := self.refusal(credential):
+            self.mesh.drop(credential.id, reason)
+            return
+        self.linked[credential.id] = credential
+        for news in self._gossip.everything():
+            self.mesh.send(credential.id, messages.encode(news))
+        self._tell(inbox.link_up, credential.id)
+
+    def link_down(self, member: MemberId, reason: str) -> None:
+        if credential := self.linked.pop(member, None):
+            if credential.name == self._gossip.task.aggregation.hub:
+                self._hub_seen_at = self._loop.time()
+            self._tell(inbox.link_down, member)
+
+    def message(self, member: MemberId, data: bytes) -> None:
+        if member in self.linked:
+            if isinstance(message := messages.decode(data), News):
+                self._gossip.hear(message)
+            else:
+                self._tell(inbox.receive, member, message)
+
+    def bulk(self, member: MemberId, header: bytes, payload: memoryview) -> None:
+        if member in self.linked:
+            self._tell(inbox.receive_bulk, member, BulkHeader.decode(header), payload)
+
+    def _tell(self, handler: Callable[..., None], *arguments: object) -> None:
+        if self._machine is not None:
+            self._wake()
+            handler(self._machine, *arguments)
+
+    def _objection(self, credential: Credential) -> str | None:
+        registry = self._gossip.registry
+        if credential.id in registry.revoked:
+            return "the owner revoked its seat"
+        if registry.members[credential.id].key != credential.key:
+            return "another key claimed its seat first"
+        if not member_allowed(self.config.policy, credential.fingerprint):
+            return "it is not in this site's policy.members"
+        return None

@@ -1,0 +1,169 @@
+"""The daemon's life: the lock, the sockets, signals and systemd."""
+
+import asyncio
+import fcntl
+import os
+import signal
+import socket
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from pathlib import Path
+
+import structlog
+import uvloop
+from aiohttp import web
+
+from peerd.daemon.api import Api
+from peerd.daemon.door import listen
+from peerd.daemon.logs import configure_logging
+from peerd.daemon.node import Node
+from peerd.daemon.notify import Notifier
+from peerd.daemon.status import state_of
+from peerd.errors import ConfigError, PeerdError
+from peerd.protocol.door import MAX_LINE_BYTES
+from peerd.store import founding, papers
+from peerd.store.home import Home
+
+SOCKET_MODE = 0o660 if hasattr(socket, "SO_PEERCRED") else 0o600
+
+log = structlog.get_logger()
+
+
+def run(home: Home) -> None:
+    _join_on_first_start(home)
+    papers.load_credential(home)
+    os.umask(0o077)
+    with _locked(home), ThreadPoolExecutor(1, "peerd-jobs") as jobs:
+        configure_logging()
+        try:
+            uvloop.run(_serve(home, jobs))
+        except* (PeerdError, OSError) as group:
+            error: BaseException = group
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            raise error from None
+
+
+def _join_on_first_start(home: Home) -> None:
+    folder = os.environ.get("CREDENTIALS_DIRECTORY")
+    if not folder or home.credential.exists() or not (path := Path(folder, "invitation")).exists():
+        return
+    if (text := path.read_text(errors="replace")).strip():
+        founding.join(home, text, "The service's invitation", data=None)
+
+
+@contextmanager
+def _locked(home: Home) -> Iterator[None]:
+    with open(home.lock, "a+") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise PeerdError(
+                f"Another daemon is running on {home.path}; stop it, or use another home."
+            ) from None
+        try:
+            yield
+        finally:
+            for path in (home.socket, home.door, home.path / home.socket.name):
+                path.unlink(missing_ok=True)
+
+
+class Daemon:
+    def __init__(self, node: Node) -> None:
+        self._node, self._notifier = node, Notifier()
+        self._api = Api(node, self._reload)
+        self._metrics = AsyncExitStack()
+        self._metrics_address: str | None = None
+        self._reloading = asyncio.Lock()
+
+    async def run(self, signals: asyncio.Queue[int]) -> None:
+        node, home = self._node, self._node.home
+        async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
+            door = await asyncio.start_unix_server(
+                node.admit_trainer, sock=listen(home.door, 0o600), limit=MAX_LINE_BYTES
+            )
+            stack.callback(door.close)
+            for work in (node.run(), self._notifier.feed_watchdog(), self._report()):
+                stack.callback(tasks.create_task(work).cancel)
+            await node.settled.wait()
+            await stack.enter_async_context(self._metrics)
+            await self._serve_metrics(node.config.metrics_listen)
+            await stack.enter_async_context(_serving(self._api.local(), _local_socket(home)))
+            self._greet()
+            self._notifier.ready()
+            while await signals.get() == signal.SIGHUP:
+                try:
+                    await self._reload()
+                except (PeerdError, OSError) as error:
+                    log.error("kept the old config", cause=str(error))
+            log.info("stopping")
+            self._notifier.stopping()
+
+    def _greet(self) -> None:
+        me, task = self._node.identity.credential, self._node.session.task
+        log.info("running", name=me.name, fingerprint=me.fingerprint, task=task.name)
+        if task.scheme != "local" and not task.secure:
+            log.warning("not private: members see this site's updates", kind=task.aggregation.kind)
+
+    async def _reload(self) -> None:
+        async with self._reloading:
+            self._notifier.reloading()
+            try:
+                await self._serve_metrics(papers.load_config(self._node.home).metrics_listen)
+                await self._node.reload()
+            finally:
+                self._notifier.ready()
+
+    async def _serve_metrics(self, address: str | None) -> None:
+        if address == self._metrics_address:
+            return
+        listener = None
+        if address is not None:
+            host, _, port = address.rpartition(":")
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            try:
+                listener = socket.create_server((host.strip("[]"), int(port)), family=family)
+            except OSError as error:
+                raise ConfigError(
+                    f"{self._node.home.config}: metrics_listen = '{address}' cannot be used"
+                    f" ({error.strerror}); choose another address."
+                ) from None
+        await self._metrics.aclose()
+        self._metrics_address = address
+        if listener is not None:
+            await self._metrics.enter_async_context(_serving(self._api.metrics_only(), listener))
+
+    async def _report(self) -> None:
+        node = self._node
+        while await node.settled.wait():
+            ctx, state = node.session.machine.ctx, state_of(node).replace("_", " ")
+            done = f"round {ctx.head.round if ctx.head else 0} of {ctx.task.training.rounds}"
+            self._notifier.status(f"{state}; {done}; {len(node.links.linked)} peers")
+            await asyncio.sleep(1)
+
+
+async def _serve(home: Home, jobs: ThreadPoolExecutor) -> None:
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    await Daemon(Node(home, jobs)).run(signals)
+
+
+def _local_socket(home: Home) -> socket.socket:
+    listener = listen(home.socket, SOCKET_MODE)
+    if (alias := home.path / home.socket.name) != home.socket:  # so that --home finds it too
+        alias.unlink(missing_ok=True)
+        alias.symlink_to(home.socket)
+    return listener
+
+
+@asynccontextmanager
+async def _serving(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=False)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        yield
+    finally:
+        await runner.cleanup()

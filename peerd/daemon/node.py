@@ -1,0 +1,113 @@
+"""A running node: it keeps the mesh up, and one session for the task and config in force."""
+
+import asyncio
+from collections.abc import Coroutine
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+import structlog
+from msgspec.structs import replace
+
+from peerd.daemon.door import Connection
+from peerd.daemon.gossip import Gossip
+from peerd.daemon.journal import Events
+from peerd.daemon.links import Links
+from peerd.daemon.session import Services, Session
+from peerd.protocol.messages import News
+from peerd.store import papers
+from peerd.store.audit import AuditLog
+from peerd.store.files import write_atomically
+from peerd.store.home import Home
+from peerd.task.config import Config
+
+log = structlog.get_logger()
+
+
+class Node:
+    session: Session
+
+    def __init__(self, home: Home, jobs: Executor) -> None:
+        self.home, self._jobs = home, jobs
+        self.identity = papers.load_identity(home)
+        self.config = papers.load_config(home)
+        self.events = Events()
+        self.audit = AuditLog(home.audit)
+        self.gossip = Gossip(home, self._heard, self._record)
+        self.links = Links(self.identity, self.config, self.gossip)
+        self.settled = asyncio.Event()  # a session for the newest task and config is running
+        self._outdated = asyncio.Event()
+        self._services = Services(home, self.identity, self.gossip, self.events, jobs, self._record)
+        self._serial = 0
+        if not home.audit.exists():
+            self.gossip.record_task()
+
+    async def run(self) -> None:
+        while True:
+            await _alongside(self._run_sessions(), self.links.mesh.run())
+            self.links = Links(self.identity, self.config, self.gossip)
+
+    async def reload(self) -> None:
+        """Raises before anything changes if the config is bad."""
+        config = papers.load_config(self.home)
+        self.gossip.reread()
+        session = self.session
+        if config != self.config or session.coach.failure or session.exhausted:
+            self.config = config
+            self._replace_session()
+        await self.settled.wait()
+
+    def set_paused(self, paused: bool) -> None:
+        """It is stored, so that a restart does not undo it."""
+        if paused:
+            write_atomically(self.home.paused, b"")
+        else:
+            self.home.paused.unlink(missing_ok=True)
+        log.info("paused" if paused else "resumed")
+        self.session.machine.paused = paused
+        self.session.driver.wake()
+
+    async def admit_trainer(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        await self.settled.wait()
+        self.session.admit(Connection(reader, writer))
+
+    async def _run_sessions(self) -> None:
+        """Until the config asks for another mesh."""
+        while _wiring(self.config) == _wiring(self.links.config):
+            self._outdated.clear()
+            self.links.config = self.config
+            self.links.mesh.set_upload_limit(self.config.network.upload_mb_per_second)
+            self.links.enforce()
+            session = Session(self._services, self.links, self._serial)
+            await session.open()
+            self.session = session
+            if not self._outdated.is_set():
+                self.settled.set()
+            await _alongside(self._outdated.wait(), session.run())
+            self._serial = session.machine.status.serial
+
+    def _replace_session(self) -> None:
+        self.settled.clear()
+        self._outdated.set()
+
+    def _heard(self, news: News) -> None:
+        self.links.spread(news)
+        if news.charter is not None:
+            self._replace_session()
+
+    def _record(self, kind: str, **fields: object) -> None:
+        self._jobs.submit(partial(self.audit.append, kind, **fields))
+
+
+def _wiring(config: Config) -> object:
+    return config.signaling, replace(config.network, upload_mb_per_second=None)
+
+
+async def _alongside(main: Coroutine[Any, Any, object], side: Coroutine[Any, Any, None]) -> None:
+    """Run `side` for as long as `main` takes."""
+    async with asyncio.TaskGroup() as tasks:
+        task = tasks.create_task(side)
+        await main
+        task.cancel()

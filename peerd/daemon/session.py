@@ -1,0 +1,222 @@
+"""One task under one config: its round machine, its store and its trainer."""
+
+import asyncio
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, islice
+
+import structlog
+
+from peerd.daemon.coach import Coach, clear_exchange
+from peerd.daemon.door import Connection
+from peerd.daemon.driver import Driver
+from peerd.daemon.gossip import Gossip
+from peerd.daemon.journal import Events, Journal
+from peerd.daemon.links import Links
+from peerd.daemon.privacy import Guard
+from peerd.daemon.supervisor import Supervisor
+from peerd.errors import PeerError
+from peerd.membership.seats import Identity, MemberId
+from peerd.protocol.catchup import checked
+from peerd.protocol.context import Context
+from peerd.protocol.door import Refused
+from peerd.protocol.effects import AttemptFailed, Committed, Notice, Spent
+from peerd.protocol.head import Certificate
+from peerd.protocol.machine import Machine
+from peerd.protocol.messages import MAX_SHARED_METRICS
+from peerd.protocol.report import Problem
+from peerd.store.home import Home
+from peerd.store.records import Damaged, read_record
+from peerd.store.vault import DiskVault
+from peerd.task.policy import task_refusal
+
+SCRUB_TICKS = 5
+PHASES = {
+    "loading": "training",
+    "training": "training",
+    "ready": "waiting",
+    "aggregating": "committing",
+    "syncing": "syncing",
+}
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Services:
+    """The parts of a node that outlive a session."""
+
+    home: Home
+    identity: Identity
+    gossip: Gossip
+    events: Events
+    jobs: Executor
+    record: Callable[..., None]
+
+
+class Session:
+    def __init__(self, node: Services, links: Links, serial: int) -> None:
+        self._node, self._links, self._serial = node, links, serial
+        self.config, self.charter, self.task = links.config, node.gossip.charter, node.gossip.task
+        self.guard = Guard(self.task, self.config.policy, node.home.ledger)
+        self.vault = DiskVault(node.home, self.charter, self.config.keep_rounds, self.guard.charge)
+        refusal = task_refusal(self.task, self.config.policy)
+        self.refused = refusal and Problem("task_held", *refusal)
+        self.exhausted: Problem | None = None
+        self.failed_attempts = 0
+        self.last_failure: AttemptFailed | None = None  # since the last commit
+        self.failures_in_a_row = 0
+        self.share: float | None = None
+        self._left_out: set[MemberId] = set()
+        self._budget_checked: object = None
+
+    async def open(self) -> None:
+        """Read the newest round from the disk, after any jobs of the session before."""
+        node, loop = self._node, asyncio.get_running_loop()
+        self._off_loop = partial(loop.run_in_executor, node.jobs)
+        self.machine = machine = await self._off_loop(self._restore)
+        machine.paused, machine.held = node.home.paused.exists(), self.refused is not None
+        self.journal = Journal(node.home, self.charter.version, node.events, self._links.mesh)
+        if certificate := machine.ctx.certificate:
+            self.journal.restored(certificate.head, self._participants(certificate))
+        self.coach = Coach(
+            node.home, self.config, machine, self.guard, self.journal, self._off_loop
+        )
+        self.driver = Driver(machine, self._links.mesh, node.jobs, self._notice, self._stepped)
+        self.supervisor = Supervisor(node.home, self.coach, self.driver.wake)
+        self._files_ready = asyncio.Event()
+        self._visitors: asyncio.Queue[Connection] = asyncio.Queue()
+        self._door_taken = False
+
+    async def run(self) -> None:
+        self._links.connect(self.machine, self.driver.wake)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.driver.run())
+                tasks.create_task(self._tick())
+                await self._files_ready.wait()
+                if self.trains and not self.coach.external:
+                    tasks.create_task(self.supervisor.run())
+                while True:
+                    await self.coach.serve(await self._visitors.get(), self.driver.wake)
+                    self._door_taken = not self._visitors.empty()
+        finally:
+            self._links.connect(None)
+            while not self._visitors.empty():
+                self._visitors.get_nowait().close()
+
+    @property
+    def trains(self) -> bool:
+        return self.refused is None and not self.machine.ctx.is_hub(self.machine.ctx.me)
+
+    def admit(self, connection: Connection) -> None:
+        if self.refused is not None:
+            reason = f"{self.refused.message} {self.refused.remedy}"
+        elif not self.trains:
+            reason = "This node is the swarm's hub, which trains nothing; attach at another site."
+        elif self._door_taken and self.coach.external:
+            reason = "Another script is attached to this node; end it first."
+        elif self._door_taken:
+            reason = "This task has a built-in trainer; to attach, its model must be 'external'."
+        else:
+            self._door_taken = True
+            self._visitors.put_nowait(connection)
+            return
+        connection.send(Refused(reason))
+        connection.close()
+
+    def _restore(self) -> Machine:
+        node = self._node
+        ctx = Context(
+            *(node.identity, node.gossip.registry, self.charter, self.task, self.vault, os.urandom),
+            allowed=self._links.allowed,
+        )
+
+        def genuine(certificate: Certificate) -> bool:
+            try:
+                return checked(ctx, certificate) is not None
+            except PeerError:
+                return False
+
+        clear_exchange(node.home)
+        ctx.certificate, ctx.state = self.vault.restore(genuine) or (None, None)
+        spent, doubtful = None, False
+        try:
+            spent = read_record(node.home.spent, Spent)
+        except (FileNotFoundError, Damaged) as error:
+            doubtful = isinstance(error, Damaged)
+        machine = Machine(ctx, spent, serial=self._serial)
+        machine.doubtful = doubtful
+        return machine
+
+    async def _tick(self) -> None:
+        ctx = self.machine.ctx
+        for tick in count(1):
+            await asyncio.sleep(1)
+            self.coach.tick()
+            self._node.gossip.save()
+            if tick % SCRUB_TICKS == 0 and ctx.certificate and ctx.state:
+                with suppress(OSError):  # tried again, and status warns of a full disk
+                    await self._off_loop(self.vault.scrub, ctx.certificate, ctx.state)
+
+    def _stepped(self) -> None:
+        machine, ctx = self.machine, self.machine.ctx
+        if not machine.catchup.files:
+            self._files_ready.set()
+        self._check_budget()
+        inputs = (self.coach.activity, bool(self.refused or self.exhausted))
+        if inputs != (machine.trainer, machine.held):
+            machine.trainer, machine.held = inputs
+            self.driver.wake()
+        self.coach.direct()
+        shareable = islice(self.guard.shareable(self.journal.metrics).items(), MAX_SHARED_METRICS)
+        machine.metrics = {name[:64]: float(v) for name, v in shareable if math.fabs(v) < 1e300}
+        self.journal.enter("exchanging" if machine.attempt else PHASES.get(machine.status.activity))
+        left_out = machine.left_out
+        for member in left_out.keys() - self._left_out:
+            who = {"name": ctx.registry.name(member), "reason": left_out[member]}
+            log.warning("left out of rounds", **who)
+            self._node.record("left_out", **who)
+        self._left_out = set(left_out)
+
+    def _check_budget(self) -> None:
+        """Once for each order, before anything is trained for it."""
+        order = self.machine.order
+        if order is not None and order is not self._budget_checked and self.coach.blueprint:
+            self._budget_checked, finished = order, self.machine.ctx.finished
+            self.exhausted = None if finished else self.guard.exhausted(self.coach.round_cost)
+        elif order is None:
+            self._budget_checked = None
+
+    def _notice(self, notice: Notice) -> None:
+        match notice:
+            case AttemptFailed():
+                log.warning("attempt failed", round=notice.round, reason=notice.reason)
+                self.failed_attempts += 1
+                self.failures_in_a_row += 1
+                self.last_failure = notice
+            case Committed(certificate, share):
+                head, names = certificate.head, self._participants(certificate)
+                self.last_failure, self.failures_in_a_row, self.share = None, 0, share
+                self.journal.committed(
+                    head,
+                    names,
+                    took_part=self._node.identity.id in certificate.outcome.roster,
+                    evaluating=not self.coach.external and self.coach.activity == "training",
+                )
+                self._node.record(
+                    "round",
+                    task=head.task,
+                    round=head.round,
+                    roster=names,
+                    digest=head.digest.hex(),
+                    model_digest=head.model_digest.hex(),
+                )
+
+    def _participants(self, certificate: Certificate) -> list[str]:
+        return sorted(map(self._node.gossip.registry.name, certificate.outcome.roster))

@@ -1,0 +1,104 @@
+"""A node's view of itself and of every other member."""
+
+import os
+
+from peerd import __version__
+from peerd.daemon.health import problems
+from peerd.daemon.node import Node
+from peerd.errors import printable
+from peerd.membership.keys import fingerprint
+from peerd.membership.seats import Credential
+from peerd.protocol.messages import Activity
+from peerd.protocol.planner import WORTH_WAITING_FOR
+from peerd.protocol.report import PeerReport, State, StatusReport
+
+STATES: dict[Activity, State] = {
+    "idle": "waiting_for_peers",
+    "loading": "training",
+    "syncing": "syncing",
+    "training": "training",
+    "ready": "waiting_for_peers",
+    "aggregating": "aggregating",
+    "paused": "paused",
+    "finished": "finished",
+    "error": "error",
+}
+
+
+def status_of(node: Node) -> StatusReport:
+    session, mesh = node.session, node.links.mesh
+    ctx, task, journal = session.machine.ctx, session.task, session.journal
+    number = ctx.head.round if ctx.head else 0
+    others = [
+        c for m, c in ctx.registry.members.items() if m != ctx.me and ctx.registry.admitted(m)
+    ]
+    return StatusReport(
+        version=__version__,
+        name=node.identity.credential.name,
+        fingerprint=node.identity.credential.fingerprint,
+        swarm=fingerprint(node.identity.swarm),
+        task=task.name,
+        task_version=ctx.charter.version,
+        scheme=task.scheme,
+        aggregation="none" if task.scheme == "local" else task.aggregation.kind,
+        state=state_of(node),
+        round=number,
+        rounds=task.training.rounds,
+        model_digest=ctx.head.model_digest.hex() if ctx.head else None,
+        min_peers=task.min_peers,
+        peers=[_peer(node, member) for member in sorted(others, key=lambda c: c.name)],
+        warnings=problems(node),
+        signaling_connected=mesh.signaling_connected,
+        pid=os.getpid(),
+        worker_pid=session.supervisor.pid,
+        round_progress=journal.progress,
+        seconds_left=journal.seconds_left(task.training.rounds - number),
+        metrics=journal.metrics,
+        classes=getattr(task.data, "class_names", []),
+        confusion=journal.confusion,
+        privacy=session.guard.report(),
+        bytes_sent=mesh.bytes_sent,
+        bytes_received=mesh.bytes_received,
+        attempts_failed=session.failed_attempts,
+        worker_restarts=session.supervisor.restarts,
+    )
+
+
+def state_of(node: Node) -> State:
+    session, activity = node.session, node.session.machine.status.activity
+    alone = session.task.scheme != "local" and not node.links.linked
+    if activity == "finished" and session.journal.unannounced:
+        return "training"  # the final model is still being evaluated
+    if session.machine.paused and activity not in ("finished", "error"):
+        return "paused"
+    if (
+        alone
+        and activity in ("idle", "loading", "ready")
+        and not node.links.mesh.signaling_connected
+    ):
+        return "connecting"
+    return STATES[activity]
+
+
+def _peer(node: Node, member: Credential) -> PeerReport:
+    machine, link = node.session.machine, node.links.mesh.links().get(member.id)
+    report = PeerReport(
+        name=member.name, id=member.id, fingerprint=member.fingerprint, connected=link is not None
+    )
+    if link is not None:
+        report.lane, report.route = link.lane, link.route
+        report.round_trip_seconds = link.round_trip_seconds
+    peer = machine.ctx.peers.get(member.id)
+    if status := (peer and peer.status) or machine.hearsay.get(member.id):
+        report.state, report.metrics = STATES[status.activity], status.metrics
+        report.round = status.head.round if status.head else 0
+        report.model_digest = status.head.model_digest.hex() if status.head else None
+        if machine.status.activity == "ready" and status.ticket is None:
+            report.awaited = WORTH_WAITING_FOR.get(status.activity)
+    current = machine.attempt or machine.opening
+    if current and machine.status.activity == "aggregating":
+        what, members = current.awaited()
+        report.awaited = f"has yet to send its {what}" if member.id in members else None
+    if reason := machine.left_out.get(member.id):
+        report.left_out, report.awaited = printable(reason), None
+    return report

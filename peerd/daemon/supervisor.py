@@ -1,0 +1,86 @@
+"""Keeps the built-in worker running, without looping on an error that will recur."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+
+from peerd.daemon.coach import Coach
+from peerd.protocol.door import Failed
+from peerd.store.home import Home
+
+FIRST_PAUSE_SECONDS = 0.5
+MAX_PAUSE_SECONDS = 300.0
+FROZEN_SECONDS = 45  # of silence, after which the worker is replaced
+LAST_WORDS_SECONDS = 2.0
+
+log = structlog.get_logger()
+
+
+class Supervisor:
+    def __init__(self, home: Home, coach: Coach, wake: Callable[[], None]) -> None:
+        self._home, self._coach, self._wake = home, coach, wake
+        self.pid: int | None = None
+        self.restarts = 0
+
+    async def run(self) -> None:
+        """Until the final model is evaluated, or the worker has failed for good."""
+        coach, pause = self._coach, FIRST_PAUSE_SECONDS
+        while True:
+            updates, earlier = coach.updates, coach.failure
+            cause = await self._run_once()
+            if coach.done.is_set():
+                return
+            if coach.failure is None or coach.failure is earlier:
+                coach.failure = Failed(cause, permanent=False)
+            self._wake()
+            if coach.failure.permanent:
+                log.error("the worker stopped for good", cause=coach.failure.message)
+                return
+            if coach.updates > updates:
+                pause = FIRST_PAUSE_SECONDS
+            log.warning("the worker stopped", cause=coach.failure.message, restart_seconds=pause)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, MAX_PAUSE_SECONDS)
+            self.restarts += 1
+
+    async def _run_once(self) -> str:
+        coach = self._coach
+        try:
+            # -P keeps the working directory off the import path.
+            worker = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "peerd.training.worker", str(self._home.path)),
+                stdin=asyncio.subprocess.DEVNULL,
+            )
+        except OSError as error:
+            return f"The worker could not be started: {error}."
+        self.pid, coach.silent_seconds = worker.pid, 0
+        try:
+            while worker.returncode is None and not coach.done.is_set():
+                if coach.silent_seconds >= FROZEN_SECONDS:
+                    return f"The worker was silent for {FROZEN_SECONDS} s."
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(worker.wait(), 1)
+                if coach.connection is None:
+                    coach.silent_seconds += 1
+        finally:
+            with suppress(ProcessLookupError):
+                worker.kill()  # it keeps nothing that the daemon does not have
+            await worker.wait()
+            self.pid, coach.silent_seconds = None, 0
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_WORDS_SECONDS):
+                while coach.connection is not None:
+                    await asyncio.sleep(0.02)
+        return _cause_of(worker.returncode or 0)
+
+
+def _cause_of(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "The worker was killed (SIGKILL), which often means that memory ran out."
+    if code < 0:
+        return f"The worker was ended by signal {-code} ({signal.strsignal(-code)})."
+    return f"The worker exited with code {code}."

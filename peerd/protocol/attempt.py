@@ -1,0 +1,243 @@
+"""An attempt up to its last confirmation: keys, mask, scatter and gather, confirm.
+
+No own seed has left this node yet, so nothing of its update can be read, and after a failure the
+same update may go into another attempt.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from peerd.aggregation.blueprint import Blueprint
+from peerd.aggregation.fixed_point import Rounding
+from peerd.aggregation.masks import Pairs, Secrets, Words, seed_hash
+from peerd.aggregation.setup import Setup
+from peerd.errors import PeerError
+from peerd.membership.keys import verify
+from peerd.membership.seats import MemberId
+from peerd.protocol.context import Context
+from peerd.protocol.effects import SendBulk
+from peerd.protocol.exchange import Exchange, Plan, payload_of
+from peerd.protocol.messages import Bulk, BulkHeader, Confirm, Keys, Pledge, Proposal, Seeds
+from peerd.protocol.terms import Contribution, Terms
+
+BLOCKS_PER_JOB = 16
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    culprits: frozenset[MemberId] = frozenset()
+
+
+class Attempt:
+    """A hub takes part with no contribution."""
+
+    def __init__(
+        self, ctx: Context, proposal: Proposal, blueprint: Blueprint, own: Contribution | None
+    ) -> None:
+        self.ctx, self.proposal, self.blueprint, self.own = ctx, proposal, blueprint, own
+        self.plan = Plan.of(proposal, blueprint, ctx.task.aggregation)
+        self.exchange = Exchange(self.plan, ctx.me)
+        self.secrets = Secrets(ctx.random(32), ctx.random(32))
+        self.terms: Terms | None = None
+        self.rounding: Rounding | None = None
+        self.digest: bytes | None = None
+        self.early_seeds: dict[MemberId, bytes] = {}
+        self.failure: Failure | None = None
+        self._pledges: dict[MemberId, Pledge] = {}
+        self._confirmed: dict[MemberId, bytes] = {}
+        self._masked = 0
+        self._sealing = False
+
+    @property
+    def progress(self) -> int:
+        return len(self._pledges) + self._masked + self.exchange.progress + len(self._confirmed)
+
+    @property
+    def agreed(self) -> bool:
+        """Whether every member has confirmed the very sum that we hold."""
+        everyone = len(self._confirmed) == len(self.proposal.roster)
+        return everyone and self.digest is not None and self.failure is None
+
+    def awaited(self) -> tuple[str, set[MemberId]]:
+        roster = set(self.proposal.roster)
+        if self.terms is None:
+            return "keys", roster - self._pledges.keys()
+        if not self.exchange.complete:
+            return "blocks", self.exchange.awaited()
+        return "confirmation", roster - self._confirmed.keys()
+
+    def fail(self, reason: str, *culprits: MemberId) -> None:
+        self.failure = self.failure or Failure(reason, frozenset(culprits) - {self.ctx.me})
+
+    def begin(self) -> None:
+        if self.own is None:
+            self.ctx.send(self.proposal.roster, self.proposal)
+            return
+        public, hashed, content = (
+            self.secrets.public,
+            seed_hash(self.secrets.seed),
+            self.own.content,
+        )
+        if isinstance(content, Setup):
+            pledge = Pledge(public, hashed, 1, (), content.model_digest)
+        else:
+            pledge = Pledge(public, hashed, content.weight, content.bounds, None)
+        signature = self.ctx.identity.key.sign("keys", (self.proposal.id, pledge))
+        keys = Keys(self.proposal, self.ctx.me, pledge, signature)
+        self.ctx.send(self.ctx.neighbours(self.proposal), keys)
+        self._note_pledge(self.ctx.me, pledge)
+
+    def on_keys(self, sender: MemberId, keys: Keys) -> None:
+        if self._pledges.get(keys.member) == keys.pledge:
+            return
+        self._verify(sender, keys, "keys", keys.pledge)
+        tensors = 0 if self.proposal.base is None else len(self.blueprint.tensors)
+        if len(keys.pledge.bounds) != tensors:
+            raise PeerError("it sent bounds for another model")
+        if keys.member in self._pledges:
+            self.fail(f"{self.ctx.names([keys.member])} sent two different keys", keys.member)
+            return
+        if not self._is_as_the_task_fixes(keys.pledge):
+            self.fail(
+                f"{self.ctx.names([keys.member])} pledged its own weight or bounds", keys.member
+            )
+            return
+        self.ctx.forward(self.proposal, sender, keys)
+        self._note_pledge(keys.member, keys.pledge)
+
+    def on_block(self, sender: MemberId, header: BulkHeader, payload: memoryview) -> None:
+        words = self.plan.words(header.number, payload)
+        if header.kind is Bulk.SHARE:
+            self._add_share(sender, header.number, words)
+        elif self.plan.owners(header.number) == (sender,):
+            self.exchange.set_sum(header.number, words)
+            self._seal()
+        else:
+            raise PeerError("it sent the sum of a block that it does not own")
+
+    def on_confirm(self, sender: MemberId, confirm: Confirm) -> None:
+        if confirm.member not in self._confirmed:
+            self._verify(sender, confirm, "confirm", confirm.digest)
+            self.ctx.forward(self.proposal, sender, confirm)
+            self._confirmed[confirm.member] = confirm.digest
+            self._compare()
+
+    def on_seeds(self, sender: MemberId, message: Seeds) -> None:
+        """Another member had all confirmations a moment before us."""
+        check_seeds(self._pledges, message.seeds)
+        self.early_seeds |= message.seeds
+        self.ctx.forward(self.proposal, sender, message)
+
+    def _verify(
+        self, sender: MemberId, message: Keys | Confirm, purpose: str, content: object
+    ) -> None:
+        """Only the key that this site admitted counts, never a second claim of the seat."""
+        member, signed = message.member, (self.proposal.id, content)
+        if (
+            member not in self.proposal.roster
+            or sender not in (member, self.proposal.hub)
+            or not verify(self.ctx.registry.members[member].key, message.signature, purpose, signed)
+        ):
+            raise PeerError(f"it sent a '{purpose}' message that its member did not sign")
+
+    def _is_as_the_task_fixes(self, pledge: Pledge) -> bool:
+        """A larger weight or bound would coarsen the scale until shares of noise round away."""
+        task, own = self.ctx.task, self._pledges.get(self.ctx.me)
+        if own is None:
+            return True
+        if task.privacy is not None:
+            return (pledge.weight, pledge.bounds) == (own.weight, own.bounds)
+        return task.aggregation.weights != "equal" or pledge.weight == own.weight
+
+    def _note_pledge(self, member: MemberId, pledge: Pledge) -> None:
+        self._pledges[member] = pledge
+        if len(self._pledges) < len(self.proposal.roster):
+            return
+        pledges = {member: self._pledges[member] for member in self.proposal.roster}
+        self.terms = Terms(self.ctx.task, self.plan, self.blueprint, self.ctx.state, pledges)
+        if self.own is not None:
+            self._start_masking(self.terms, self.own)
+        self._seal()
+
+    def _start_masking(self, terms: Terms, own: Contribution) -> None:
+        ctx = self.ctx
+        publics = {member: pledge.exchange_key for member, pledge in terms.pledges.items()}
+        try:
+            pairs = self.secrets.agree(ctx.me, publics) if ctx.task.secure else Pairs()
+        except ValueError:
+            self.fail("a member pledged an unusable key")
+            return
+        self.rounding = terms.rounding(own.carried, ctx.random)
+        blocks = terms.masked_blocks(ctx.me, own.content, self.secrets.seed, pairs, self.rounding)
+        if ctx.task.secure:
+            self._mask_next(blocks)
+        else:  # without masks, the first block is already a release
+            ctx.job(lambda: charge(ctx, own), lambda _: self._mask_next(blocks), self._job_failed)
+
+    def _mask_next(self, blocks: Iterator[Words]) -> None:
+        def scatter(batch: list[Words]) -> None:
+            if self.failure is not None:
+                return
+            for words in batch:
+                number, self._masked = self._masked, self._masked + 1
+                owners = self.plan.owners(number)
+                self._send(tuple(m for m in owners if m != self.ctx.me), Bulk.SHARE, number, words)
+                if self.ctx.me in owners:
+                    self._add_share(self.ctx.me, number, words)
+            if self._masked < self.plan.blocks:
+                self._mask_next(blocks)
+
+        self.ctx.job(
+            lambda: list(islice(blocks, BLOCKS_PER_JOB)), scatter, self._job_failed, paced=True
+        )
+
+    def _add_share(self, sender: MemberId, number: int, words: Words) -> None:
+        if self.exchange.add_share(sender, number, words):
+            if self.plan.gathers:
+                total = self.exchange.total[self.plan.block(number)]
+                self._send(self.ctx.neighbours(self.proposal), Bulk.SUM, number, total)
+            self._seal()
+
+    def _send(self, to: tuple[MemberId, ...], kind: Bulk, number: int, words: Words) -> None:
+        if to:
+            header = BulkHeader(self.proposal.id, kind, number)
+            self.ctx.effects.append(SendBulk(to, header, payload_of(words)))
+
+    def _seal(self) -> None:
+        if (terms := self.terms) is not None and self.exchange.complete and not self._sealing:
+            self._sealing = True
+            total = self.exchange.total
+            self.ctx.job(lambda: terms.digest_of(total), self._confirm, self._job_failed)
+
+    def _confirm(self, digest: bytes) -> None:
+        self.digest = digest
+        if self.own is not None and self.failure is None:
+            signature = self.ctx.identity.key.sign("confirm", (self.proposal.id, digest))
+            confirm = Confirm(self.proposal.id, self.ctx.me, digest, signature)
+            self.ctx.send(self.ctx.neighbours(self.proposal), confirm)
+            self._confirmed[self.ctx.me] = digest
+        self._compare()
+
+    def _compare(self) -> None:
+        # Nobody is blamed: the one who holds another sum may be the one who was lied to.
+        differing = [m for m, digest in self._confirmed.items() if digest != self.digest]
+        if self.digest is not None and differing:
+            self.fail(f"{self.ctx.names(differing)} confirmed a different sum")
+
+    def _job_failed(self) -> None:
+        self.fail(f"{self.ctx.names([self.ctx.me])} could not do its part")
+
+
+def charge(ctx: Context, own: Contribution) -> None:
+    """Inside a job: book the update's privacy cost, once."""
+    if not own.charged and not isinstance(own.content, Setup):
+        ctx.vault.charge(own.baggage)
+        own.charged = True
+
+
+def check_seeds(pledges: Mapping[MemberId, Pledge], seeds: Mapping[MemberId, bytes]) -> None:
+    for member, seed in seeds.items():
+        if member not in pledges or pledges[member].seed_hash != seed_hash(seed):
+            raise PeerError("it sent a seed that does not match its pledged hash")

@@ -1,0 +1,114 @@
+"""Getting level with the swarm: the task's files, and the highest head that anyone can prove."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from peerd.aggregation.state import State
+from peerd.errors import PeerError
+from peerd.membership.charter import FileRef
+from peerd.membership.seats import MemberId
+from peerd.protocol.context import Context
+from peerd.protocol.download import Download
+from peerd.protocol.head import Certificate
+from peerd.protocol.messages import Votes
+
+
+def checked(ctx: Context, certificate: Certificate) -> Certificate | None:
+    """The certificate with only the signatures that count; none if it is of another task."""
+    outcome, registry = certificate.outcome, ctx.registry
+    if outcome.charter != ctx.charter_digest:
+        return None
+    if (
+        outcome.head.task != ctx.charter.version
+        or outcome.head.round > ctx.task.training.rounds
+        or outcome.head.digest != outcome.file.digest
+        or not certificate.votes.keys() <= set(outcome.roster)
+    ):
+        raise PeerError("it sent a head that contradicts itself or the task")
+    votes = {
+        member: vote
+        for member, vote in certificate.votes.items()
+        if registry.was_admitted(member, outcome.head.task) and not ctx.is_hub(member)
+    }
+    if not all(registry.signed(member, vote, "head", outcome) for member, vote in votes.items()):
+        raise PeerError("it sent a head with a forged signature")
+    return Certificate(outcome, votes)
+
+
+def commits(ctx: Context, certificate: Certificate) -> bool:
+    """Revoked members count toward the threshold of their time, but never by themselves."""
+    votes = certificate.votes
+    return len(votes) >= ctx.task.min_peers and any(map(ctx.registry.admitted, votes))
+
+
+class Catchup:
+    def __init__(
+        self, ctx: Context, files: Iterable[FileRef], commit: Callable[[Certificate, State], None]
+    ) -> None:
+        self._ctx, self._commit = ctx, commit
+        self.target: Certificate | None = None  # the highest proven head above ours
+        self._fetching: tuple[Certificate, Download[State]] | None = None
+        self.files = [self._file_download(file) for file in dict.fromkeys(files)]
+
+    @property
+    def active(self) -> bool:
+        return bool(self.target or self._fetching or self.files)
+
+    def download_of(self, digest: bytes) -> Download[Any] | None:
+        downloads: list[Download[Any]] = [self._fetching[1]] if self._fetching else [*self.files]
+        return next((download for download in downloads if download.file.digest == digest), None)
+
+    def aim_at(self, certificate: Certificate) -> None:
+        if self.target is None or certificate.head > self.target.head:
+            self.target = certificate
+
+    def step(self, *, beat: bool, may_fetch: bool) -> None:
+        ctx = self._ctx
+        self.files = [download for download in self.files if download.result is None]
+        for download in self.files[:1]:
+            if beat:  # they may have fetched it themselves by now
+                download.unhelpful.clear()
+            download.step(list(ctx.statuses()))
+        if self.target and not ctx.is_news(self.target.head):
+            self.target = None
+        if self._fetching is None and self.target and may_fetch and not self.files:
+            head = self.target.head
+            fetch = Download(ctx, self.target.outcome.file, lambda: ctx.vault.load(head))
+            self._fetching = self.target, fetch
+        if self._fetching is not None:
+            self._follow(*self._fetching)
+
+    def tell_laggards(self, *, beat: bool) -> None:
+        """Those still in an attempt are about to commit by themselves, so they wait a beat."""
+        ctx = self._ctx
+        if ctx.certificate is None:
+            return
+        for member, status in ctx.statuses().items():
+            peer = ctx.peers[member]
+            behind = status.head is None or status.head < ctx.certificate.head
+            if behind and (
+                beat or (peer.told_head != ctx.head and status.activity != "aggregating")
+            ):
+                peer.told_head = ctx.head
+                ctx.send([member], Votes(ctx.certificate))
+
+    def _follow(self, certificate: Certificate, download: Download[State]) -> None:
+        holders = self._holders(certificate)
+        if download.result is not None:
+            self._commit(certificate, download.result)
+        elif self._ctx.is_news(certificate.head) and (
+            download.checking or set(holders) - download.unhelpful
+        ):
+            download.step(holders)
+            return
+        # Done, or nobody in reach has it. Then we go on from our own head until someone does.
+        self._fetching = None
+        if self.target is certificate:
+            self.target = None
+
+    def _holders(self, certificate: Certificate) -> list[MemberId]:
+        statuses = self._ctx.statuses().items()
+        return [m for m, s in statuses if s.head is not None and s.head >= certificate.head]
+
+    def _file_download(self, file: FileRef) -> Download[bool]:
+        return Download(self._ctx, file, lambda: self._ctx.vault.keep(file) or None)

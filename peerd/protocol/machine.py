@@ -1,0 +1,317 @@
+"""The round machine: one node's side of the protocol for one task, with no I/O.
+
+The shell feeds it links, messages and updates, then calls `step` with the time and carries out
+the effects. A round goes:
+
+    training -> ready -> Attempt -> Opening -> committed, and training again
+                  ^---------'          '-----> shelved, and training again with a new salt
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from peerd.aggregation.blueprint import Blueprint
+from peerd.aggregation.setup import Setup
+from peerd.aggregation.state import State
+from peerd.aggregation.update import Update
+from peerd.membership.seats import MemberId
+from peerd.protocol import blueprints
+from peerd.protocol.attempt import Attempt
+from peerd.protocol.catchup import Catchup, commits
+from peerd.protocol.context import BEAT_SECONDS, Context
+from peerd.protocol.effects import AttemptFailed, Committed, Effect, Spent, Unsend
+from peerd.protocol.head import Certificate, Head
+from peerd.protocol.messages import (
+    MAX_REASON_CHARACTERS,
+    Abort,
+    Activity,
+    Hearsay,
+    Proposal,
+    Status,
+)
+from peerd.protocol.opening import Opening
+from peerd.protocol.planner import Planner
+from peerd.protocol.terms import Carry, Contribution
+from peerd.protocol.watch import Watch
+
+TICK_SECONDS = 0.25  # how finely deadlines are kept
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """A request for one update. Only the newest order's update is taken."""
+
+    head: Head
+    state: State
+    salt: int  # not 0 once an update from this round is spent
+
+
+class Machine:
+    def __init__(self, ctx: Context, spent: Spent | None = None, *, serial: int = 0) -> None:
+        """`serial` goes on from an earlier machine on the same links."""
+        self.ctx = ctx
+        self.planner = Planner(ctx)
+        self.catchup = Catchup(ctx, ctx.charter.files.values(), self._commit)
+        self.attempt: Attempt | None = None
+        self.opening: Opening | None = None
+        self.watch: Watch | None = None
+        self.order: Order | None = None
+        self.setup: Setup | None = None
+        self.hearsay: dict[MemberId, Status] = {}
+        self.status = Status(
+            task=ctx.charter.version, serial=serial, charter=ctx.charter_digest, activity="idle"
+        )
+        self.wake_at = 0.0
+        self.beat_at = 0.0
+        # Set by the shell.
+        self.trainer: Activity = "idle"  # or loading, training or error
+        self.paused = False
+        self.held = False  # by the site's policy or privacy budget
+        self.doubtful = False  # the record of spent updates was lost
+        self.metrics: dict[str, float] = {}
+
+        self._own: Contribution | None = None
+        self._carry: Carry | None = None
+        self._committing = 0
+        self._spent = spent if spent and spent.proposal.charter == ctx.charter_digest else None
+        self._resume()
+
+    def prepare(self, setup: Setup | None) -> None:
+        """Give, or take back, what this node brings to round 0."""
+        if self.ctx.head is None:
+            self.setup, self._own = setup, None
+            if self.attempt is not None:
+                self.attempt.fail("its trainer started again")
+            self._resume()
+
+    def offer(self, order: Order, update: Update, baggage: object = None) -> None:
+        if order is self.order and self._own is None:
+            self._own = Contribution(update, baggage, self._carry)
+
+    @property
+    def waits_for_update(self) -> bool:
+        return self.order is not None and self._own is None and not self._engaged
+
+    @property
+    def wants_update_now(self) -> bool:
+        return self.waits_for_update and (self.paused or self.planner.time_is_called())
+
+    @property
+    def blueprint(self) -> Blueprint | None:
+        if self.ctx.state is not None:
+            return self.ctx.state.blueprint
+        if self.ctx.is_hub(self.ctx.me):
+            return blueprints.most_common(self.ctx)
+        return self.setup.first.blueprint if self.setup else None
+
+    @property
+    def pinned(self) -> tuple[MemberId, ...] | None:
+        """Sums of the same statistics over two rosters would differ by one site's."""
+        discloses = self.ctx.task.secure and self.setup is not None and self.setup.discloses
+        return self._spent.proposal.roster if self._spent and discloses else None
+
+    @property
+    def left_out(self) -> dict[MemberId, str]:
+        """Who is kept out of rosters, and why."""
+        linked = self.ctx.peers.keys() | {self.ctx.me}
+        planned = {m: reason for m, reason in self.planner.left_out.items() if m in linked}
+        return planned | self.status.shunned
+
+    def outvoting(self, own: Blueprint) -> Blueprint | None:
+        """The swarm's model, if it is not `own`: the head's, or else that of more members."""
+        ctx = self.ctx
+        if ctx.state is not None:
+            return ctx.state.blueprint if ctx.state.blueprint.digest != own.digest else None
+        statuses = self.hearsay | ctx.statuses() | {ctx.me: self.status}
+        counts = Counter(s.blueprint for member, s in statuses.items() if not ctx.is_hub(member))
+        rivals = blueprints.differing(ctx, own).values()
+        return next((b for b in rivals if counts[b.digest] > max(1, counts[own.digest])), None)
+
+    def step(self, now: float) -> list[Effect]:
+        ctx = self.ctx
+        ctx.now = now
+        if beat := now >= self.beat_at:
+            self.beat_at = now + BEAT_SECONDS
+            blueprints.ask_for_unknown(ctx, self.blueprint)
+        self._step_attempt()
+        self._step_opening(beat=beat)
+        self.catchup.step(beat=beat, may_fetch=not self._engaged)
+        self.catchup.tell_laggards(beat=beat)
+        self._step_training()
+        self._announce(beat=beat)
+        leads = ctx.task.aggregation.hub is None or ctx.is_hub(ctx.me)
+        if (
+            leads
+            and self.status.ticket is not None
+            and (proposal := self.planner.plan(self.status))
+        ):
+            self.enter(proposal)
+        self._announce(beat=False)
+        at_rest = self.status.activity in ("idle", "loading", "training", "finished", "paused")
+        self.wake_at = self.beat_at if at_rest else now + TICK_SECONDS
+        effects, ctx.effects = ctx.effects, []
+        return effects
+
+    def may_enter(self, proposal: Proposal) -> bool:
+        ticket = self.status.ticket
+        holds_ticket = ticket is not None and proposal.tickets.get(self.ctx.me) == ticket
+        return holds_ticket and self._activity() == "ready"
+
+    def enter(self, proposal: Proposal) -> None:
+        blueprint = self.blueprint
+        assert blueprint is not None
+        self._close_opening()
+        self.attempt = Attempt(self.ctx, proposal, blueprint, self._own)
+        self.watch = Watch(self.ctx, proposal)
+        self.attempt.begin()
+        self._announce(beat=False)  # the ticket is used, even if the attempt ends before a step
+
+    @property
+    def _engaged(self) -> bool:
+        opening = self.opening is not None and not self.opening.shelved
+        return self.attempt is not None or opening or self._committing > 0
+
+    def _resume(self) -> None:
+        spent, blueprint = self._spent, self.blueprint
+        if spent is None or blueprint is None or self.opening or self.attempt:
+            return
+        if (spent.proposal.base, spent.proposal.blueprint) == (self.ctx.head, blueprint.digest):
+            self.opening = Opening.resumed(self.ctx, spent, blueprint)
+
+    def _step_attempt(self) -> None:
+        ctx, attempt = self.ctx, self.attempt
+        if attempt is None or self.watch is None:
+            return
+        if self.catchup.target is not None:
+            attempt.fail("a newer model was committed")
+        elif self.paused or self.held or not ctx.admitted(ctx.me):
+            attempt.fail(f"{ctx.names([ctx.me])} stood down")
+        elif not attempt.agreed:
+            self.watch.check_attempt(attempt)
+        if attempt.failure is not None:
+            self._end_attempt(attempt)
+        elif attempt.agreed:
+            self.opening, spent = Opening.after(attempt)
+            self._spent = spent or self._spent
+            self.attempt = self._own = self.order = None
+            self.planner.restart()
+
+    def _end_attempt(self, attempt: Attempt) -> None:
+        ctx, proposal, failure = self.ctx, attempt.proposal, attempt.failure
+        assert failure is not None
+        abort = Abort(proposal.id, failure.reason[:MAX_REASON_CHARACTERS])
+        ctx.send(ctx.neighbours(proposal), abort)
+        ctx.effects += [Unsend(proposal.id), AttemptFailed(proposal.round, failure.reason)]
+        for member in sorted(failure.culprits):
+            self.planner.standing.blame(member, failure.reason, ctx.now)
+        self.planner.back_off()
+        self.attempt = self.watch = None
+
+    def _step_opening(self, *, beat: bool) -> None:
+        ctx, opening = self.ctx, self.opening
+        if opening is None or self._committing:
+            return
+        if beat:
+            opening.repeat()
+        certificate, number = opening.certificate, opening.proposal.round
+        if opening.failure is not None:
+            ctx.effects.append(AttemptFailed(number, opening.failure, opening.mean_refused))
+            self.planner.back_off()
+            self._close_opening()
+        elif certificate and opening.state and commits(ctx, certificate):
+            if ctx.now >= ctx.troubled_until:
+                self._commit(certificate, opening.state)
+        elif not opening.shelved and self.watch and self.watch.opening_is_stuck(opening):
+            what, members = opening.awaited()
+            reason = f"no matching {what} came from {ctx.names(members) or 'the others'}"
+            ctx.effects.append(AttemptFailed(number, reason))
+            for member in sorted(members - {ctx.me}):
+                self.planner.standing.blame(member, reason, ctx.now)
+            opening.shelved = True
+
+    def _close_opening(self) -> None:
+        if self.opening is not None:
+            self.opening.failure = self.opening.failure or "closed"  # it starts no more jobs
+        self.opening = None
+
+    def _commit(self, certificate: Certificate, state: State) -> None:
+        def done(_: None) -> None:
+            self._committing -= 1
+            if self.ctx.is_news(certificate.head):
+                self._advance(certificate, state)
+
+        def failed() -> None:
+            self._committing -= 1
+
+        self._committing += 1
+        self.ctx.job(lambda: self.ctx.vault.commit(certificate, state), done, failed)
+
+    def _advance(self, certificate: Certificate, state: State) -> None:
+        ctx, opening, share = self.ctx, self.opening, None
+        if opening and opening.state is state and ctx.me in opening.proposal.roster:
+            share, self._carry = opening.terms.share(ctx.me), opening.carry
+        if self.attempt is not None:
+            self.attempt.fail("a newer model was committed")
+        self._close_opening()
+        ctx.certificate, ctx.state, ctx.trouble = certificate, state, None
+        self._own = self.order = self.setup = None
+        self.planner.succeeded(certificate.outcome.roster)
+        self.planner.restart()
+        ctx.effects.append(Committed(certificate, share))
+
+    def _step_training(self) -> None:
+        ctx = self.ctx
+        if self._engaged or self.catchup.active or self._own is not None or ctx.is_hub(ctx.me):
+            return
+        if ctx.head is None or ctx.state is None:
+            self._own = Contribution(self.setup) if self.setup else None
+        elif self.order is None:
+            spent = self._spent is not None and self._spent.proposal.round > ctx.head.round
+            again = (spent or self.doubtful) and ctx.task.scheme != "local"
+            salt = int.from_bytes(ctx.random(7), "little") | 1 if again else 0
+            self.order = Order(ctx.head, ctx.state, salt)
+
+    def _activity(self) -> Activity:
+        ctx = self.ctx
+        if self.attempt is not None or (self.opening is not None and self._engaged):
+            return "aggregating"
+        if self.held or ctx.now < ctx.troubled_until or not ctx.admitted(ctx.me):
+            return "error"
+        if ctx.finished and not self.catchup.active:
+            return "finished"
+        if self.paused:
+            return "paused"
+        if self.trainer == "error" and self._own is None:
+            return "error"
+        if self.catchup.active or self._committing:
+            return "syncing"
+        if ctx.is_hub(ctx.me):
+            return "ready" if self.blueprint else "idle"
+        return "ready" if self._own is not None else self.trainer
+
+    def _announce(self, *, beat: bool) -> None:
+        ctx, old, activity = self.ctx, self.status, self._activity()
+        current, blueprint = self.attempt or self.opening, self.blueprint
+        digest = blueprint and blueprint.digest
+        same_offer = old.ticket is not None and (old.head, old.blueprint) == (ctx.head, digest)
+        new = replace(
+            old,
+            activity=activity,
+            head=ctx.head,
+            blueprint=digest,
+            ticket=None if activity != "ready" else old.ticket if same_offer else old.serial + 1,
+            attempt=current and current.proposal.id,
+            called_time=self.planner.called_time,
+            pinned=self.pinned,
+            links=frozenset(ctx.peers),
+            shunned=self.planner.standing.shunned(ctx.now),
+            metrics=self.metrics,
+        )
+        if beat or new != old:
+            progress = current.progress if current else 0
+            self.status = replace(new, serial=old.serial + 1, progress=progress)
+            ctx.send(ctx.peers, self.status)
+        if beat and ctx.is_hub(ctx.me):
+            ctx.send(ctx.peers, Hearsay(ctx.statuses()))

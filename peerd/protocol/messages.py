@@ -1,0 +1,217 @@
+"""Everything that members say to each other. The decoder enforces every bound."""
+
+import struct
+from enum import IntEnum
+from functools import cached_property
+from typing import Annotated, Literal, NamedTuple, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from peerd.aggregation.blueprint import MAX_TENSORS, Blueprint
+from peerd.aggregation.update import MAX_BOUND, MAX_WEIGHT, MIN_BOUND
+from peerd.errors import PeerError, printable
+from peerd.membership.charter import Charter, Revocation, Serial
+from peerd.membership.keys import Bytes32, Signature, sha256, statement
+from peerd.membership.seats import Credential, MemberId
+from peerd.protocol.head import Certificate, Head, Roster
+from peerd.task.aggregation import MAX_ROSTER
+
+MAX_LINKS = 4 * MAX_ROSTER
+MAX_REASON_CHARACTERS = 300
+MAX_SHARED_METRICS = 32
+
+AttemptId = Bytes32
+Reason = Annotated[str, Meta(max_length=MAX_REASON_CHARACTERS)]
+Bounds = Annotated[
+    tuple[Annotated[int, Meta(ge=MIN_BOUND, le=MAX_BOUND)], ...], Meta(max_length=MAX_TENSORS)
+]
+SharedMetrics = Annotated[
+    dict[Annotated[str, Meta(max_length=64)], Annotated[float, Meta(ge=-1e300, le=1e300)]],
+    Meta(max_length=MAX_SHARED_METRICS),
+]
+Activity = Literal[
+    "idle",  # no trainer has attached
+    "loading",
+    "syncing",
+    "training",
+    "ready",
+    "aggregating",
+    "paused",
+    "finished",
+    "error",
+]
+
+
+class Status(Struct, frozen=True, tag=True, kw_only=True):
+    """Sent on every change and every beat. The newest replaces all before it, so losses heal."""
+
+    task: Serial
+    serial: Serial
+    charter: Bytes32
+    activity: Activity
+    head: Head | None = None
+    blueprint: Bytes32 | None = None
+    ticket: Serial | None = None  # while ready: the serial that first said so
+    attempt: AttemptId | None = None
+    progress: Serial = 0  # within the attempt
+    called_time: bool = False
+    pinned: Roster | None = None  # the only roster with which it sums its statistics again
+    links: Annotated[frozenset[MemberId], Meta(max_length=MAX_LINKS)] = frozenset()
+    shunned: Annotated[dict[MemberId, Reason], Meta(max_length=MAX_LINKS)] = {}
+    metrics: SharedMetrics = {}
+
+
+class Hearsay(Struct, frozen=True, tag=True):
+    """A hub's view of its members. It is shown to people and decides nothing about rounds."""
+
+    statuses: Annotated[dict[MemberId, Status], Meta(max_length=MAX_LINKS)]
+
+
+class Proposal(Struct, frozen=True, tag=True, dict=True):
+    """Its hash names the attempt, so members who were told different rosters never meet."""
+
+    nonce: Bytes32
+    charter: Bytes32
+    base: Head | None  # none for round 0
+    blueprint: Bytes32
+    roster: Roster
+    hub: MemberId | None
+    # Each ticket serves one attempt, so an old proposal cannot be played again.
+    tickets: Annotated[dict[MemberId, Serial], Meta(max_length=MAX_ROSTER + 1)]
+
+    @cached_property
+    def id(self) -> AttemptId:
+        return sha256(statement("proposal", self))
+
+    @property
+    def round(self) -> int:
+        return 0 if self.base is None else self.base.round + 1
+
+
+class Pledge(Struct, frozen=True):
+    """A member's part of an attempt's terms."""
+
+    exchange_key: Bytes32
+    seed_hash: Bytes32
+    weight: Annotated[int, Meta(ge=1, le=MAX_WEIGHT)]
+    bounds: Bounds
+    first_weights: Bytes32 | None  # round 0: the digest of what it would donate
+
+
+class Keys(Struct, frozen=True, tag=True):
+    """Carries the proposal, so it never arrives before the attempt that it belongs to."""
+
+    proposal: Proposal
+    member: MemberId
+    pledge: Pledge
+    signature: Signature
+
+
+class Confirm(Struct, frozen=True, tag=True):
+    attempt: AttemptId
+    member: MemberId
+    digest: Bytes32  # of the terms and the whole masked sum
+    signature: Signature
+
+
+class Seeds(Struct, frozen=True, tag=True):
+    """Anyone may pass seeds on, since each is checked against its pledged hash."""
+
+    attempt: AttemptId
+    seeds: Annotated[dict[MemberId, Bytes32], Meta(max_length=MAX_ROSTER)]
+
+
+class Votes(Struct, frozen=True, tag=True):
+    certificate: Certificate
+
+
+class Abort(Struct, frozen=True, tag=True):
+    attempt: AttemptId
+    reason: Reason
+    refused: bool = False  # the sender would refuse the same roster again
+
+
+class WantSum(Struct, frozen=True, tag=True):
+    """From a member that restarted after it revealed its seed."""
+
+    attempt: AttemptId
+
+
+class WantBlueprint(Struct, frozen=True, tag=True):
+    pass
+
+
+class HaveBlueprint(Struct, frozen=True, tag=True):
+    blueprint: Blueprint
+
+
+class Fetch(Struct, frozen=True, tag=True):
+    digest: Bytes32
+    chunk: Annotated[int, Meta(ge=0, lt=2**32)]
+
+
+class Missing(Struct, frozen=True, tag=True):
+    digest: Bytes32
+
+
+class News(Struct, frozen=True, tag=True):
+    """Signed statements about the swarm, which every member passes on."""
+
+    charter: Charter | None = None
+    members: Annotated[tuple[Credential, ...], Meta(max_length=1024)] = ()
+    revoked: Annotated[tuple[Revocation, ...], Meta(max_length=1024)] = ()
+
+
+Message = (
+    Status
+    | Hearsay
+    | Proposal
+    | Keys
+    | Confirm
+    | Seeds
+    | Votes
+    | Abort
+    | WantSum
+    | WantBlueprint
+    | HaveBlueprint
+    | Fetch
+    | Missing
+    | News
+)
+
+encode = msgspec.msgpack.Encoder().encode
+_decoder: msgspec.msgpack.Decoder[Message] = msgspec.msgpack.Decoder(Message)
+
+
+def decode(data: bytes) -> Message:
+    try:
+        return _decoder.decode(data)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise PeerError(f"it sent a malformed message ({printable(str(error), 120)})") from None
+
+
+class Bulk(IntEnum):
+    SHARE = 0  # one member's masked block, for the block's owner
+    SUM = 1  # the owner's sum of that block
+    CHUNK = 2  # part of a file
+
+
+_BULK_HEADER = struct.Struct("<32sBI")
+
+
+class BulkHeader(NamedTuple):
+    subject: bytes  # an attempt's id or a file's digest
+    kind: Bulk
+    number: int
+
+    def encode(self) -> bytes:
+        return _BULK_HEADER.pack(*self)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        try:
+            subject, kind, number = _BULK_HEADER.unpack(data)
+            return cls(subject, Bulk(kind), number)
+        except (struct.error, ValueError):
+            raise PeerError("it sent a malformed block header") from None

@@ -1,0 +1,40 @@
+"""Members that keep failing attempts are left out for a growing time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from peerd.membership.seats import MemberId
+from peerd.protocol.messages import MAX_REASON_CHARACTERS
+
+FIRST_BAN_SECONDS = 10.0
+MAX_BAN_SECONDS = 900.0
+MAX_STRIKES = 9
+
+
+@dataclass
+class _Record:
+    strikes: int = 0
+    until: float = 0.0
+    reason: str = ""
+
+
+class Standing:
+    def __init__(self) -> None:
+        self._records: dict[MemberId, _Record] = {}
+
+    def blame(self, member: MemberId, reason: str, now: float) -> None:
+        record = self._records.setdefault(member, _Record())
+        record.strikes = min(record.strikes + 1, MAX_STRIKES)
+        if record.strikes > 1:  # anyone may blink once
+            seconds = min(FIRST_BAN_SECONDS * 2 ** (record.strikes - 2), MAX_BAN_SECONDS)
+            record.until = now + seconds
+            record.reason = f"for {seconds:.0f} s, since {reason}"[:MAX_REASON_CHARACTERS]
+
+    def credit(self, members: Iterable[MemberId]) -> None:
+        """These saw a round through."""
+        for member in members:
+            if record := self._records.get(member):
+                record.strikes, record.until = record.strikes // 2, 0.0
+
+    def shunned(self, now: float) -> dict[MemberId, str]:
+        return {m: record.reason for m, record in self._records.items() if now < record.until}

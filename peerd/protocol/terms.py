@@ -1,0 +1,113 @@
+"""An attempt's terms, once every pledge is in, and the arithmetic that follows from them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peerd.aggregation import masks
+from peerd.aggregation.apply import Successor
+from peerd.aggregation.blueprint import Blueprint
+from peerd.aggregation.fixed_point import BadMean, FixedPoint, Rounding
+from peerd.aggregation.masks import Masks, Pairs, Words
+from peerd.aggregation.robust import decode_plain, encode_plain
+from peerd.aggregation.setup import Setup, check_finite, decode_setup, encode_setup
+from peerd.aggregation.state import State
+from peerd.aggregation.update import Update
+from peerd.membership.keys import sha256, statement
+from peerd.membership.seats import MemberId
+from peerd.protocol.exchange import Plan, payload_of
+from peerd.protocol.messages import Pledge
+from peerd.task.model import ExternalModel
+from peerd.task.schema import Task
+
+Carry = NDArray[np.float32]
+
+
+@dataclass
+class Contribution:
+    """What this node has to add to the next sum."""
+
+    content: Update | Setup
+    baggage: object = None
+    carried: Carry | None = None  # 16 bits: the rounding error of earlier rounds
+    charged: bool = False
+
+
+@dataclass(frozen=True)
+class Terms:
+    task: Task
+    plan: Plan
+    blueprint: Blueprint
+    head: State | None
+    pledges: Mapping[MemberId, Pledge]  # in roster order
+
+    @cached_property
+    def context(self) -> bytes:
+        """Every mask and confirmation is bound to this."""
+        return sha256(statement("terms", (self.plan.proposal.id, list(self.pledges.values()))))
+
+    def share(self, member: MemberId) -> float:
+        return self.pledges[member].weight / sum(p.weight for p in self.pledges.values())
+
+    def digest_of(self, total: Words) -> bytes:
+        return sha256(self.context, payload_of(total))
+
+    def rounding(self, carried: Carry | None, random: Callable[[int], bytes]) -> Rounding | None:
+        if self.plan.dtype.itemsize != 2:
+            return None
+        generator = np.random.default_rng(int.from_bytes(random(32), "little"))
+        left = np.zeros(self.plan.size, np.float32)
+        return Rounding(generator, left.copy() if carried is None else carried, left)
+
+    def masked_blocks(
+        self,
+        me: MemberId,
+        content: Update | Setup,
+        seed: bytes,
+        pairs: Pairs,
+        rounding: Rounding | None,
+    ) -> Iterator[Words]:
+        """Lazily, so that masking, sending and summing overlap."""
+        mask = masks.masking(seed, pairs, self.context) if self.task.secure else Masks()
+        blocks = map(self.plan.block, range(self.plan.blocks))
+        if isinstance(content, Setup):
+            words = encode_setup(content, pairs, self.context, donor=me == self._donor)
+            yield from (mask.apply(words[block]) for block in blocks)
+            return
+        assert self.head is not None
+        if self.plan.trim is not None:
+            yield from (encode_plain(self.head, content, block) for block in blocks)
+            return
+        codec, share = self._fixed_point(), self.share(me)
+        for block in blocks:
+            yield mask.apply(codec.encode(self.head, content, share, block, rounding))
+
+    def open(self, total: Words, seeds: Mapping[MemberId, bytes]) -> State:
+        """The next state. `total` is left masked, for a member that has to finish from it."""
+        mask = masks.unmasking(seeds.values(), self.context) if self.task.secure else Masks()
+        blocks = map(self.plan.block, range(self.plan.blocks))
+        if self.head is None:
+            state = decode_setup(self.blueprint, (mask.apply(total[b].copy()) for b in blocks))
+            if state.digests()[1] != self.pledges[self._donor].first_weights:
+                raise BadMean("the first weights are not those that their donor pledged")
+            if not isinstance(self.task.model, ExternalModel):  # a script may mean its infinities
+                check_finite(state)
+            return state
+        decode = decode_plain if self.plan.trim is not None else self._fixed_point().decode
+        successor = Successor(self.head, self.task.aggregation)
+        for block in blocks:
+            words = mask.apply(total[block].copy())
+            for index, part, place in self.blueprint.segments(block.start, block.stop):
+                successor.move(index, part, decode(index, words[place]))
+        return successor.state
+
+    @property
+    def _donor(self) -> MemberId:
+        return self.plan.proposal.roster[0]
+
+    def _fixed_point(self) -> FixedPoint:
+        declared = zip(*(pledge.bounds for pledge in self.pledges.values()), strict=True)
+        return FixedPoint(self.blueprint, list(map(max, declared)), 8 * self.plan.dtype.itemsize)
