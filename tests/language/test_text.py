@@ -52,10 +52,11 @@ def test_a_folder_is_read_in_order_with_an_end_between_documents(tmp_path):
     (tmp_path / "sub").mkdir()
     for name, text in {"sub/b.md": "B", "a.txt": "A", ".x.txt": "no", "c.png": "no"}.items():
         (tmp_path / name).write_text(text)
+    (tmp_path / "README.md").write_text("no")
     write_jsonl(tmp_path / "z.jsonl", [{"text": "C"}, {"text": ""}])
     examples = windows(tmp_path)
     assert scored(examples) == [65, BYTES.end, 66, BYTES.end, 67]
-    assert examples.summary().skipped == {"file that is not text or JSON": 1}
+    assert examples.summary().skipped == {"readme, licence or file of another kind": 2}
 
 
 def test_every_form_of_a_conversation_gives_the_same_tokens(tmp_path):

@@ -64,7 +64,7 @@ class Corpus:
             yield from texts_of(item)
 
     def survey(self) -> Survey:
-        skipped = Counter({"file that is not text or JSON": self.other_files})
+        skipped = Counter({"readme, licence or file of another kind": self.other_files})
         hasher = hashes.Hash(hashes.SHA256())
         characters = conversations = 0
         for item in self.items(skipped):

@@ -14,6 +14,7 @@ from peerd.errors import DataError
 
 TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".rst", ".raw", ".tokens")
 RECORD_SUFFIXES = (".json", ".jsonl", ".ndjson")
+NOTES = ("README", "LICENSE", "LICENCE")  # about a corpus, not part of it
 BLOCK_BYTES = 2**20
 
 BYTE_ORDER_MARKS = {  # UTF-32's marks come first, because one of them starts with UTF-16's
@@ -39,11 +40,15 @@ def find_files(path: Path) -> tuple[list[Path], int]:
     for folder, subfolders, names in os.walk(path, onerror=refuse_folder):
         subfolders[:] = [name for name in subfolders if not name.startswith((".", "__MACOSX"))]
         found += [Path(folder, name) for name in names if not name.startswith(".")]
-    known = TEXT_SUFFIXES + RECORD_SUFFIXES
-    files = sorted(file for file in found if suffix(file) in known and file.is_file())
+    files = sorted(filter(is_corpus_file, found))
     if not files:
         raise DataError(f"{path} has no .txt, .md, .json or .jsonl file; check the data path.")
     return files, len(found) - len(files)
+
+
+def is_corpus_file(path: Path) -> bool:
+    readable = suffix(path) in TEXT_SUFFIXES + RECORD_SUFFIXES and path.is_file()
+    return readable and path.stem.upper() not in NOTES
 
 
 def refuse_folder(error: OSError) -> None:
