@@ -9,6 +9,7 @@ import signal
 import socket
 import ssl
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from peerd import __version__
 from peerd.daemon.logs import configure_logging
 from peerd.daemon.notify import Notifier
 from peerd.errors import ConfigError, PeerdError
-from peerd.net.addresses import join_address, split_address
+from peerd.net.addresses import is_loopback, join_address, split_address
 from peerd.net.direct import describe
 from peerd.net.gate import listen
 from signaling.metrics import serve_metrics
@@ -29,6 +30,7 @@ from signaling.settings import Settings
 from signaling.stun import serve_stun
 
 Address = tuple[str, int]
+Command = Callable[..., None]
 log = structlog.get_logger()
 
 
@@ -55,7 +57,7 @@ def _amount(context: click.Context, option: click.Parameter, amount: float | Non
     return amount
 
 
-def _limit(flag: str, default: int, meaning: str) -> Any:
+def _limit(flag: str, default: int, meaning: str) -> Callable[[Command], Command]:
     return click.option(flag, type=click.IntRange(1), default=default, metavar="N", help=meaning)
 
 
@@ -191,6 +193,8 @@ async def _run(
                 settings = dataclasses.replace(settings, stun_port=port)
             except OSError as error:
                 log.warning("not answering STUN", udp_port=port, reason=describe(error))
+        if (settings.relay or settings.turn_url) and not (settings.swarms or is_loopback(host)):
+            log.warning("anyone who reaches this server may relay through it; --swarm limits that")
         server = Server(settings, tls)
         if metrics_address is not None:
             runner = await serve_metrics(server, _listen(metrics_address, "--metrics-listen"))

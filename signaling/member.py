@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from aiohttp import ClientError, web
 
 from peerd.membership.seats import Credential
-from peerd.net.pacing import FairQueue
+from peerd.net.pacing import Bucket, FairQueue
 
 MAX_BACKLOG_BYTES = 1 << 20  # of signals and presence
 MAX_RELAYED_BYTES = 40 << 20  # that one member's relay packets may hold up in the server
@@ -39,7 +39,8 @@ class Member:
         self.id = credential.id
         self.is_probe = is_probe
         self.address = address
-        self.transport = transport
+        self._transport = transport
+        self._is_cut_off = False
         self._budget = budget
         self._queue: FairQueue[tuple[bytes, Member | None]] = FairQueue()
         self._backlog_bytes = 0
@@ -49,7 +50,7 @@ class Member:
     def tell(self, topic: str, packet: bytes) -> None:
         """Queue a packet that must not be lost. A member that does not read these is cut off."""
         if self._backlog_bytes > MAX_BACKLOG_BYTES:
-            self.transport.abort()
+            self.cut_off()
         else:
             self._put(topic, packet, None)
 
@@ -62,6 +63,9 @@ class Member:
         return True
 
     def relay(self, sender: "Member", packet: bytes) -> None:
+        # Back-pressure holds each sender, but not one that keeps coming back as a new connection.
+        if self._budget.used_bytes > 2 * self._budget.limit_bytes and self._queue:
+            self.cut_off()
         self._put(sender.id, packet, sender)
 
     async def wait_for_room(self) -> None:
@@ -70,23 +74,29 @@ class Member:
             self._delivered.clear()
             await self._delivered.wait()
 
-    async def write(self, socket: web.WebSocketResponse) -> None:
+    async def write(self, socket: web.WebSocketResponse, relay_rate: Bucket | None) -> None:
         try:
             while True:
                 packet, relayer = await self._queue.get()
                 self._charge(packet, relayer, -1)
                 async with asyncio.timeout(STALL_SECONDS):
                     await socket.send_bytes(packet)
+                # Paced here, where streams take turns, so heartbeats do not wait behind bulk.
+                if relayer and relay_rate and (delay := relay_rate.borrow(len(packet))):
+                    await asyncio.sleep(delay)
         except (OSError, ClientError):
-            self.transport.abort()
+            self.cut_off()
 
-    def discard(self) -> None:
+    def cut_off(self) -> None:
+        self._is_cut_off = True
+        self._transport.abort()
         for packet, relayer in self._queue.clear():
             self._charge(packet, relayer, -1)
 
     def _put(self, topic: str, packet: bytes, relayer: "Member | None") -> None:
-        self._charge(packet, relayer, +1)
-        self._queue.put(topic, (packet, relayer))
+        if not self._is_cut_off:
+            self._charge(packet, relayer, +1)
+            self._queue.put(topic, (packet, relayer))
 
     def _charge(self, packet: bytes, relayer: "Member | None", sign: int) -> None:
         size = sign * (len(packet) + PACKET_COST_BYTES)

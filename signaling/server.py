@@ -1,7 +1,6 @@
 """The HTTP side of the server: /healthz, and WebSockets that must prove a seat."""
 
 import asyncio
-import contextlib
 import secrets
 import socket
 import ssl
@@ -23,17 +22,18 @@ from signaling.switchboard import Switchboard
 STRANGERS = GateLimits(strangers=4096, per_address_per_second=500)
 MAX_STRANGER_BYTES = 1 << 15  # the HTTP request and the login
 SIGNALS_PER_SECOND, SIGNAL_BURST = 50, 1000
+RELAY_PACKETS_PER_SECOND = 20_000
 SERVICES_SECONDS = 600.0  # far below the lifetime of TURN credentials
 DAY_SECONDS = 86_400
 
 log = structlog.get_logger()
 
 
-class _Connection(web.RequestHandler):  # type: ignore[type-arg]
+class _Connection(web.RequestHandler):
     """An HTTP connection that counts as a stranger until `settled`."""
 
-    def __init__(self, server: web.Server, address: str) -> None:  # type: ignore[type-arg]
-        super().__init__(server, loop=asyncio.get_running_loop(), access_log=None)
+    def __init__(self, server: web.Server, address: str) -> None:
+        super().__init__(server, loop=asyncio.get_running_loop(), access_log=None)  # type: ignore[arg-type]
         self.address = address
         self.settled = asyncio.Event()
         self._allowance_bytes = MAX_STRANGER_BYTES
@@ -75,7 +75,7 @@ class Server:
             await self._tasks.stop()
             listener.close()
             for member in self.switchboard.members():
-                member.transport.abort()
+                member.cut_off()
             await self._http.shutdown(1.0)
 
     async def _examine(self, accepted: socket.socket, address: str) -> None:
@@ -130,14 +130,13 @@ class Server:
         connection.settled.set()
         board = self.switchboard
         member = Member(login.credential, login.probe, connection.address, transport, board.budget)
-        board.join(member)
-        writer = self._tasks.start(member.write(websocket))
+        swarm = board.join(member)
+        writer = self._tasks.start(member.write(websocket, swarm.relay_rate))
         try:
             await self._pass_packets(websocket, member)
         finally:
             writer.cancel()
             board.leave(member)
-            transport.abort()
 
     async def _log_in(
         self, websocket: web.WebSocketResponse, address: str
@@ -155,16 +154,19 @@ class Server:
         return self.switchboard.refusal(credential, address) or login
 
     async def _pass_packets(self, websocket: web.WebSocketResponse, member: Member) -> None:
-        allowance = Bucket(SIGNALS_PER_SECOND, SIGNAL_BURST)
-        with contextlib.suppress(ConnectionError):
-            while True:
-                packet = await _receive(websocket)
-                if packet.startswith(wire.RELAY_MARK) and len(packet) >= wire.RELAY_HEADER.size:
-                    await self.switchboard.relay(member, packet)
-                    continue
+        signals = Bucket(SIGNALS_PER_SECOND, SIGNAL_BURST)
+        relayed = Bucket(RELAY_PACKETS_PER_SECOND, RELAY_PACKETS_PER_SECOND)
+        while True:
+            packet = await _receive(websocket)
+            if wire.is_relayed(packet):
+                self.switchboard.relay(member, packet)
+                await member.wait_for_room()
+                delay = relayed.borrow(1)
+            else:
                 self.switchboard.forward(member, packet)
-                if delay := allowance.borrow(1):
-                    await asyncio.sleep(delay)
+                delay = signals.borrow(1)
+            if delay:
+                await asyncio.sleep(delay)
 
     async def _refresh_services(self) -> None:
         day_began = time.monotonic()

@@ -1,6 +1,5 @@
 """Presence in each swarm, and the passing of packets between its members."""
 
-import asyncio
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -60,7 +59,7 @@ class Switchboard:
             return wire.Refused(reason, "Stop the others, or ask the owner for a new seat.")
         return None
 
-    def join(self, member: Member) -> None:
+    def join(self, member: Member) -> Swarm:
         key, rate = member.credential.seat.swarm, self._settings.relay_mb_per_second
         if key not in self.swarms:
             bucket = Bucket(rate * 1e6, rate * 1e6 * RELAY_BURST_SECONDS) if rate else None
@@ -74,6 +73,7 @@ class Switchboard:
         self.connections += 1
         self._addresses[member.address] += 1
         self._announce(swarm, member)
+        return swarm
 
     def leave(self, member: Member) -> None:
         key = member.credential.seat.swarm
@@ -87,7 +87,7 @@ class Switchboard:
         self._addresses[member.address] -= 1
         if not self._addresses[member.address]:
             del self._addresses[member.address]
-        member.discard()
+        member.cut_off()
         self._announce(swarm, member)
 
     def members(self) -> list[Member]:
@@ -101,7 +101,7 @@ class Switchboard:
         delivered = [holder.offer(sender, packet) for holder in holders or []]
         self.signals["forwarded" if any(delivered) else "dropped"] += 1
 
-    async def relay(self, sender: Member, packet: bytes) -> None:
+    def relay(self, sender: Member, packet: bytes) -> None:
         key = sender.credential.seat.swarm
         if not self._settings.relay or self._quota_is_spent(key):
             return
@@ -117,9 +117,6 @@ class Switchboard:
             if self._quota_is_spent(key):
                 for member in swarm.members():
                     self.tell_services(member)
-        if swarm.relay_rate is not None and (delay := swarm.relay_rate.borrow(len(packet))):
-            await asyncio.sleep(delay)
-        await sender.wait_for_room()
 
     def start_new_day(self) -> None:
         self._relayed_today.clear()

@@ -37,6 +37,10 @@ def bind_addresses(config: NetworkConfig, signaling_url: str | None) -> list[str
     return []
 
 
+def stays_on_loopback(bound: list[str]) -> bool:
+    return bool(bound) and all(map(is_loopback, bound))
+
+
 def interface_addresses() -> list[str]:
     found = [
         address.ip if isinstance(address.ip, str) else address.ip[0]

@@ -1,6 +1,7 @@
 """Keeps this node logged in at the signaling server, through a proxy if the site has one."""
 
 import asyncio
+import contextlib
 import ssl
 import time
 import urllib.request
@@ -19,6 +20,7 @@ from peerd.net.pacing import Backoff, FairQueue
 from peerd.protocol.report import Problem
 
 LOGIN_SECONDS = 15.0
+CLOSE_SECONDS = 0.5
 RETRY_FIRST_SECONDS, RETRY_CAP_SECONDS = 0.25, 5.0
 STEADY_SECONDS = 10.0  # a connection that lasted this long resets the back-off
 MAX_QUEUED_BYTES = 64 << 20
@@ -85,18 +87,18 @@ class SignalingClient:
 
     async def connect_once(self) -> None:
         """Log in and serve the listener. Ends with a `SignalingError` that says why."""
+        http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout())
         try:
-            async with aiohttp.ClientSession() as http:
-                async with asyncio.timeout(LOGIN_SECONDS):
-                    socket = await http.ws_connect(
-                        self._url,
-                        ssl=self._tls,
-                        proxy=proxy_for(self._url),
-                        heartbeat=wire.PING_SECONDS,
-                        max_msg_size=wire.MAX_PACKET_BYTES,
-                    )
-                    await self._log_in(socket)
-                await self._serve(socket)
+            async with asyncio.timeout(LOGIN_SECONDS):
+                socket = await http.ws_connect(
+                    self._url,
+                    ssl=self._tls,
+                    proxy=proxy_for(self._url),
+                    heartbeat=wire.PING_SECONDS,
+                    max_msg_size=wire.MAX_PACKET_BYTES,
+                )
+                await self._log_in(socket)
+            await self._serve(socket)
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from error
         except wire.MALFORMED as error:
@@ -111,6 +113,9 @@ class SignalingClient:
             if self.services is not None:
                 self.services = None
                 self._listener.services_changed(None)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(CLOSE_SECONDS):  # a frozen server takes no last bytes
+                    await http.close()
 
     async def _log_in(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         first = await _receive(socket)
@@ -143,7 +148,7 @@ class SignalingClient:
             return  # the reader sees the same failure
 
     def _handle(self, data: bytes) -> None:
-        if data.startswith(wire.RELAY_MARK) and len(data) >= wire.RELAY_HEADER.size:
+        if wire.is_relayed(data):
             self._listener.relayed(data)
             return
         match packet := wire.decode_to_member(data):

@@ -14,6 +14,7 @@ from peerd.net.addresses import (
     join_address,
     may_dial,
     split_address,
+    stays_on_loopback,
 )
 from peerd.net.certificate import Certificate
 from peerd.net.frames import Traffic
@@ -165,6 +166,8 @@ class Direct:
         loop = asyncio.get_running_loop()
         host, port = split_address(address)
         failure: OSError = ConnectionError("not an address that this node dials")
+        if stays_on_loopback(self._bound) and not is_loopback(host):
+            raise failure  # not even a name is looked up
         for family, *_, target in await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM):
             ip = str(target[0])
             sources = [

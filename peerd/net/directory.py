@@ -115,7 +115,7 @@ class Directory:
         sealed = signals.seal(self._identity, member, body, parties)
         # A greeting may come from a new process, which the old link does not reach.
         link = peer.linked.link if peer.linked and isinstance(body, signals.Description) else None
-        if link is not None and not link.needs_lane:
+        if link is not None and not link.needs_lane and parties == "daemons":
             _carry(peer, sealed)
             return
         self._to_server(member, wire.encode(wire.Forward(member, sealed)))
@@ -124,7 +124,7 @@ class Directory:
         if carriers and (member not in self.present or peer.greetings > 0):
             _carry(random.SystemRandom().choice(carriers), sealed)
 
-    def can_relay(self, peer: Peer) -> bool:
+    def can_relay(self) -> bool:
         services = self.client.services if self.client else None
         return services is not None and services.relay and not services.relay_quota_spent
 
@@ -163,7 +163,7 @@ class Directory:
         match signals.read_gossip(data):
             case Neighbours(credentials):
                 self._hear_neighbours(peer, credentials)
-            case Carried(sealed) if peer.gossip_allowance.allows(len(data) + SIGNAL_COST_BYTES):
+            case Carried(sealed) if peer.signal_allowance.allows(len(data) + SIGNAL_COST_BYTES):
                 signal = signals.unseal(sealed, self._identity.swarm)
                 if signal.to == self._id:
                     self._receive(signal)

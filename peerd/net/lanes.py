@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from peerd.membership.keys import verify
 from peerd.membership.seats import Credential, Identity, MemberId
-from peerd.net.addresses import bind_addresses, is_loopback, join_address
+from peerd.net.addresses import bind_addresses, join_address, stays_on_loopback
 from peerd.net.certificate import Certificate
 from peerd.net.direct import Direct
 from peerd.net.frames import Traffic
@@ -23,7 +23,7 @@ from peerd.net.wire import Services
 from peerd.task.config import NetworkConfig
 
 if TYPE_CHECKING:
-    from peerd.net.webrtc import WebRtcLane
+    from peerd.net.webrtc import IceSettings, WebRtcLane
 
 LINK_ID_BYTES = 32
 RELAY_HANDSHAKE_SECONDS = 15.0
@@ -37,6 +37,25 @@ class Expectant(Protocol):
     shared_lanes: list[LaneName]
 
     def attach(self, lane: Lane) -> None: ...
+
+
+def ice_settings(
+    config: NetworkConfig, signaling_url: str | None, services: Services
+) -> "IceSettings":
+    from peerd.net.webrtc import IceSettings
+
+    bound, stun_url = bind_addresses(config, signaling_url), services.stun_url
+    if stun_url is None and services.stun_port is not None and not stays_on_loopback(bound):
+        host = urlsplit(signaling_url or "").hostname or ""
+        stun_url = f"stun:{join_address(host, services.stun_port)}"
+    return IceSettings(
+        addresses=bound,
+        port_range=config.port_range,
+        stun_url=stun_url,
+        turn_url=services.turn_url,
+        turn_username=services.turn_username,
+        turn_password=services.turn_password,
+    )
 
 
 class Lanes:
@@ -55,11 +74,11 @@ class Lanes:
         self.expected: dict[bytes, Expectant] = {}  # by the link's id
         self.services = Services()  # the latest, which outlive the connection that brought them
         self._config = config
-        self._server_host = urlsplit(signaling_url or "").hostname or ""
-        self._bound = bind_addresses(config, signaling_url)
+        self._signaling_url = signaling_url
+        bound = bind_addresses(config, signaling_url)
         self._certificate = Certificate()
         self._webrtc: weakref.WeakSet[WebRtcLane] = weakref.WeakSet()
-        self.direct = Direct(config, self._bound, self._certificate, self.traffic, self._admit)
+        self.direct = Direct(config, bound, self._certificate, self.traffic, self._admit)
         self.relay = Relay(
             self._certificate,
             self.traffic,
@@ -96,23 +115,9 @@ class Lanes:
         return Contact(self.enabled, self._certificate.digest, addresses)
 
     def new_webrtc(self) -> "WebRtcLane":
-        from peerd.net.webrtc import IceSettings, WebRtcLane
+        from peerd.net.webrtc import WebRtcLane
 
-        services = self.services
-        stun_url = services.stun_url
-        on_loopback = bool(self._bound) and all(map(is_loopback, self._bound))
-        if stun_url is None and services.stun_port is not None and not on_loopback:
-            stun_url = f"stun:{join_address(self._server_host, services.stun_port)}"
-        lane = WebRtcLane(
-            IceSettings(
-                addresses=self._bound,
-                port_range=self._config.port_range,
-                stun_url=stun_url,
-                turn_url=services.turn_url,
-                turn_username=services.turn_username,
-                turn_password=services.turn_password,
-            )
-        )
+        lane = WebRtcLane(ice_settings(self._config, self._signaling_url, self.services))
         self._webrtc.add(lane)
         return lane
 

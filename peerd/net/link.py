@@ -48,6 +48,7 @@ class Link:
         self._traffic = traffic
         self._channels: list[Channel] = []  # newest first
         self._age_ticks = 0
+        self._next_probe_tick = 0
         self._silent_ticks = 0
         self._patience_ticks = NO_PROGRESS_TICKS
         self._last_info = LinkInfo("webrtc", "", None)
@@ -76,8 +77,15 @@ class Link:
         self._choose()
         return channel
 
+    def vouch(self) -> None:
+        """The peer was heard by another way, so a new lane gets the full time to open."""
+        self._silent_ticks = 0
+
     def probe(self) -> None:
         """Something suggests that the peer is gone: ask on every lane, and wait less long."""
+        if self._age_ticks < self._next_probe_tick:
+            return  # or repeated false signs would end a healthy link
+        self._next_probe_tick = self._age_ticks + PROBE_TICKS
         self._silent_ticks = max(self._silent_ticks, DEAD_TICKS - PROBE_TICKS)
         for channel in self._channels:
             channel.was_heard = False

@@ -58,6 +58,9 @@ class FairQueue(Generic[Item]):
         self._queues: dict[Hashable, deque[Item]] = {}
         self._filled = asyncio.Event()
 
+    def __bool__(self) -> bool:
+        return bool(self._queues)
+
     def put(self, key: Hashable, item: Item) -> None:
         self._queues.setdefault(key, deque()).append(item)
         self._filled.set()

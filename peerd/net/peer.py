@@ -42,7 +42,7 @@ class Surroundings(Protocol):
 
     def gossip(self, peer: "Peer", data: bytes) -> None: ...
 
-    def can_relay(self, peer: "Peer") -> bool: ...
+    def can_relay(self) -> bool: ...
 
 
 class Peer:
@@ -54,6 +54,7 @@ class Peer:
         self.neighbours: dict[str, Credential] = {}
         self.neighbours_told: list[Credential] = []
         self.gossip_allowance = Bucket(GOSSIP_BYTES_PER_SECOND, GOSSIP_BURST_BYTES)
+        self.signal_allowance = Bucket(GOSSIP_BYTES_PER_SECOND, GOSSIP_BURST_BYTES)
         self.greetings = 0  # sent since the last link
         self.wanted = False
         # Why there is no link, for the operator.
@@ -215,7 +216,7 @@ class Peer:
 
     @property
     def can_relay(self) -> bool:
-        return self._around.can_relay(self)
+        return self._around.can_relay()
 
     def signal(self, body: Body) -> None:
         self._around.route(self, body)

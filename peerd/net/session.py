@@ -63,7 +63,11 @@ class Session:
         self.shared_lanes = [name for name in lanes.enabled if name in contact.lanes]
         self.link = Link(owner, Outbox(lanes.throttle, lanes.progress), lanes.traffic)
         self.is_up = False
-        self.failures: dict[LaneName, str] = {}
+        self.failures: dict[LaneName, str] = {
+            name: "it is turned off at that site"
+            for name in lanes.enabled
+            if name not in contact.lanes
+        }
         self.confirmed_at: float | None = None
         self._owner = owner
         self._lanes = lanes
@@ -138,6 +142,7 @@ class Session:
         is_new = offer.attempt > self._attempt
         if effort is not None and is_new and not self._is_caller and self._offers.allows():
             self._attempt = offer.attempt
+            self.link.vouch()
             if effort.task is not None:
                 effort.task.cancel()
             self._try("webrtc", lambda: self._answer_offer(offer))
@@ -145,6 +150,7 @@ class Session:
     def answered(self, answer: Answer) -> None:
         if answer.attempt == self._attempt and self._answer and not self._answer.done():
             self._answer.set_result(answer.sdp)
+            self.link.vouch()
 
     def _try(self, name: LaneName, opener: Callable[[], Awaitable[Lane]]) -> None:
         effort = self._efforts[name]

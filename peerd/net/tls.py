@@ -160,7 +160,7 @@ class TlsLane:
         read, buffer, filled = self._tls.read, self._buffer, self._filled
         try:
             while filled < size and (self._incoming.pending or self._tls.pending()):
-                count: int = read(size - filled, buffer[filled:])  # type: ignore[assignment,arg-type]
+                count: int = read(size - filled, buffer[filled:])  # type: ignore[assignment]
                 if not count:
                     raise ssl.SSLZeroReturnError
                 filled += count

@@ -100,6 +100,10 @@ class RelayKind(IntEnum):
     CLOSE = 3
 
 
+def is_relayed(packet: bytes) -> bool:
+    return packet.startswith(RELAY_MARK) and len(packet) >= RELAY_HEADER.size
+
+
 def version_mismatch(ours: int, theirs: int, us: str, them: str) -> tuple[str, str]:
     """The cause and the remedy, which names the side that is behind."""
     return (

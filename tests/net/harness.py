@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import os
 import time
 
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import claim_seat, issue_seat
 from peerd.net.gate import listen
+from peerd.net.interface import MAX_BULK_BYTES
 from peerd.net.mesh import Mesh
 from peerd.task.config import NetworkConfig
 from signaling.server import Server
@@ -91,6 +93,10 @@ class Node:
     def problem(self, code):
         return next((problem for problem in self.mesh.problems() if problem.code == code), None)
 
+    @property
+    def direct_port(self):
+        return self.mesh._lanes.direct._listeners[0].getsockname()[1]
+
     def session(self, other):
         return self.mesh._peers[other.id].session
 
@@ -139,3 +145,94 @@ class Network:
 async def linked(*nodes, lane=None):
     pairs = [(one, other) for one in nodes for other in nodes if one is not other]
     await until(lambda: all(a.lane(b) and lane in (None, a.lane(b)) for a, b in pairs))
+
+
+async def ticks(node, count):
+    """Let a node's own timers run, for tests that show that something does not happen."""
+    goal = node.mesh._directory._ticks + count
+    await until(lambda: node.mesh._directory._ticks >= goal)
+
+
+async def talks(sender, receiver):
+    word = os.urandom(8)
+    sender.mesh.send(receiver.id, word)
+    await until(lambda: word in receiver.messages)
+
+
+def make_blocks(count, size=MAX_BULK_BYTES):
+    return {b"block %d" % number: os.urandom(size) for number in range(count)}
+
+
+def send_blocks(sender, receiver, blocks):
+    for header, payload in blocks.items():
+        sender.mesh.send_bulk(receiver.id, header, payload)
+
+
+def swallow(lane):
+    """From now on, what is sent on this lane is lost without a sign."""
+    lane.send = lambda *parts, urgent: None
+
+
+class Tap:
+    """A TCP forwarder on loopback that records, and can be slow, frozen or cut.
+
+    Without a target port, it is an HTTP proxy that takes CONNECT.
+    """
+
+    def __init__(self, target_port=None, bytes_per_second=None):
+        self.target_port, self.bytes_per_second = target_port, bytes_per_second
+        self.seen, self.requests = bytearray(), []
+        self.flowing = asyncio.Event()
+        self.flowing.set()
+        self._writers, self._tasks = [], []
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0)
+        self.port = self._server.sockets[0].getsockname()[1]
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        self.cut()
+        await asyncio.gather(*map(cancel, self._tasks))
+
+    def cut(self):
+        for writer in self._writers:
+            writer.transport.abort()
+
+    async def _accept(self, reader, writer):
+        self._writers.append(writer)
+        port = self.target_port
+        if port is None:
+            self.requests.append((await reader.readuntil(b"\r\n\r\n")).decode())
+            port = int(self.requests[-1].split()[1].rpartition(":")[2])
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        try:
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        except OSError:
+            writer.close()
+            return
+        self._writers.append(far_writer)
+        self._tasks.append(asyncio.create_task(self._copy(reader, far_writer)))
+        self._tasks.append(asyncio.create_task(self._copy(far_reader, writer)))
+
+    async def _copy(self, reader, writer):
+        with contextlib.suppress(OSError), contextlib.closing(writer):
+            while data := await reader.read(1 << 14):
+                await self.flowing.wait()
+                self.seen += data
+                writer.write(data)
+                await writer.drain()
+                if self.bytes_per_second:
+                    await asyncio.sleep(len(data) / self.bytes_per_second)
+
+
+async def pair_through(network, tap, config):
+    """Two members whose direct lane can only run through the tap."""
+    a, b = network.node("a", config), network.node("b", config)
+    a.mesh._lanes.direct.addresses = lambda seen_as: []
+    b.mesh._lanes.direct.addresses = lambda seen_as: [f"127.0.0.1:{tap.port}"]
+    await asyncio.sleep(0)
+    tap.target_port = b.direct_port
+    await linked(a, b, lane="tls")
+    return a, b

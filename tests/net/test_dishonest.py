@@ -1,0 +1,223 @@
+"""A stand-in server or member that lies can delay links, but cannot join, read or change them."""
+
+import os
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from peerd.membership.keys import SigningKey
+from peerd.membership.seats import Identity
+from peerd.net import signals, wire
+from peerd.net.certificate import Certificate
+from peerd.net.frames import PREFIX, Kind, bulk_prefix
+from peerd.net.interface import MAX_BULK_BYTES, MAX_MESSAGE_BYTES
+from peerd.net.webrtc import IceSettings, WebRtcLane
+from tests.net.harness import Owner, linked, only, talks, ticks, until
+
+
+class StandIn:
+    """The real server, except that each signal passes through `tamper`."""
+
+    def __init__(self, network, tamper=lambda signal: signal):
+        self.board = network.start_server(relay=True).switchboard
+        self.board.forward = self._forward
+        self.tamper, self.recorded = tamper, []
+
+    def _forward(self, sender, packet):
+        signal = msgspec.msgpack.decode(wire.decode_forward(packet).signal, type=signals.Signal)
+        self.recorded.append(signal)
+        if changed := self.tamper(signal):
+            self.deliver(changed)
+
+    def deliver(self, signal):
+        self.tell(signal.to, wire.Forward(signal.to, wire.encode(signal)))
+
+    def tell(self, recipient, packet):
+        for member in self.board.members():
+            if member.id == recipient:
+                member.tell("any", wire.encode(packet))
+
+
+@pytest.fixture
+def descriptions_used(monkeypatch):
+    """Every remote description that got as far as aiortc."""
+    used = []
+    for name in ("answer", "accept"):
+        method = getattr(WebRtcLane, name)
+        monkeypatch.setattr(
+            WebRtcLane, name, lambda lane, sdp, method=method: used.append(sdp) or method(lane, sdp)
+        )
+    return used
+
+
+def resigned(identity, signal, body):
+    return msgspec.msgpack.decode(signals.seal(identity, signal.to, body), type=signals.Signal)
+
+
+@pytest.mark.parametrize("kind", [signals.Offer, signals.Answer])
+async def test_a_swapped_offer_or_answer_never_reaches_webrtc(network, descriptions_used, kind):
+    own_lane = WebRtcLane(IceSettings(["127.0.0.1"], None, None, None, None, None))
+    own_sdp = await own_lane.offer()
+    outsider, accomplice = Owner().identity("a"), network.owner.identity("c")
+
+    def swap(signal):
+        if isinstance(body := signal.read(), kind):
+            body = replace(body, sdp=own_sdp)
+            server.deliver(replace(signal, body=wire.encode(body)))
+            server.deliver(resigned(outsider, signal, body))
+            server.deliver(resigned(accomplice, signal, body))
+            server.deliver(replace(resigned(accomplice, signal, body), sender=signal.sender))
+        return signal
+
+    server = StandIn(network, swap)
+    a, b = await network.pair(only("webrtc"))
+    await talks(a, b)
+    assert len(descriptions_used) == 2 and own_sdp not in descriptions_used
+    own_lane.close()
+    await own_lane.wait_closed()
+
+
+async def test_replayed_signals_change_nothing(network, descriptions_used, fast_ticks):
+    server = StandIn(network)
+    a, b = await network.pair(only("webrtc"))
+    c = network.node("c", only("relay"))
+    a.session(b)._owner.end("start again")
+    await until(lambda: a.history(b) == b.history(a) == ["up", "down", "up"])
+    session, used = a.session(b), len(descriptions_used)
+
+    for signal in [*server.recorded, *reversed(server.recorded)]:
+        for recipient in (a, b, c):
+            server.tell(recipient.id, wire.Forward(recipient.id, wire.encode(signal)))
+    await ticks(a, 10)
+    await talks(a, b)
+    assert a.session(b) is session and len(descriptions_used) == used
+    assert a.history(b) == b.history(a) == ["up", "down", "up"]
+
+
+async def test_a_forged_seat_gets_no_link_and_never_reaches_the_daemon(network):
+    server = StandIn(network)
+    a, b = await network.pair()
+    foreign = Owner().identity("c")
+    seat = replace(foreign.credential.seat, swarm=a.identity.swarm)
+    thief = SigningKey.generate()
+    forgeries = [
+        foreign,
+        Identity(foreign.key, replace(foreign.credential, seat=seat)),
+        Identity(thief, replace(b.identity.credential, key=thief.public)),
+    ]
+    for forged in forgeries:
+        server.tell(a.id, wire.Presence(forged.id, [forged.credential]))
+        greeting = signals.Greeting(os.urandom(32), None, None, b.mesh._lanes.contact())
+        server.tell(a.id, wire.Forward(a.id, signals.seal(forged, a.id, greeting)))
+    server.tell(a.id, wire.Services(your_address="all handled"))
+    await until(lambda: a.mesh._lanes.services.your_address == "all handled")
+    assert a.credentials_seen == {b.identity.credential}
+    assert a.events == [("up", b.id)]
+
+
+async def test_a_server_that_withholds_signals_or_denies_members_is_bypassed(network, fast_ticks):
+    def withhold(signal):
+        return None if {signal.sender.id, signal.to} == {a.id, c.id} else signal
+
+    server = StandIn(network, withhold)
+    a, b, c = (network.node(name) for name in "abc")
+    await linked(a, b, c)
+    for _ in range(20):
+        server.tell(a.id, wire.Presence(b.id, [b.identity.credential]))
+        server.tell(a.id, wire.Presence(b.id, []))
+        await ticks(a, 1)
+    assert a.history(b) == ["up"]
+
+
+async def test_the_relay_reads_nothing_and_a_changed_byte_only_costs_the_stream(network):
+    board = network.start_server(relay=True).switchboard
+    relay, seen, damaged = board.relay, bytearray(), []
+
+    def meddle(sender, packet):
+        seen.extend(packet)
+        if len(packet) > 10_000 and not damaged:
+            damaged.append(packet)
+            packet = packet[:5000] + bytes([packet[5000] ^ 1]) + packet[5001:]
+        relay(sender, packet)
+
+    board.relay = meddle
+    a, b = await network.pair(only("relay"))
+    payload = b"secret weights, " * 10_000
+    a.mesh.send_bulk(b.id, b"slice", payload)
+    await until(lambda: b.blocks)
+    assert damaged and b.blocks == [(b"slice", payload)] and b.history(a) == ["up"]
+    assert len(seen) > len(payload) and b"secret weights" not in seen
+
+
+async def test_the_direct_lane_is_pinned_to_both_members(network):
+    network.start_server()
+    a, b, c = (network.node(name) for name in "abc")
+    await linked(a, b, c)
+    session = a.session(b)
+    contact, direct = session.contact, c.mesh._lanes.direct
+    proof = a.mesh._lanes.proof(session.id, contact)
+
+    with pytest.raises(ConnectionError, match="another certificate"):
+        await direct.dial(contact.addresses, Certificate().digest, proof)
+    meant_for_c = a.mesh._lanes.proof(session.id, a.session(c).contact)
+    for wrong in (c.mesh._lanes.proof(session.id, contact), meant_for_c, bytes(96), b"short"):
+        with pytest.raises(ConnectionError):
+            await direct.dial(contact.addresses, contact.certificate, wrong)
+    (await direct.dial(contact.addresses, contact.certificate, proof)).close()
+
+
+def gossip(node, other, content):
+    link = node.session(other).link
+    return PREFIX.pack(Kind.GOSSIP, next_number(link)) + content
+
+
+def next_number(link):
+    return link.outbox._messages_acknowledged + len(link.outbox._messages)
+
+
+def carried(identity, to):
+    return wire.encode(signals.Carried(signals.seal(identity, to, signals.Refusal(bytes(32), ""))))
+
+
+BAD_FRAMES = {
+    "truncated": lambda a, b: b"\1",
+    "unknown kind": lambda a, b: PREFIX.pack(99, 0),
+    "skipped message": lambda a, b: PREFIX.pack(Kind.MESSAGE, 1000) + b"early",
+    "oversized message": lambda a, b: PREFIX.pack(Kind.MESSAGE, 0) + bytes(MAX_MESSAGE_BYTES + 1),
+    "oversized bulk": lambda a, b: bulk_prefix(1, b"") + bytes(MAX_BULK_BYTES + 1),
+    "oversized header": lambda a, b: bulk_prefix(1, bytes(257)),
+    "short bulk": lambda a, b: bulk_prefix(1, bytes(100))[:50],
+    "false acknowledgement": lambda a, b: PREFIX.pack(Kind.ACK, 1000),
+    "malformed gossip": lambda a, b: gossip(b, a, b"\xc1"),
+    "forged neighbour": lambda a, b: gossip(
+        b, a, wire.encode(signals.Neighbours([Owner().identity("x").credential]))
+    ),
+    "wrongly signed signal": lambda a, b: gossip(b, a, carried(Owner().identity("x"), a.id)),
+    "another's signal": lambda a, b: gossip(b, a, carried(a.identity, "0" * 32)),
+}
+
+
+@pytest.mark.parametrize("name", BAD_FRAMES)
+async def test_a_bad_frame_drops_the_peer_and_reaches_nobody(network, name):
+    network.start_server()
+    a, b = await network.pair()
+    b.session(a).link.outbox.channel.lane.send(BAD_FRAMES[name](a, b), urgent=True)
+    b.mesh.send(a.id, b"too late")
+    await until(lambda: a.history(b) == b.history(a) == ["up", "down"])
+    assert a.mesh._peers[b.id].dropped_for is not None
+    assert a.messages == a.blocks == []
+
+
+async def test_a_version_mismatch_names_the_site_that_must_upgrade(network, fast_ticks):
+    server = StandIn(network, lambda signal: None)
+    a, b = network.node("a"), network.node("b")
+    await until(lambda: a.mesh.signaling_connected and b.mesh.signaling_connected)
+    for sender, recipient, step in [(a, b, +1), (b, a, -1)]:
+        version = signals.WIRE_VERSION + step
+        sealed = signals.seal(sender.identity, recipient.id, signals.Body(), version=version)
+        server.tell(recipient.id, wire.Forward(recipient.id, sealed))
+    for node in (a, b):
+        problem = await until(lambda node=node: node.problem("version_mismatch"))
+        assert problem.remedy == "Upgrade peerd on b."
+    assert a.events == b.events == []

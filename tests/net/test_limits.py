@@ -1,0 +1,109 @@
+"""What strangers and members can cost a node, and which addresses it dials."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from peerd.errors import ConfigError
+from peerd.net import direct, link, outbox
+from peerd.net.addresses import bind_addresses, may_dial
+from peerd.net.gate import GateLimits
+from peerd.net.interface import MAX_FRAME_BYTES, MAX_MESSAGE_BYTES
+from peerd.net.lanes import ice_settings
+from peerd.net.wire import Services
+from peerd.task.config import NetworkConfig
+from tests.net.harness import Tap, linked, only, pair_through, talks, until
+
+
+async def is_cut_after(port, data):
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    with contextlib.suppress(ConnectionError), contextlib.closing(writer):
+        writer.write(data)
+        await reader.read()
+    return True
+
+
+async def test_strangers_at_the_direct_port_are_cut_off_early(network, monkeypatch):
+    monkeypatch.setattr(direct, "STRANGERS", GateLimits(3, 10**6, seconds=1000))
+    network.start_server()
+    a, b = await network.pair()
+    assert await is_cut_after(a.direct_port, b"GET / HTTP/1.1\r\n\r\n")
+    record = b"\x16\3\1\x20\0"
+    endless_hello = record + b"\1\1\0\0" + bytes(0x2000 - 4) + (record + bytes(0x2000)) * 3
+    assert await is_cut_after(a.direct_port, endless_hello)
+
+    idle = [asyncio.create_task(is_cut_after(b.direct_port, b"")) for _ in range(8)]
+    await until(lambda: sum(task.done() for task in idle) == 5)
+    c = network.node("c")
+    await linked(a, b, c)
+    await talks(a, b)
+    for task in idle:
+        task.cancel()
+
+
+async def test_one_address_cannot_connect_without_end(network, monkeypatch):
+    monkeypatch.setattr(direct, "STRANGERS", GateLimits(2, 0.001, seconds=1000))
+    network.start_server()
+    a = network.node("a")
+    await until(lambda: a.mesh.signaling_connected)
+    for data in (b"not TLS", b"not TLS", b""):
+        assert await is_cut_after(a.direct_port, data)
+
+
+async def test_an_oversized_frame_is_refused_by_its_length(network):
+    network.start_server()
+    a, b = await network.pair()
+    lane, far_end = b.session(a).link.outbox.channel.lane, a.open_lane(b, "tls")
+    lane._tls.write((MAX_FRAME_BYTES + 1).to_bytes(4))
+    lane._flush()
+    await until(lambda: far_end._closed == "a frame had a wrong size")
+
+
+async def test_messages_for_a_peer_that_takes_none_are_bounded(network, monkeypatch):
+    monkeypatch.setattr(link, "DEAD_TICKS", 10**6)
+    network.start_server()
+    async with Tap() as tap:
+        a, b = await pair_through(network, tap, only("tls"))
+        tap.flowing.clear()
+        lane, message = a.open_lane(b, "tls"), bytes(MAX_MESSAGE_BYTES)
+        for _ in range(100):
+            a.mesh.send(b.id, message)
+        assert lane._queued_bytes <= outbox.MAX_UNACKNOWLEDGED_MESSAGE_BYTES
+        await until(lambda: a.reasons == ["too many messages went unacknowledged"])
+
+
+async def test_a_missing_ca_file_gets_a_sentence(network):
+    with pytest.raises(ConfigError, match=r"network\.ca_file: missing\.pem cannot be used"):
+        network.node("a", only("relay", ca_file="missing.pem"), "wss://127.0.0.1:1")
+
+
+def test_addresses_follow_the_signaling_url_and_the_config():
+    assert bind_addresses(NetworkConfig(), "ws://localhost:1") == ["127.0.0.1"]
+    assert bind_addresses(NetworkConfig(), "ws://[::1]:1") == ["::1"]
+    assert bind_addresses(NetworkConfig(), "wss://example.org") == []
+    assert bind_addresses(NetworkConfig(bind=["192.0.2.1"]), "ws://127.0.0.1:1") == ["192.0.2.1"]
+    stun = Services(stun_port=443)
+    assert (
+        ice_settings(NetworkConfig(), "wss://example.org/x", stun).stun_url
+        == "stun:example.org:443"
+    )
+    assert ice_settings(NetworkConfig(), "wss://example.org", Services()).stun_url is None
+
+
+@pytest.mark.parametrize(
+    ("address", "bound", "allowed"),
+    [
+        ("192.0.2.1", [], True),
+        ("192.0.2.1", ["127.0.0.1"], False),
+        ("127.0.0.1", ["127.0.0.1"], True),
+        ("127.0.0.1", [], False),
+        ("::ffff:127.0.0.1", [], False),
+        ("169.254.1.1", [], False),
+        ("fe80::1", [], False),
+        ("0.0.0.0", [], False),
+        ("224.0.0.1", [], False),
+    ],
+)
+def test_a_peer_cannot_name_addresses_that_are_local_to_this_host(address, bound, allowed):
+    assert may_dial(address, bound) == allowed

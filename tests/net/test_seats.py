@@ -1,0 +1,44 @@
+"""Seats that are claimed twice, or refused."""
+
+import pytest
+
+from tests.net.harness import cancel, linked, talks, ticks, until
+
+
+@pytest.mark.parametrize("doubled", ["a", "b"])
+@pytest.mark.parametrize("same_key", [False, True])
+async def test_two_processes_with_one_seat_do_not_take_turns(
+    network, fast_ticks, monkeypatch, doubled, same_key
+):
+    monkeypatch.setattr("peerd.net.peer.GREET_FIRST_SECONDS", 0.1)
+    monkeypatch.setattr("peerd.net.peer.GREET_CAP_SECONDS", 0.1)
+    server = network.start_server()
+    a, b = await network.pair()
+    first, other = (a, b) if doubled == "a" else (b, a)
+    second = network.node(first.identity if same_key else doubled)
+    winner, loser = (second, first) if same_key else (first, second)
+
+    assert "same seat" in (await until(lambda: loser.problem("peer_refuses"))).message
+    await linked(winner, other)
+    history = other.history(first)
+    await ticks(other, 10)
+    assert other.history(first) == history and len(history) <= 3
+    assert server.logins["admitted"] == 3
+    assert first.problem("seat_in_use") and second.problem("seat_in_use")
+    if not same_key:
+        assert {first.identity.credential, second.identity.credential} <= other.credentials_seen
+        assert second.identity.credential in first.credentials_seen
+
+    await cancel(winner.task)
+    await linked(loser, other)
+    await talks(loser, other)
+
+
+async def test_a_refused_member_loses_its_link_and_is_told_why(network, fast_ticks):
+    network.start_server()
+    a, b = await network.pair()
+    a.refused["b"] = "its seat was revoked\x1b[2J"
+    problem = await until(lambda: b.problem("peer_refuses"))
+    assert "its seat was revoked" in problem.message and "\x1b" not in problem.message
+    assert a.history(b) == b.history(a) == ["up", "down"]
+    assert a.mesh.links() == {}
