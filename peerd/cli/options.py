@@ -1,6 +1,9 @@
 """Options that many commands share."""
 
+import contextlib
 import functools
+import os
+import stat
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +35,24 @@ def pass_home(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def with_home(*args: Any, **kwargs: Any) -> Any:
-        named = click.get_current_context().meta.get(_HOME)
-        return function(*args, home=Home.locate(named), **kwargs)
+        home = Home.locate(click.get_current_context().meta.get(_HOME))
+        try:
+            return function(*args, home=home, **kwargs)
+        finally:
+            if os.geteuid() == 0 and home.is_system:
+                _hand_back(home)
 
     return home_option(with_home)
+
+
+def _hand_back(home: Home) -> None:
+    """What a command under sudo leaves in a service's home, such as a cache, is the service's."""
+    if not os.path.isdir(home.path) or (owner := home.path.stat()).st_uid == 0:
+        return
+    for _, folders, files, parent in os.fwalk(home.path):
+        for name in folders + files:
+            with contextlib.suppress(OSError):  # the daemon prunes meanwhile
+                found = os.stat(name, dir_fd=parent, follow_symlinks=False)
+                # A second hard link may be a file from outside the home.
+                if found.st_uid == 0 and (found.st_nlink == 1 or stat.S_ISDIR(found.st_mode)):
+                    os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)

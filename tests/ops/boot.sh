@@ -48,6 +48,7 @@ cp /usr/lib/systemd/system/systemd-journald.service /usr/lib/systemd/system/syst
 pivot_root . old
 cd /
 umount -l /old
+mount --make-rshared /  # credentials reach a service by propagation
 exec setpriv --bounding-set -sys_boot,-sys_module,-sys_time,-sys_rawio \
     env -i container=peerd-test SYSTEMD_UNIT_PATH=/etc/systemd/system:/units \
     SYSTEMD_GENERATOR_PATH=/nowhere /usr/lib/systemd/systemd --unit=multi-user.target

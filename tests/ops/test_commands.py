@@ -172,3 +172,19 @@ def test_the_system_node_is_found_unless_you_have_your_own(peerd, owner, monkeyp
     instance = Home.locate(home.SYSTEM_HOME.with_name("peerd-heart"))
     assert instance.socket == home.SYSTEM_RUNTIME / "peerd-heart/peerd.sock"
     assert "start peerd@heart`" in peerd("status", "--home", instance.path, code=1).stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_what_root_leaves_in_a_service_s_home_goes_to_the_service(peerd):
+    owner = Home(home.SYSTEM_HOME)
+    Path("task.toml").write_text(external_task())
+    peerd(*CREATE, "--home", owner.path)
+    outside, cached = Path("outside").absolute(), owner.cache / "text/tokens"
+    cached.parent.mkdir(parents=True)
+    for path in (outside, cached):
+        path.touch()
+    (owner.cache / "soft").symlink_to(outside)
+    (owner.cache / "hard").hardlink_to(outside)
+    os.chown(owner.path, 4321, 4321)
+    peerd("members")
+    assert [path.stat().st_uid for path in (cached, cached.parent, outside)] == [4321, 4321, 0]
