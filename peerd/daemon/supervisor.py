@@ -16,6 +16,7 @@ FIRST_PAUSE_SECONDS = 0.5
 MAX_PAUSE_SECONDS = 300.0
 FROZEN_SECONDS = 45  # of silence, after which the worker is replaced
 LAST_WORDS_SECONDS = 2.0
+DATA_CAUSE = "the data cannot be used; `peerd status` or `peerd data check` says why"
 
 log = structlog.get_logger()
 
@@ -37,12 +38,13 @@ class Supervisor:
             if coach.failure is None or coach.failure is earlier:
                 coach.failure = Failed(cause, permanent=False)
             self._wake()
+            cause = DATA_CAUSE if coach.failure.about_data else coach.failure.message
             if coach.failure.permanent:
-                log.error("the worker stopped for good", cause=coach.failure.message)
+                log.error("the worker stopped for good", cause=cause)
                 return
             if coach.updates > updates:
                 pause = FIRST_PAUSE_SECONDS
-            log.warning("the worker stopped", cause=coach.failure.message, restart_seconds=pause)
+            log.warning("the worker stopped", cause=cause, restart_seconds=pause)
             await asyncio.sleep(pause)
             pause = min(2 * pause, MAX_PAUSE_SECONDS)
             self.restarts += 1

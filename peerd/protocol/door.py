@@ -102,6 +102,7 @@ class Alive(Struct, tag=True):
 class Failed(Struct, tag=True):
     message: str
     permanent: bool  # the same input would fail again
+    about_data: bool = False  # the message may quote a value, so it is never logged
 
 
 ToTrainer = Assignment | Train | Hurry | Refused
