@@ -11,6 +11,7 @@ import shutil
 import subprocess
 
 PUBLIC = "203.0.113"  # reserved for documentation (RFC 5737)
+GATEWAY = f"{PUBLIC}.254"  # leads nowhere: as on the internet, stray packets just vanish
 TOOL_PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/sbin"])
 
 
@@ -92,6 +93,7 @@ class Network:
         self._numbers = itertools.count(1)
         self._switch = self.isolated_host()
         self._switch.ip("link add switch type bridge", "link set switch up")
+        self._switch.configure("switch", GATEWAY)
         return self
 
     def __exit__(self, *_):
@@ -109,6 +111,7 @@ class Network:
             f"link set port{number} master switch up",
         )
         host.configure("wan", f"{PUBLIC}.{number}")
+        host.ip(f"route add default via {GATEWAY}")
         return host
 
     def host_behind_nat(self, symmetric=False):

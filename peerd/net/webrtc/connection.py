@@ -22,6 +22,7 @@ class Connection:
 
     def __init__(self, ice: IceSettings, listener: PipeListener) -> None:
         self._listener = listener
+        self._bound = ice.addresses
         # Without an explicit empty list, aiortc would ask a public STUN server.
         self._peer = RTCPeerConnection(RTCConfiguration(iceServers=[]))
         self._channel = self._peer.createDataChannel("peerd", negotiated=True, id=0)
@@ -90,7 +91,7 @@ class Connection:
 
     async def _learn(self, description: str, kind: str) -> None:
         self._require_alive()
-        remote = RTCSessionDescription(sdp.checked(description), kind)
+        remote = RTCSessionDescription(sdp.checked(description, self._bound), kind)
         try:
             await self._peer.setRemoteDescription(remote)
         except Exception as error:  # aiortc raises whatever it trips over

@@ -80,16 +80,10 @@ class Gatherer:
         return protocol
 
     async def _reflexive(self, host: Any) -> Candidate | None:
-        server = parse_stun_turn_uri(self._settings.stun_url or "")
-        base = host.local_candidate
-        if _family(base.host) != socket.AF_INET:
+        if _family(host.local_candidate.host) != socket.AF_INET:
             return None
-        found = await asyncio.get_running_loop().getaddrinfo(
-            server["host"], server["port"], family=socket.AF_INET, type=socket.SOCK_DGRAM
-        )
-        request = stun.Message(stun.Method.BINDING, stun.Class.REQUEST)
-        response, _ = await host.request(request, found[0][4])
-        return _candidate("srflx", response.attributes["XOR-MAPPED-ADDRESS"], base)
+        address = await address_seen_by(self._settings.stun_url or "", host)
+        return _candidate("srflx", address, host.local_candidate)
 
     async def _relayed(self) -> Candidate:
         server = parse_stun_turn_uri(self._settings.turn_url or "")
@@ -105,6 +99,18 @@ class Gatherer:
         protocol.local_candidate = _candidate("relay", transport.get_extra_info("sockname"))
         self._adopt(protocol)
         return protocol.local_candidate
+
+
+async def address_seen_by(url: str, host: Any) -> tuple[str, int]:
+    """Where a STUN or TURN server sees the packets of one of our sockets come from."""
+    server = parse_stun_turn_uri(url)
+    found = await asyncio.get_running_loop().getaddrinfo(
+        server["host"], server["port"], family=socket.AF_INET, type=socket.SOCK_DGRAM
+    )
+    request = stun.Message(stun.Method.BINDING, stun.Class.REQUEST)
+    response, _ = await host.request(request, found[0][4])
+    address: tuple[str, int] = response.attributes["XOR-MAPPED-ADDRESS"]
+    return address
 
 
 def _family(address: str) -> socket.AddressFamily:

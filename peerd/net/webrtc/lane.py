@@ -83,9 +83,12 @@ class WebRtcLane:
 
     # What the connections report.
 
-    def message(self, data: bytes) -> None:
+    def heard(self) -> None:
         if self._listener:
             self._listener.heard()
+
+    def message(self, data: bytes) -> None:
+        self.heard()
         if self._closing:
             return
         try:

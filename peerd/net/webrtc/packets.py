@@ -37,4 +37,5 @@ class Association:
 
 
 def seal(header: bytes, chunk: bytes) -> bytes:
-    return header + crc32c(header + b"\0\0\0\0" + chunk).to_bytes(4, "little") + chunk
+    checksum: int = crc32c(header + b"\0\0\0\0" + chunk)
+    return header + checksum.to_bytes(4, "little") + chunk

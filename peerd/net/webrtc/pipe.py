@@ -10,6 +10,9 @@ STOCK_QUEUE_BYTES = 32 << 10
 class PipeListener(Protocol):
     def message(self, data: bytes) -> None: ...
 
+    def heard(self) -> None:
+        """The peer sent something, perhaps less than a message."""
+
     def room(self) -> None:
         """The pipe's queue has become short."""
 

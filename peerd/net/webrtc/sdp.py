@@ -1,10 +1,9 @@
 """Checks a peer's session description before aiortc acts on it."""
 
-import ipaddress
-
 from aiortc.sdp import SessionDescription
 
 from peerd.errors import PeerError
+from peerd.net.addresses import may_dial
 from peerd.net.webrtc.pieces import MAX_PIECE_BYTES
 
 MAX_SDP_BYTES = 16 << 10
@@ -12,12 +11,12 @@ MAX_CANDIDATES = 32
 CANDIDATE = "a=candidate:"
 
 
-def checked(sdp: str) -> str:
+def checked(sdp: str, bound: list[str]) -> str:
     """The description without the candidates that must not be tried, or `PeerError`."""
     if len(sdp) > MAX_SDP_BYTES:
         raise PeerError(f"its session description is over {MAX_SDP_BYTES} bytes")
     lines = sdp.splitlines()
-    lines = [line for line in lines if not line.startswith(CANDIDATE) or _is_usable(line)]
+    lines = [line for line in lines if not line.startswith(CANDIDATE) or _is_usable(line, bound)]
     if sum(line.startswith(CANDIDATE) for line in lines) > MAX_CANDIDATES:
         raise PeerError(f"its session description has over {MAX_CANDIDATES} candidates")
     cleaned = "\r\n".join(lines) + "\r\n"
@@ -34,12 +33,11 @@ def checked(sdp: str) -> str:
     return cleaned
 
 
-def _is_usable(line: str) -> bool:
+def _is_usable(line: str, bound: list[str]) -> bool:
     """Only one host's IP address will do: a name would make aioice query the local network."""
     try:
         _, component, transport, _, host, port, *_ = line.split()
-        address = ipaddress.ip_address(host)
-        if address.is_multicast or address.is_unspecified or address.is_link_local:
+        if not may_dial(host, bound):
             return False
         return component == "1" and transport.lower() == "udp" and 0 < int(port) < 1 << 16
     except ValueError:

@@ -107,6 +107,7 @@ class TunedPipe:
         _, _, _, cumulative, _, gap_count, _ = SACK_CHUNK.unpack_from(chunk)
         gaps = GAP.iter_unpack(chunk[SACK_CHUNK.size : SACK_CHUNK.size + GAP.size * gap_count])
         self._sender.acknowledge(cumulative, gaps, monotonic())
+        self._listener.heard()
         self._flush()
         if self._sender.has_room:
             self._listener.room()
@@ -114,6 +115,7 @@ class TunedPipe:
     def _acknowledge(self) -> None:
         self._unacknowledged = 0
         self._transmit([self._receiver.acknowledgement()])
+        self._listener.heard()
 
     def _acknowledgement_due(self) -> None:
         self._acknowledgement_timer = None

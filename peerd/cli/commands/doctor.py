@@ -1,0 +1,111 @@
+"""`peerd doctor`."""
+
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from peerd.cli.client import Client
+from peerd.cli.options import pass_home
+from peerd.cli.terminal import say, table
+from peerd.errors import PeerdError, printable
+from peerd.store.home import Home
+
+if TYPE_CHECKING:
+    from peerd.net.doctor import Diagnosis, Patient
+
+STATUS_SECONDS = 5.0
+COLOURS = {"ok": "green", "failed": "red", "skipped": "yellow", "offline": "yellow"}
+
+
+@click.command("doctor")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option(
+    "--timeout",
+    type=click.IntRange(1, 600),
+    default=10,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long each lane may take to open.",
+)
+@pass_home
+def command(home: Home, as_json: bool, timeout: int) -> None:
+    """Try the network, and say what to ask of the firewall.
+
+    It tries signaling, STUN, TURN and each lane to each member that is online. It needs no daemon
+    here and disturbs none. It exits with 1 if the server or such a member cannot be reached.
+
+    \b
+    Example:
+      peerd doctor
+    """
+    import msgspec
+    import uvloop
+
+    from peerd.net.doctor import Check, Diagnosis, Doctor
+
+    _silence_the_mesh()
+    if patient := _patient(home):
+        progress = (lambda step: say(f"{step}…")) if sys.stderr.isatty() else (lambda step: None)
+        diagnosis = uvloop.run(Doctor(patient, timeout, progress).examine())
+    else:
+        diagnosis = Diagnosis(True, [Check("signaling", "skipped", "this node trains alone")])
+    click.echo(
+        msgspec.json.format(msgspec.json.encode(diagnosis)) if as_json else render(diagnosis)
+    )
+    sys.exit(0 if diagnosis.ok else 1)
+
+
+def _silence_the_mesh() -> None:
+    import logging
+
+    import structlog
+
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
+
+
+def _patient(home: Home) -> "Patient | None":
+    from peerd.net.doctor import Patient
+    from peerd.store import papers
+
+    identity, config = papers.load_identity(home), papers.load_config(home)
+    if config.signaling is None:
+        return None
+    registry = papers.load_registry(home)
+    task = papers.task_of(papers.load_charter(home))
+    hub = task.aggregation.hub if task.scheme == "federated" else None
+
+    def is_wanted(member: str, name: str) -> bool:
+        is_other = member != identity.id and member not in registry.revoked
+        return is_other and hub in (None, name, identity.credential.name)
+
+    names = {member: registry.name(member) for member in registry.members}
+    known = {member: name for member, name in names.items() if is_wanted(member, name)}
+    try:
+        peers = Client(home, STATUS_SECONDS).get("/v1/status")["peers"]
+        daemon_lanes = {peer["id"]: peer["lane"] for peer in peers if peer["connected"]}
+    except PeerdError:
+        daemon_lanes = None
+    return Patient(identity, config.signaling, config.network, known, is_wanted, daemon_lanes)
+
+
+def render(diagnosis: "Diagnosis") -> str:
+    def word(result: str) -> str:
+        return click.style(result, fg=COLOURS[result])
+
+    rows = [[check.name, word(check.result), check.detail] for check in diagnosis.checks]
+    for peer in diagnosis.peers:
+        name = printable(peer.name)
+        if not peer.online:
+            rows.append([name, word("offline"), "its daemon is not at the signaling server"])
+        for lane, tried in peer.lanes.items():
+            rows.append([f"{name}: {lane}", word("ok" if tried.works else "failed"), tried.detail])
+    lines = table(["check", "result", "detail"], rows)
+    online = sum(peer.online for peer in diagnosis.peers)
+    if cut_off := [printable(peer.name) for peer in diagnosis.peers if peer.is_cut_off]:
+        lines += ["", f"No lane opens to {', '.join(cut_off)}."]
+    elif online:
+        lines += ["", "Every member that is online can be reached."]
+    elif diagnosis.checks[0].result == "ok":
+        lines += ["", "No other member is online, so no lane was tried."]
+    return "\n".join([*lines, *(f"- {advice}" for advice in diagnosis.advice)])

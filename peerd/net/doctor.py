@@ -1,0 +1,210 @@
+"""Tries signaling, STUN, TURN and each member's lanes, and turns the results into advice."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlsplit
+
+from msgspec import Struct, structs
+
+from peerd.errors import printable
+from peerd.membership.seats import Identity, MemberId
+from peerd.net import signals
+from peerd.net.addresses import join_address
+from peerd.net.client import SignalingError, proxy_for
+from peerd.net.direct import describe
+from peerd.net.doctor_probes import SWITCHES, LaneResult, Visit, try_lane
+from peerd.net.interface import LaneName
+from peerd.net.lanes import ice_settings
+from peerd.net.mesh import Mesh
+from peerd.net.webrtc import IceSettings
+from peerd.net.webrtc.survey import Survey, survey
+from peerd.task.config import NetworkConfig
+
+WRONG_CREDENTIALS = 401
+# The other problems that a mesh knows follow from allowing it only one lane.
+PEER_PROBLEMS = ("version_mismatch", "peer_refuses")
+
+
+class Check(Struct, frozen=True):
+    name: str
+    result: Literal["ok", "failed", "skipped"]
+    detail: str
+
+
+class MemberCheck(Struct, frozen=True):
+    name: str
+    online: bool
+    lanes: dict[LaneName, LaneResult]
+
+    def works(self, lane: LaneName) -> bool:
+        return lane in self.lanes and self.lanes[lane].works
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self.online and not any(map(self.works, self.lanes))
+
+
+class Diagnosis(Struct):
+    ok: bool = False  # signaling works, and some lane opens to each member that is online
+    checks: list[Check] = []
+    peers: list[MemberCheck] = []
+    advice: list[str] = []
+
+
+@dataclass(frozen=True)
+class Patient:
+    identity: Identity
+    url: str
+    config: NetworkConfig
+    known: dict[MemberId, str]  # the names of the members that it should link to
+    is_wanted: Callable[[MemberId, str], bool]
+    daemon_lanes: dict[MemberId, str | None] | None  # None if no daemon runs
+
+
+class Doctor:
+    def __init__(self, patient: Patient, seconds: float, progress: Callable[[str], None]) -> None:
+        self._patient = patient
+        self._config = patient.config
+        self._seconds = seconds
+        self._progress = progress
+        self._visit = Visit()
+        self._found = Diagnosis()
+
+    async def examine(self) -> Diagnosis:
+        found = self._found
+        if await self._check_signaling():
+            if self._config.webrtc:
+                await self._check_servers()
+            await self._check_members()
+            self._advise_on_lanes()
+            found.ok = not any(peer.is_cut_off for peer in found.peers)
+        return found
+
+    def _note(self, name: str, result: Literal["ok", "failed", "skipped"], detail: str) -> None:
+        self._found.checks.append(Check(name, result, printable(detail)))
+
+    def _advise(self, advice: str) -> None:
+        if (advice := printable(advice, 600)) not in self._found.advice:
+            self._found.advice.append(advice)
+
+    async def _check_signaling(self) -> bool:
+        url = self._patient.url
+        self._progress("Trying the signaling server")
+        try:
+            await self._visit.make(self._patient.identity, url, self._config)
+        except SignalingError as error:
+            self._note("signaling", "failed", error.problem.message)
+            self._advise(error.problem.remedy)
+            if isinstance(error.__cause__, OSError) and not proxy_for(url):
+                parts = urlsplit(url)
+                port = parts.port or (443 if parts.scheme == "wss" else 80)
+                server = join_address(parts.hostname or "", port)
+                self._advise(f"The firewall must allow outgoing TCP to {server}.")
+            return False
+        self._note("signaling", "ok", url + (" through the proxy" if proxy_for(url) else ""))
+        return True
+
+    async def _check_servers(self) -> None:
+        self._progress("Trying STUN and TURN")
+        settings = ice_settings(self._config, self._patient.url, self._visit.services)
+        found = await survey(settings)
+        if "host" not in found.addresses:
+            self._note("udp", "failed", str(found.problems.get("host", "no address to bind")))
+            self._advise("Check `network.bind` and widen `network.port_range` in config.toml.")
+            return
+        self._judge_stun(settings, found)
+        self._judge_turn(settings, found)
+
+    def _judge_stun(self, settings: IceSettings, found: Survey) -> None:
+        if "srflx" in found.addresses:
+            nat = "a symmetric NAT" if found.is_symmetric else "a NAT"
+            place = f"behind {nat}" if found.is_behind_nat else "with no NAT"
+            self._note("stun", "ok", f"seen as {found.addresses['srflx'][0]}, {place}")
+        elif "srflx" in found.problems:
+            self._note(
+                "stun", "failed", f"{settings.stun_url}: {describe(found.problems['srflx'])}"
+            )
+            server = (settings.stun_url or "").partition(":")[2]
+            self._advise(f"Ask the firewall for outgoing UDP to {server} (STUN), and its replies.")
+        else:
+            self._note("stun", "skipped", "none is offered, or this node's addresses need none")
+
+    def _judge_turn(self, settings: IceSettings, found: Survey) -> None:
+        if settings.turn_url is None:
+            self._note("turn", "skipped", "the signaling server offers none")
+        elif "relay" in found.addresses:
+            self._note("turn", "ok", f"relays at {found.addresses['relay'][0]}")
+        elif (code := found.turn_refusal) is not None:
+            self._note("turn", "failed", f"{settings.turn_url}: refused with error {code}")
+            self._advise(
+                "Ask the server's operator to give coturn and peerd-signaling the same secret."
+                if code == WRONG_CREDENTIALS
+                else "Ask the server's operator to look at coturn's log and quotas."
+            )
+        else:
+            self._note(
+                "turn", "failed", f"{settings.turn_url}: {describe(found.problems['relay'])}"
+            )
+            scheme, _, rest = settings.turn_url.partition(":")
+            server, _, options = rest.partition("?")
+            kind = "TCP" if scheme == "turns" or "tcp" in options else "UDP"
+            self._advise(f"Ask the firewall for outgoing {kind} to {server} (TURN).")
+
+    async def _check_members(self) -> None:
+        patient = self._patient
+        online = {
+            member: credential.name
+            for member, credential in self._visit.present.items()
+            if signals.is_member(credential, patient.identity.swarm)
+            and patient.is_wanted(member, credential.name)
+        }
+        results = {
+            lane: await self._try(lane, set(online))
+            for lane, switch in SWITCHES.items()
+            if online and getattr(self._config, switch)
+        }
+        for member, name in sorted((patient.known | online).items(), key=lambda entry: entry[1]):
+            lanes = {lane: found[member] for lane, found in results.items() if member in found}
+            self._found.peers.append(MemberCheck(name, member in online, lanes))
+
+    async def _try(self, lane: LaneName, members: set[MemberId]) -> dict[MemberId, LaneResult]:
+        patient, config, services = self._patient, self._config, self._visit.services
+        if lane == "relay" and (services.relay_quota_spent or not services.relay):
+            cause = "its quota is spent" if services.relay else "the server offers none"
+            return dict.fromkeys(members, LaneResult(False, cause))
+        self._progress(f"Trying the {lane} lane")
+        if patient.daemon_lanes is not None:
+            config = structs.replace(config, direct_port=0, advertise=[])  # the daemon holds them
+        results = await try_lane(
+            lane, patient.identity, patient.url, config, members, self._seconds, self._notice
+        )
+        for member, in_use in (patient.daemon_lanes or {}).items():
+            if in_use == lane and member in results and not results[member].works:
+                results[member] = LaneResult(True, "in use by the daemon")
+        return results
+
+    def _notice(self, mesh: Mesh) -> None:
+        for problem in mesh.problems():
+            if problem.code in PEER_PROBLEMS:
+                self._advise(f"{problem.message} {problem.remedy}")
+
+    def _advise_on_lanes(self) -> None:
+        config, services = self._config, self._visit.services
+        slow = [peer for peer in self._found.peers if peer.online and not peer.works("tls")]
+        if config.webrtc and (names := [peer.name for peer in slow if not peer.works("webrtc")]):
+            ports = "ports {}-{}".format(*config.port_range) if config.port_range else "any port"
+            self._advise(
+                f"For WebRTC to {', '.join(names)}, both firewalls must allow outgoing UDP (here"
+                f" from {ports}) and its replies. Run `peerd doctor` at the other end too."
+            )
+            if services.turn_url is None:
+                self._advise("If a NAT is symmetric, ask the server's operator to add --turn-url.")
+        if config.direct and slow:
+            port = f"port {config.direct_port}" if config.direct_port else "one port"
+            self._advise(
+                f"For the faster direct lane to {', '.join(peer.name for peer in slow)}, either"
+                f" site can allow incoming TCP on {port}, named as `network.direct_port`."
+            )
+        if not services.relay and any(peer.is_cut_off for peer in slow):
+            self._advise("If no firewall can change, ask the server's operator to add --relay.")
