@@ -11,6 +11,7 @@ from peerd.membership.charter import Charter, Revocation
 from peerd.membership.seats import Credential
 from peerd.protocol.messages import News
 from peerd.store import papers
+from peerd.store.audit import AuditLog
 from peerd.store.home import Home
 
 ENTRIES_PER_MESSAGE = 512
@@ -62,6 +63,15 @@ class Gossip:
         revoked = tuple(papers.load_registry(self._home).revoked.values())
         self.hear(News(papers.load_charter(self._home), revoked=revoked))
 
+    def record_missed(self, audit: AuditLog) -> None:
+        """What commands stored while no daemon ran."""
+        recorded = audit.values("revocation", "member")
+        for member, revocation in self.registry.revoked.items():
+            if member not in recorded:
+                self._record_revocation(revocation)
+        if self.charter.digest.hex() not in audit.values("task", "digest"):
+            self._record_task()
+
     def save(self) -> None:
         """A full disk must not keep a revocation from taking effect, so writes are retried."""
         try:
@@ -80,7 +90,7 @@ class Gossip:
             return False
         log.warning("seat revoked", name=revocation.name)
         self._store(partial(papers.save_revocation, self._home, revocation))
-        self._record("revocation", name=revocation.name, member=revocation.member)
+        self._record_revocation(revocation)
         return True
 
     def _add(self, credential: Credential) -> bool:
@@ -107,9 +117,12 @@ class Gossip:
         self.charter, self.unreadable = charter, None
         log.info("new task", name=self.task.name, version=charter.version)
         self._store(partial(papers.save_charter, self._home, charter))
-        self.record_task()
+        self._record_task()
         return True
 
-    def record_task(self) -> None:
+    def _record_revocation(self, revocation: Revocation) -> None:
+        self._record("revocation", name=revocation.name, member=revocation.member)
+
+    def _record_task(self) -> None:
         digest = self.charter.digest.hex()
         self._record("task", name=self.task.name, version=self.charter.version, digest=digest)

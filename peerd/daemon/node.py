@@ -39,8 +39,7 @@ class Node:
         self._outdated = asyncio.Event()
         self._services = Services(home, self.identity, self.gossip, self.events, jobs, self._record)
         self._serial = 0
-        if not home.audit.exists():
-            self.gossip.record_task()
+        self.gossip.record_missed(self.audit)
 
     async def run(self) -> None:
         while True:

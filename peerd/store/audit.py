@@ -85,6 +85,14 @@ class AuditLog:
         except (FileNotFoundError, ValueError):
             return None
 
+    def values(self, kind: str, field: str) -> list[object]:
+        """One field of every entry of a kind, quickly and without checking the chain."""
+        label = b'"kind":' + msgspec.json.encode(kind)
+        with suppress(OSError):
+            parsed = (_parse(line) for line in self._lines() if label in line)
+            return [p[0].fields.get(field) for p in parsed if p and p[0].kind == kind]
+        return []
+
     def entries(self) -> Iterator[tuple[Entry, str]]:
         """Each entry with its hash. Raises `PeerdError` at the first place that is not intact."""
         try:

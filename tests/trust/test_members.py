@@ -66,6 +66,18 @@ async def test_an_old_task_or_member_list_cannot_be_replayed(swarm_of):
         assert not gossip.registry.admitted(nodes.id("c"))
 
 
+async def test_what_the_owner_does_while_its_daemon_is_down_is_audited_once(swarm_of):
+    async with swarm_of(task_text()) as nodes:
+        for start in range(3):
+            await nodes.start("a")
+            await nodes.stop("a")
+            if start == 0:
+                founding.revoke(nodes.homes["a"], "c")
+                founding.publish(nodes.homes["a"], task_text(5), "next.toml")
+    assert [fields["name"] for fields in audited(nodes, "a", "revocation")] == ["c"]
+    assert [fields["version"] for fields in audited(nodes, "a", "task")] == [1, 2]
+
+
 async def test_a_task_below_a_floor_is_held_until_the_site_agrees(swarm_of):
     async with swarm_of(task_text(1, kind="mean")) as nodes:
         set_policy(nodes, "liar", "secure_only = true")
