@@ -49,9 +49,10 @@ def test_the_readme():
             return lifeline.spawn(["bash", "-eo", "pipefail", "-c", script], Path(log), environment)
 
         def output(log, pattern):
-            return wait_for(lambda: re.search(pattern, Path(log).read_text()), 240, logs)[0]
+            return wait_for(lambda: re.search(pattern, Path(log).read_text()), 180, logs)[0]
 
         assert shell(start.replace("8750", str(free_port())), "start.log").wait() == 0, logs()
+        output("north.log", "running")
         status_line, dashboard_line = watch.splitlines()
         watchers = [shell(status_line, "watch.log")]
         output("watch.log", r"north +finished\n.*\n.*round 20 of 20\n.*\nTrend .* loss")
