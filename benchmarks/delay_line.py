@@ -34,6 +34,8 @@ def main(delay: float, loss: float) -> None:
                         line.append((time.monotonic() + delay, left + right - source, packet))
             except BlockingIOError:
                 pass
+            except OSError:
+                return  # the device went with its namespace
         while line and line[0][0] <= time.monotonic():
             _, target, packet = line.popleft()
             try:
