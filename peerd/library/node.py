@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 POLL_SECONDS = 0.25
 LINGER_SECONDS = 30.0  # how long a finished node stays for connected peers that are not finished
+ERROR_SECONDS = 3.0  # longer than the first few pauses before a worker is restarted
 STOP_SECONDS = 20.0
 MAX_WAITING_EVENTS = 10_000  # beyond this, a slow reader misses batch events
 
@@ -69,7 +70,7 @@ class Node:
     def _follow(self, child: "subprocess.Popen[bytes]") -> Iterator[Event]:
         arrived: queue.Queue[Event] = queue.Queue()
         threading.Thread(target=self._listen, args=(arrived,), daemon=True).start()
-        leave_by = None
+        phase, since = None, time.monotonic()
         while not self._stopped.is_set():
             with suppress(queue.Empty):
                 yield arrived.get(timeout=POLL_SECONDS)
@@ -78,15 +79,17 @@ class Node:
             if child.poll() is not None and not self._stopped.is_set():
                 last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
                 raise PeerdError(f"The daemon ended, and {self._log} says: {printable(last, 600)}")
-            if status and status.state == "error":
+            # While a worker runs, it may yet recover, or evaluate the final model.
+            settled = status.state if status and status.worker_pid is None else None
+            if status is None or settled != phase:
+                phase, since = settled, time.monotonic()
+            elif phase == "error" and time.monotonic() > since + ERROR_SECONDS:
                 causes = [f"{problem.message} {problem.remedy}" for problem in status.warnings]
-                raise PeerdError(" ".join(causes) or f"The node cannot train; see {self._log}.")
-            if status and status.state == "finished" and arrived.empty():
+                raise PeerdError(causes[0] if causes else f"The node failed; see {self._log}.")
+            elif phase == "finished" and arrived.empty():
                 behind = any(peer.connected and peer.state != "finished" for peer in status.peers)
-                # One more turn at least, for the last round's event.
-                if leave_by and (not behind or time.monotonic() > leave_by):
+                if not behind or time.monotonic() > since + LINGER_SECONDS:
                     return
-                leave_by = leave_by or time.monotonic() + LINGER_SECONDS
 
     def _listen(self, arrived: "queue.Queue[Event]") -> None:
         while not self._stopped.wait(POLL_SECONDS / 5):

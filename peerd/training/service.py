@@ -94,6 +94,8 @@ class Service:
         metrics, confusion = trainer.evaluate(interrupted)
         if orders.replaced(order) and not metrics:
             return
+        if self._board:  # first, since the daemon ends the worker after the last evaluation
+            self._board.write("round", order.round, metrics)
         self._door.send(
             Evaluated(
                 round=order.round,
@@ -102,8 +104,6 @@ class Service:
                 confusion=confusion,
             )
         )
-        if self._board:
-            self._board.write("round", order.round, metrics)
         if not order.train or orders.replaced(order):
             return
         trainer.team.begin(order, trainer.model)

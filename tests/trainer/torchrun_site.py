@@ -10,7 +10,7 @@ import peerd
 from peerd.models.state import digest, shared_tensors
 
 home, out = sys.argv[1], Path(sys.argv[2])
-distributed.init_process_group("gloo", init_method=f"file://{out}/meeting")
+distributed.init_process_group("gloo")
 rank = distributed.get_rank()
 torch.manual_seed(rank)
 layers = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))
