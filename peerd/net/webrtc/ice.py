@@ -24,7 +24,7 @@ MAX_HOST_ADDRESSES = 12
 TURN_RENEWAL_SECONDS = 240
 COMPONENT = 1
 
-SERVER_ERRORS = (OSError, KeyError, ValueError, stun.TransactionError)
+SERVER_ERRORS = (OSError, KeyError, OverflowError, ValueError, stun.TransactionError)
 
 
 @dataclass(frozen=True)
