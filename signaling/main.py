@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import math
+import re
 import resource
 import signal
 import socket
@@ -133,8 +134,13 @@ def _check(settings: Settings) -> None:
     if (settings.relay_mb_per_second or settings.relay_gb_per_day) and not settings.relay:
         raise ConfigError("A relay quota has no effect without --relay; add that flag.")
     for scheme, url in [("stun", settings.stun_url), ("turn", settings.turn_url)]:
-        if url is not None and not url.startswith((f"{scheme}:", f"{scheme}s:")):
+        if url is not None and not _is_ice_url(url, scheme):
             raise ConfigError(f"--{scheme}-url is not understood; write it as {scheme}:HOST:PORT.")
+
+
+def _is_ice_url(url: str, scheme: str) -> bool:
+    parts = re.fullmatch(rf"{scheme}s?:(\[.+\]|[\w.-]+)(:(\d+))?(\?transport=(udp|tcp))?", url)
+    return parts is not None and 0 < int(parts[3] or 1) <= 65535
 
 
 def _read_secret(path: str | None) -> str | None:

@@ -90,13 +90,7 @@ class SignalingClient:
         http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout())
         try:
             async with asyncio.timeout(LOGIN_SECONDS):
-                socket = await http.ws_connect(
-                    self._url,
-                    ssl=self._tls,
-                    proxy=proxy_for(self._url),
-                    heartbeat=wire.PING_SECONDS,
-                    max_msg_size=wire.MAX_PACKET_BYTES,
-                )
+                socket = await self._connect(http)
                 await self._log_in(socket)
             await self._serve(socket)
         except (aiohttp.ClientError, OSError) as error:
@@ -116,6 +110,20 @@ class SignalingClient:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(CLOSE_SECONDS):  # a frozen server takes no last bytes
                     await http.close()
+
+    async def _connect(self, http: aiohttp.ClientSession) -> aiohttp.ClientWebSocketResponse:
+        try:
+            return await http.ws_connect(
+                self._url,
+                ssl=self._tls,
+                proxy=proxy_for(self._url),
+                heartbeat=wire.PING_SECONDS,
+                max_msg_size=wire.MAX_PACKET_BYTES,
+            )
+        except aiohttp.ClientError:
+            raise
+        except ValueError as error:  # an address that cannot be parsed
+            raise aiohttp.InvalidURL(self._url) from error
 
     async def _log_in(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         first = await _receive(socket)

@@ -19,7 +19,7 @@ from peerd.net.addresses import (
 from peerd.net.certificate import Certificate
 from peerd.net.frames import Traffic
 from peerd.net.gate import Gate, GateLimits, keep_backlog_short, listen
-from peerd.net.signals import MAX_DIRECT_ADDRESSES
+from peerd.net.signals import MAX_ADDRESS_CHARACTERS, MAX_DIRECT_ADDRESSES
 from peerd.net.tasks import Tasks
 from peerd.net.tls import TlsLane
 from peerd.task.config import NetworkConfig
@@ -122,7 +122,8 @@ class Direct:
             if self._config.direct_port and may_dial(seen_as, []):
                 hosts.insert(0, seen_as)  # a fixed port may be forwarded through a NAT
             found += [join_address(host, port) for host in hosts]
-        return list(dict.fromkeys(found))[:MAX_DIRECT_ADDRESSES]
+        usable = [address for address in found if len(address) <= MAX_ADDRESS_CHARACTERS]
+        return list(dict.fromkeys(usable))[:MAX_DIRECT_ADDRESSES]
 
     async def dial(self, addresses: list[str], certificate: bytes, proof: bytes) -> TlsLane:
         """Try the addresses at short intervals, and keep the first where the member answers."""
@@ -197,10 +198,9 @@ class Direct:
     async def _carry(self, connection: socket.socket, route: str, tls: ssl.SSLContext) -> TlsLane:
         keep_backlog_short(connection)
         with contextlib.suppress(OSError, AttributeError):
-            # BBR keeps its speed under loss. On loopback its pacing only costs CPU time.
-            if not is_loopback(connection.getpeername()[0]):
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"bbr")
-                route += ", BBR"
+            # BBR keeps its speed under loss. Not every kernel has it, or lets users choose it.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"bbr")
+            route += ", BBR"
         protocol = _Connection(route, tls, self._traffic, self._buffer)
         await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connection)
         return protocol.lane

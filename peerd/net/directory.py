@@ -93,7 +93,7 @@ class Directory:
         peers = self.probes if of_probe else self.peers
         if credential.id not in peers:
             listener = _ProbeListener(self._listener) if of_probe else self._listener
-            peers[credential.id] = Peer(credential, self.lanes, listener, self)
+            peers[credential.id] = Peer(credential, self.lanes, listener, self, is_probe=of_probe)
         return peers[credential.id]
 
     def _sighted(self, credential: Credential) -> None:
@@ -109,7 +109,7 @@ class Directory:
     # Sending signals.
 
     def route(self, peer: Peer, body: Body) -> None:
-        member = peer.credential.id
+        member = peer.id
         to_probe = self.probes.get(member) is peer
         parties: Parties = "from probe" if self._is_probe else "to probe" if to_probe else "daemons"
         sealed = signals.seal(self._identity, member, body, parties)
@@ -158,7 +158,7 @@ class Directory:
                 peer.drop(str(error))
 
     def gossip(self, peer: Peer, data: bytes) -> None:
-        if self.peers.get(peer.credential.id) is not peer or self._is_probe:
+        if self.peers.get(peer.id) is not peer or self._is_probe:
             return
         match signals.read_gossip(data):
             case Neighbours(credentials):
@@ -173,13 +173,13 @@ class Directory:
                     _carry(self.peers[signal.to], sealed)
 
     def _hear_neighbours(self, peer: Peer, credentials: list[Credential]) -> None:
-        known = set(peer.neighbours.values())
+        known = {credential: member for member, credential in peer.neighbours.items()}
         news = [credential for credential in credentials if credential not in known]
         if not peer.gossip_allowance.allows(SIGNAL_COST_BYTES * (1 + len(news))):
             raise PeerError("sent too much gossip")
         if not all(signals.is_member(credential, self._identity.swarm) for credential in news):
             raise PeerError("named a neighbour with a forged seat")
-        peer.neighbours = {credential.id: credential for credential in credentials}
+        peer.neighbours = {known.get(named) or named.id: named for named in credentials}
         for credential in news:
             if credential not in self.present.get(credential.id, []):
                 self._sighted(credential)

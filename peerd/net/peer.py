@@ -47,8 +47,15 @@ class Surroundings(Protocol):
 
 class Peer:
     def __init__(
-        self, credential: Credential, lanes: Lanes, listener: MeshListener, around: Surroundings
+        self,
+        credential: Credential,
+        lanes: Lanes,
+        listener: MeshListener,
+        around: Surroundings,
+        *,
+        is_probe: bool,
     ) -> None:
+        self.id = credential.id
         self.credential = credential
         self.session: Session | None = None
         self.neighbours: dict[str, Credential] = {}
@@ -67,6 +74,7 @@ class Peer:
         self._lanes = lanes
         self._listener = listener
         self._around = around
+        self._note = log.debug if is_probe else log.info
         self._is_caller = lanes.identity.id < credential.id
         self._nonce = secrets.token_bytes(32)
         self._spent = (b"", b"")  # our nonce and theirs in the present session
@@ -202,13 +210,13 @@ class Peer:
         session.close(reason)
         self.neighbours, self.neighbours_told = {}, []
         if session.is_up and not quietly:
-            log.info("link down", peer=self.credential.name, reason=printable(reason))
+            self._note("link down", peer=self.credential.name, reason=printable(reason))
             # Later, since the daemon may be the one who is calling.
             asyncio.get_running_loop().call_soon(self._report_down, reason)
 
     def _report_down(self, reason: str) -> None:
         try:
-            self._listener.link_down(self.credential.id, reason)
+            self._listener.link_down(self.id, reason)
         except Exception as error:
             self.failed(error)
 
@@ -222,7 +230,7 @@ class Peer:
         self._around.route(self, body)
 
     def opened(self) -> None:
-        log.info("link up", peer=self.credential.name)
+        self._note("link up", peer=self.credential.name)
         self._retry.reset()
         self._opened_at = time.monotonic()
         self.greetings = self.missed_ticks = 0
@@ -234,12 +242,12 @@ class Peer:
 
     def ordered(self, kind: int, data: bytes) -> None:
         if kind == Kind.MESSAGE:
-            self._listener.message(self.credential.id, data)
+            self._listener.message(self.id, data)
         else:
             self._around.gossip(self, data)
 
     def bulk(self, header: bytes, payload: memoryview) -> None:
-        self._listener.bulk(self.credential.id, header, payload)
+        self._listener.bulk(self.id, header, payload)
 
     def lane_lost(self, name: LaneName, reason: str) -> None:
         if self.session is not None:

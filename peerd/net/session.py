@@ -23,7 +23,7 @@ from peerd.net.signals import Answer, Body, Contact, Offer
 
 ANSWER_SECONDS = 15.0
 RELAY_AFTER_SECONDS = 3.0  # the head start of the other lanes
-CALLEE_DIALS_AFTER_SECONDS = 0.5
+CALLEE_DIALS_AFTER_SECONDS = 1.5
 RETRY_FIRST_SECONDS, RETRY_CAP_SECONDS = 0.25, 120.0
 STEADY_SECONDS = 30.0  # a lane that lasted this long resets its back-off
 OFFERS_PER_SECOND, OFFER_BURST = 1, 10
@@ -127,6 +127,7 @@ class Session:
             self._owner.opened()
         if not self._closed:
             lane.start(channel)
+            self.confirm()  # the peer's Start may have been lost
 
     def lane_lost(self, name: LaneName, reason: str) -> None:
         log.info("lane lost", peer=self.credential.name, lane=name, reason=printable(reason))

@@ -16,10 +16,11 @@ from peerd.net.wire import MALFORMED, MAX_SIGNAL_BYTES, SealedSignal, Text, Vers
 # Covers all that members say to each other: signals, link frames and the round's messages.
 WIRE_VERSION = 1
 MAX_DIRECT_ADDRESSES = 16
+MAX_ADDRESS_CHARACTERS = 300
 MAX_SDP_CHARACTERS = 24_000
 MAX_NEIGHBOURS = 256
 
-Address = Annotated[str, Meta(max_length=300)]
+Address = Annotated[str, Meta(max_length=MAX_ADDRESS_CHARACTERS)]
 Attempt = Annotated[int, Meta(ge=1, le=2**62)]
 Sdp = Annotated[str, Meta(max_length=MAX_SDP_CHARACTERS)]
 # A probe tries the lanes with a node's seat, beside that node's daemon and unseen by it.

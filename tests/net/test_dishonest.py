@@ -1,6 +1,8 @@
 """A stand-in server or member that lies can delay links, but cannot join, read or change them."""
 
+import asyncio
 import os
+import random
 
 import msgspec
 import pytest
@@ -221,3 +223,39 @@ async def test_a_version_mismatch_names_the_site_that_must_upgrade(network, fast
         problem = await until(lambda node=node: node.problem("version_mismatch"))
         assert problem.remedy == "Upgrade peerd on b."
     assert a.events == b.events == []
+
+
+async def test_links_settle_after_lost_late_and_repeated_signals(network, fast_ticks, monkeypatch):
+    monkeypatch.setattr("peerd.net.peer.GREET_CAP_SECONDS", 0.2)
+    chance, loop = random.Random(1), asyncio.get_running_loop()
+
+    def scramble(signal):
+        for _ in range(chance.choice([0, 1, 1, 1, 3])):
+            loop.call_later(chance.choice([0, 0, 0.05, 0.5]), server.deliver, signal)
+
+    server = StandIn(network, scramble)
+    nodes = [network.node(name, only("tls", "relay")) for name in "abcd"]
+    for _ in range(30):
+        one, other = chance.sample(nodes, 2)
+        if one.lane(other):
+            session = one.session(other)
+            lane = session.link.outbox.channel.lane
+            chance.choice([session._owner.end, lane.lost])("by chance")
+        await ticks(one, 1)
+
+    server.tamper = lambda signal: signal
+    await ticks(nodes[0], 10)
+    await linked(*nodes)
+    for one in nodes:
+        for other in set(nodes) - {one}:
+            await talks(one, other)
+            history = one.history(other)
+            assert history == ["up", "down"] * (len(history) // 2) + ["up"]
+
+
+@pytest.mark.parametrize("url", ["nonsense", "stun:", "turn:127.0.0.1:99999", "stun:[", "turns:\0"])
+async def test_nonsense_for_ice_servers_does_not_stop_a_node(network, url):
+    network.start_server(stun_url=url, turn_url=url, turn_secret="secret")
+    a, b = await network.pair(only("webrtc", "tls"))
+    await until(lambda: a.open_lane(b, "webrtc") or "webrtc" in a.mesh.lane_failures(b.id))
+    await talks(a, b)

@@ -107,3 +107,15 @@ def test_addresses_follow_the_signaling_url_and_the_config():
 )
 def test_a_peer_cannot_name_addresses_that_are_local_to_this_host(address, bound, allowed):
     assert may_dial(address, bound) == allowed
+
+
+@pytest.mark.parametrize(
+    "proxy", ["http://[broken", "127.0.0.1:no-port", "http://127.0.0.1:{port}"]
+)
+async def test_a_wrong_proxy_is_a_warning_that_names_the_variable(network, monkeypatch, proxy):
+    network.start_server()  # it answers CONNECT with 404
+    for variable in ("https_proxy", "no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv("HTTPS_PROXY", proxy.format(port=network.port))
+    a = network.node("a", only("relay"), f"wss://127.0.0.1:{network.port}")
+    assert "HTTPS_PROXY" in (await until(lambda: a.problem("signaling_unreachable"))).remedy

@@ -82,7 +82,7 @@ async def test_the_direct_lane_needs_only_one_side_to_be_reachable(network, unre
     nodes = [network.node("a"), network.node("b")]
     nodes[unreachable].mesh._lanes.direct.addresses = lambda seen_as: []
     await linked(*nodes)
-    assert nodes[unreachable].mesh.links()[nodes[1 - unreachable].id].route == "outgoing"
+    assert nodes[unreachable].mesh.links()[nodes[1 - unreachable].id].route.startswith("outgoing")
 
 
 async def test_arrays_go_by_reference_and_tls_adds_under_one_percent(network):

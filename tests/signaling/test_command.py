@@ -97,6 +97,7 @@ async def test_a_service_relays_over_wss_for_a_site_behind_a_proxy(network, tmp_
         ("--turn-url turn:127.0.0.1:3478", 78, "--turn-secret-file"),
         ("--turn-url turn:127.0.0.1:3478 --turn-secret-file missing", 78, "missing cannot be used"),
         ("--stun-url 127.0.0.1", 78, "stun:HOST:PORT"),
+        ("--stun-url stun:127.0.0.1:99999", 78, "stun:HOST:PORT"),
         ("--tls-cert missing.pem", 78, "missing.pem"),
         ("--tls-key key.pem", 78, "--tls-cert"),
         ("--listen 127.0.0.1:{taken}", 1, "address already in use"),
