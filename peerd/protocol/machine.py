@@ -117,7 +117,7 @@ class Machine:
         """Who is kept out of rosters, and why."""
         linked = self.ctx.peers.keys() | {self.ctx.me}
         planned = {m: reason for m, reason in self.planner.left_out.items() if m in linked}
-        return planned | self.status.shunned
+        return {m: why for m, why in self.status.shunned.items() if m not in linked} | planned
 
     def outvoting(self, own: Blueprint) -> Blueprint | None:
         """The swarm's model, if it is not `own`: the head's, or else that of more members."""

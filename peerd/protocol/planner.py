@@ -1,6 +1,7 @@
 """Whom to wait for, when to call time, and who proposes which roster."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Set
 
 from peerd.membership.seats import MemberId
 from peerd.protocol.cliques import largest_clique
@@ -146,12 +147,8 @@ class Planner:
                 return pin
         pool = {member for member in pool if statuses[member].pinned is None}
         links = {m: pool - {m} if ctx.is_hub(ctx.me) else statuses[m].links for m in pool}
-        shunned = {m: why for status in statuses.values() for m, why in status.shunned.items()}
-        shunned |= self.standing.shunned(ctx.now)
-        group = largest_clique(pool - shunned.keys(), links)
-        if len(group) < ctx.task.min_peers:
-            group = largest_clique(pool, links)
-        group = group[:MAX_ROSTER]
+        shunned = self._shunned(statuses, pool, links)
+        group = largest_clique(pool - shunned.keys(), links)[:MAX_ROSTER]
         self.left_out = {}
         for member in sorted(pool - set(group)):
             cut_off = [m for m in group if m not in links[member] or member not in links[m]]
@@ -159,3 +156,28 @@ class Planner:
                 reason = shunned.get(member) or f"since it has no link to {ctx.names(cut_off)}"
                 self.left_out[member] = reason
         return group
+
+    def _shunned(
+        self,
+        statuses: Mapping[MemberId, Status],
+        pool: set[MemberId],
+        links: Mapping[MemberId, Set[MemberId]],
+    ) -> dict[MemberId, str]:
+        """The most accused go first, and their own accusations go with them.
+
+        A member whose sending is broken waits in vain too, and so accuses everyone else.
+        """
+        ctx = self._ctx
+        accusations = {member: status.shunned for member, status in statuses.items()}
+        accusations[ctx.me] = self.standing.shunned(ctx.now)
+        shunned: dict[MemberId, str] = {}
+        undecided = set(pool)
+        while counts := Counter(m for each in accusations.values() for m in each if m in undecided):
+            member = max(counts, key=lambda m: (counts[m], len(accusations.get(m, ())), m))
+            undecided.remove(member)
+            if len(largest_clique(pool - shunned.keys() - {member}, links)) >= ctx.task.min_peers:
+                shunned[member] = min(
+                    each[member] for each in accusations.values() if member in each
+                )
+                accusations.pop(member, None)
+        return shunned

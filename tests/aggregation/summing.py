@@ -1,0 +1,60 @@
+"""One attempt's arithmetic for a whole roster, without the messages."""
+
+import os
+
+import numpy as np
+
+from peerd.aggregation.blueprint import Blueprint, TensorSpec
+from peerd.aggregation.masks import Secrets, seed_hash
+from peerd.aggregation.setup import Setup
+from peerd.aggregation.state import State
+from peerd.protocol.exchange import Exchange, Plan
+from peerd.protocol.head import Head
+from peerd.protocol.messages import Pledge, Proposal
+from peerd.protocol.terms import Terms
+from tests.simulator.scenario import make_task
+
+DTYPES = {"float64": "F64", "float32": "F32", "float16": "F16", "int64": "I64", "bool": "BOOL"}
+
+
+def state_of(arrays, buffers=(), statistics=0):
+    specs = [
+        TensorSpec(k, DTYPES[v.dtype.name], v.shape, k not in buffers) for k, v in arrays.items()
+    ]
+    state = State.blank(Blueprint(tuple(specs), {}, statistics))
+    for target, array in zip(state.arrays, arrays.values(), strict=True):
+        target[:] = array.ravel()
+    return state
+
+
+def pledge_of(secrets, content):
+    if isinstance(content, Setup):
+        return Pledge(secrets.public, seed_hash(secrets.seed), 1, (), content.model_digest)
+    return Pledge(secrets.public, seed_hash(secrets.seed), content.weight, content.bounds, None)
+
+
+def next_state(head, contents, carried=None, tamper=None, **aggregation):
+    """`carried` is a list with an entry for each member, and is brought up to date."""
+    task, roster = make_task(**aggregation), tuple(f"{i:032x}" for i in range(len(contents)))
+    blueprint = (head or contents[0].first).blueprint
+    base = head and Head(1, 0, bytes(32), bytes(32))
+    proposal = Proposal(os.urandom(32), bytes(32), base, blueprint.digest, roster, "hub", {})
+    plan = Plan.of(proposal, blueprint, task.aggregation)
+    secrets = {member: Secrets(os.urandom(32), os.urandom(32)) for member in roster}
+    pledges = {m: pledge_of(secrets[m], c) for m, c in zip(roster, contents, strict=True)}
+    terms, exchange = Terms(task, plan, blueprint, head, pledges), Exchange(plan, "hub")
+    for index, (member, own) in enumerate(secrets.items()):
+        pairs = own.agree(member, {m: other.public for m, other in secrets.items()})
+        rounding = terms.rounding(carried and carried[index], os.urandom)
+        blocks = terms.masked_blocks(member, contents[index], own.seed, pairs, rounding)
+        for number, words in enumerate(blocks):
+            exchange.add_share(member, number, words)
+        if carried:
+            carried[index] = rounding.left
+    if tamper:
+        tamper(exchange.total)
+    return terms.open(exchange.total, {member: own.seed for member, own in secrets.items()})
+
+
+def zeros(size=1000, dtype=np.float64):
+    return state_of({"w": np.zeros(size, dtype)})

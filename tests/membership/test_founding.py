@@ -1,0 +1,84 @@
+"""Making nodes and invitations."""
+
+import stat
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from peerd.errors import ConfigError, PeerdError
+from peerd.membership.invitation import parse_invitation
+from peerd.membership.keys import SigningKey
+from peerd.membership.seats import claim_seat
+from peerd.store import founding, papers
+from peerd.store.home import Home
+from peerd.task.aggregation import MAX_ROSTER
+from tests.standin import task_text
+
+
+@pytest.fixture
+def owner(tmp_path):
+    home = Home(tmp_path / "owner")
+    founding.create(home, task_text(), "task.toml", signaling="ws://127.0.0.1:1", data=None)
+    return home
+
+
+def test_keys_are_made_on_site_and_only_its_user_can_read_them(owner, tmp_path):
+    line, home = founding.invite(owner, "b"), Home(tmp_path / "b")
+    mailed = "> " + "\r\n> ".join(line[i : i + 70] for i in range(0, len(line), 70))
+    identity = founding.join(home, mailed, "b.invite", data=None)
+    assert identity.credential.is_genuine() and papers.load_identity(home).id == identity.id
+    assert identity.key.secret != parse_invitation(line, "").secret
+    for path in (home.node_key, owner.node_key, owner.owner_key):
+        assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    with pytest.raises(PeerdError, match="already holds a node"):
+        founding.join(home, line, "b.invite", data=None)
+    with pytest.raises(PeerdError, match="Only the swarm's owner"):
+        founding.invite(home, "c")
+
+
+def altered_task(line):
+    invitation = parse_invitation(line, "")
+    charter = replace(invitation.charter, task=task_text(kind="mean"))
+    return replace(invitation, charter=charter).line()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda line: line[:-9], "cut short"),
+        (lambda line: "hello", "not an invitation"),
+        (lambda line: line.replace("peerd1-", "peerd2-"), "upgrade peerd at this site"),
+        (altered_task, "changed after the owner signed"),
+    ],
+)
+def test_a_bad_invitation_is_named_and_leaves_nothing_behind(owner, tmp_path, spoil, complaint):
+    with pytest.raises(ConfigError, match=f"b.invite .*{complaint}"):
+        founding.join(
+            Home(tmp_path / "b"), spoil(founding.invite(owner, "b")), "b.invite", data=None
+        )
+    assert not (tmp_path / "b").exists()
+
+
+def test_an_expired_invitation_gives_no_seat(owner, tmp_path):
+    line = founding.invite(owner, "b", valid_seconds=-5)
+    with pytest.raises(ConfigError, match="expired"):
+        founding.join(Home(tmp_path / "b"), line, "b.invite", data=None)
+    invitation = parse_invitation(line, "")
+    keys = SigningKey(invitation.secret), SigningKey.generate()
+    assert not claim_seat(invitation.seat, *keys, int(time.time())).credential.is_genuine()
+
+
+def test_a_name_is_taken_until_its_seat_is_revoked(owner):
+    founding.invite(owner, "b")
+    with pytest.raises(PeerdError, match="already has a seat"):
+        founding.invite(owner, "b")
+    revoked = founding.revoke(owner, "b")
+    assert parse_invitation(founding.invite(owner, "b"), "").seat.id != revoked.id
+
+
+def test_a_swarm_above_the_roster_limit_is_refused(owner):
+    for number in range(MAX_ROSTER - 1):
+        founding.invite(owner, f"site-{number}")
+    with pytest.raises(PeerdError, match=f"at most {MAX_ROSTER}"):
+        founding.invite(owner, "one too many")

@@ -1,0 +1,180 @@
+"""A simulated node: the real round machine, over a disk and a trainer that live in memory."""
+
+import errno
+import random
+from collections import deque
+
+import numpy as np
+
+from peerd.aggregation.blueprint import Blueprint, TensorSpec
+from peerd.aggregation.setup import Setup
+from peerd.aggregation.state import State
+from peerd.aggregation.update import measure
+from peerd.membership.registry import Registry
+from peerd.protocol.context import Context
+from peerd.protocol.effects import JOB_ERRORS, Job, Send, SendBulk
+from peerd.protocol.machine import Machine
+from tests.simulator.scenario import CHARTER, HUB, OWNER, identity
+
+SIZE = 12
+
+
+class Disk:
+    """What survives a crash."""
+
+    def __init__(self):
+        self.full = False
+        self.spent, self.committed = None, None
+        self.states, self.partial = {}, {}
+
+    def _write(self):
+        if self.full:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    def charge(self, baggage):
+        self._write()
+
+    def spend(self, spent):
+        self._write()
+        self.spent = spent
+
+    def store(self, head, state, baggage):
+        self._write()
+        self.states[head.digest] = state
+
+    def commit(self, certificate, state):
+        self.store(certificate.head, state, None)
+        if self.committed is None or certificate.head > self.committed[0].head:
+            self.committed = certificate, state
+
+    def load(self, head):
+        if head.digest not in self.states and self.partial.get(head.digest):
+            return State(np.frombuffer(self.partial.pop(head.digest), np.uint8))
+        return self.states.get(head.digest)
+
+    def resume(self, file, chunk_bytes):
+        self.partial[file.digest] = b""
+        return 0
+
+    def append(self, digest, data):
+        self._write()
+        self.partial[digest] += data
+
+    def read(self, digest, offset, size):
+        state = self.states.get(digest)
+        return state and state.data[offset : offset + size].tobytes()
+
+
+class Node:
+    def __init__(self, world, name):
+        self.world, self.name, self.id = world, name, identity(name).id
+        self.disk = Disk()
+        self.machine = None
+        self.life = 0  # so that nothing scheduled before a crash runs after it
+        self.frozen_until = 0.0
+        self.training_seconds = 0.02 * world.rng.randint(1, 10)
+        self.setup = self._draw_setup(world.scenario.statistics)
+        self.trained = None
+        self.notices = []
+
+    def _draw_setup(self, statistics):
+        numbers = [float(self.world.rng.randrange(-999, 999)) for _ in range(2 * statistics)]
+        first = State.blank(Blueprint((TensorSpec("w", "F64", (SIZE,), True),), {}, len(numbers)))
+        first.arrays[0][:] = [self.world.rng.random() for _ in range(SIZE)]
+        return Setup(first, first.digests()[1], numbers)
+
+    def start(self):
+        world, registry = self.world, Registry(OWNER.public)
+        registry.members = {node.id: identity(node.name).credential for node in world.nodes}
+        task, entropy = world.scenario.task, world.rng.randbytes
+        ctx = Context(identity(self.name), registry, CHARTER, task, self.disk, entropy)
+        ctx.certificate, ctx.state = self.disk.committed or (None, None)
+        self.machine = Machine(ctx, self.disk.spent)
+        self.machine.trainer = "loading"
+        self._jobs, self._order, self._step_at = deque(), None, None
+        if self.name != HUB:
+            self.later(0.05, self._prepared)
+        self.wake()
+
+    def crash(self):
+        self.machine, self.life, self.frozen_until = None, self.life + 1, 0.0
+
+    def later(self, seconds, action, *arguments):
+        self.world.after(seconds, self._act, self.life, action, arguments)
+
+    def _act(self, life, action, arguments):
+        if life != self.life:
+            return
+        if self.world.now < self.frozen_until:
+            self.world.at(self.frozen_until, self._act, life, action, arguments)
+        elif action(*arguments) is not False and self.machine is not None:
+            self.wake()
+
+    def wake(self, at=None):
+        """Like the daemon's shell, take all that has come in, then step once."""
+        at = self.world.now if at is None else at
+        if self._step_at is None or at < self._step_at:
+            self._step_at = at
+            self.world.at(at, self._act, self.life, self._step, (at,))
+
+    def _step(self, planned):
+        if planned != self._step_at:
+            return False
+        machine, world, self._step_at = self.machine, self.world, None
+        effects = machine.step(world.now)
+        world.referee.check_head(self)
+        for effect in effects:
+            world.referee.observe(self, effect)
+            if isinstance(effect, Send | SendBulk):
+                world.send(self, effect)
+            elif isinstance(effect, Job):
+                self._jobs.append(effect)
+                if len(self._jobs) == 1:
+                    self.later(world.job_seconds(), self._work)
+            else:
+                self.notices.append(effect)
+            if self.machine is not machine:
+                return False  # it crashed in the middle of its output
+        self._direct_trainer()
+        self.wake(machine.wake_at)
+        return False
+
+    def _work(self):
+        """A crash can come between a job's work and the machine hearing of it."""
+        job = self._jobs[0]
+        try:
+            outcome = job.done, job.work()
+        except JOB_ERRORS as error:
+            outcome = job.failed, error
+        self.later(self.world.job_seconds(), self._report, *outcome)
+        return False
+
+    def _report(self, callback, value):
+        self._jobs.popleft()
+        if self._jobs:
+            self.later(self.world.job_seconds(), self._work)
+        callback(value)
+
+    def _prepared(self):
+        self.machine.prepare(self.setup)
+        self.machine.trainer = "training"
+
+    def _direct_trainer(self):
+        machine = self.machine
+        if machine.trainer != "training" or not machine.waits_for_update or machine.ctx.finished:
+            return
+        if machine.order is not self._order:
+            self._order = machine.order
+            self.later(self.training_seconds, self._hand_in, machine.order)
+        elif machine.wants_update_now:
+            self.later(0.01, self._hand_in, machine.order)
+
+    def _hand_in(self, order):
+        if order is not self.machine.order or not self.machine.waits_for_update:
+            return
+        # As in real training, the same head and salt give the same update, after a restart too.
+        rng = random.Random(f"{self.name} {order.head.digest.hex()} {order.salt}")
+        local = order.state.canonical()
+        local.arrays[0][:] += [rng.uniform(-1, 1) for _ in range(SIZE)]
+        self.trained = measure(order.state, local, rng.randint(1, 1000))
+        self.machine.offer(order, self.trained)
