@@ -1,14 +1,16 @@
-"""A client of the daemon's local socket, from the standard library alone, so it starts fast."""
+"""A client of the daemon's local socket.
+
+It speaks HTTP/1.0, where a body simply ends with the connection. Importing `http.client` would
+take a fifth of the time of `peerd status`.
+"""
 
 import contextlib
-import http.client
 import json
 import os
 import shlex
 import socket
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from peerd.errors import ConfigError, PeerdError
 from peerd.store.home import Home, socket_address
@@ -20,37 +22,23 @@ class NoDaemon(PeerdError):
     """Nothing listens on the socket."""
 
 
-class Connection(http.client.HTTPConnection):
-    def __init__(self, path: Path, timeout: float | None) -> None:
-        super().__init__("peerd", timeout=timeout)
-        self.path = path
-
-    def connect(self) -> None:
-        self.sock = socket.socket(socket.AF_UNIX)
-        self.sock.settimeout(self.timeout)
-        with socket_address(self.path) as address:
-            self.sock.connect(address)
-
-
 class Client:
     def __init__(self, home: Home, timeout: float = TIMEOUT_SECONDS) -> None:
         self.home = home
         self.timeout = timeout
 
     def get(self, route: str) -> Any:
-        return json.loads(self.read(route))
+        with self._request("GET", route, self.timeout) as body:
+            return json.load(body)
 
     def post(self, route: str) -> None:
-        self.read(route, "POST")
-
-    def read(self, route: str, method: str = "GET") -> bytes:
-        with self._request(method, route, self.timeout) as response:
-            return response.read()
+        with self._request("POST", route, self.timeout) as body:
+            body.read()
 
     def events(self) -> Iterator[dict[str, Any]]:
         """Batch, epoch and round events, until the daemon stops."""
-        with self._request("GET", "/v1/events", None) as response:
-            for line in response:
+        with self._request("GET", "/v1/events", None) as body:
+            for line in body:
                 if line.startswith(b"data:"):
                     yield json.loads(line.removeprefix(b"data:"))
 
@@ -62,17 +50,21 @@ class Client:
         return True
 
     @contextlib.contextmanager
-    def _request(
-        self, method: str, route: str, timeout: float | None
-    ) -> Iterator[http.client.HTTPResponse]:
+    def _request(self, method: str, route: str, timeout: float | None) -> Iterator[BinaryIO]:
+        """Give the body of the answer."""
         path = self.home.socket
-        connection = Connection(path, timeout)
         try:
-            connection.request(method, route)
-            response = connection.getresponse()
-            if response.status >= http.HTTPStatus.BAD_REQUEST:
-                raise refusal(response)
-            yield response
+            with socket.socket(socket.AF_UNIX) as daemon, daemon.makefile("rb") as answer:
+                daemon.settimeout(timeout)
+                with socket_address(path) as address:
+                    daemon.connect(address)
+                daemon.sendall(f"{method} {route} HTTP/1.0\r\nHost: peerd\r\n\r\n".encode())
+                code = int(answer.readline().partition(b" ")[2][:3])
+                while answer.readline().strip():
+                    pass  # no header matters
+                if code != 200:
+                    raise refusal(code, answer.read())
+                yield answer
         except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
             raise absence(self.home) from None
         except PermissionError:
@@ -86,12 +78,10 @@ class Client:
             raise PeerdError(
                 f"The daemon on {path} gave no answer in {timeout:g} s; restart it if that lasts."
             ) from None
-        except (OSError, http.client.HTTPException):
+        except (OSError, ValueError):  # an answer that was cut short does not parse
             raise NoDaemon(
                 f"The daemon on {path} stopped while it answered; see its log."
             ) from None
-        finally:
-            connection.close()
 
 
 def start_command(home: Home) -> str:
@@ -111,13 +101,9 @@ def absence(home: Home) -> NoDaemon:
     )
 
 
-def refusal(response: http.client.HTTPResponse) -> PeerdError:
+def refusal(code: int, body: bytes) -> PeerdError:
     try:
-        message = str(json.loads(response.read())["error"])
+        message = str(json.loads(body)["error"])
     except (ValueError, KeyError, TypeError):
-        message = (
-            f"The daemon answered {response.status} {response.reason}; "
-            "restart it if peerd was upgraded."
-        )
-    bad_settings = response.status in (400, 422)
-    return ConfigError(message) if bad_settings else PeerdError(message)
+        message = f"The daemon answered with HTTP status {code}; see its log."
+    return ConfigError(message) if code == 400 else PeerdError(message)

@@ -1,6 +1,5 @@
 """The `peerd` command: it loads only the subcommand that was asked for, and prints all errors."""
 
-import difflib
 import errno
 import importlib
 from typing import Any
@@ -39,6 +38,8 @@ class Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name = args[0]
         if name not in COMMANDS and not ctx.resilient_parsing:
+            import difflib
+
             for nearest in difflib.get_close_matches(name, COMMANDS, n=1):
                 ctx.fail(f"No such command {name!r}; did you mean {nearest!r}?")
         return super().resolve_command(ctx, args)

@@ -106,6 +106,7 @@ def test_the_deployment_guide(machines, tmp_path):
     install(machines, guide.pop("Install"), tmp_path / "exchange")
     north.run(guide.pop("The signaling server"))
     north.run(guide.pop("The owner"))
+    south.write("/var/lib/peerd/config.toml", "[network]\ndirect = false\nrelay = false\n")
     south.run(guide.pop("Each other site"))
     north.wait(lambda: north.attempt("peerd status --check").returncode == 3)
     west.run(guide.pop("Unattended joining, and several swarms on one machine"))
@@ -115,6 +116,7 @@ def test_the_deployment_guide(machines, tmp_path):
 
     north.wait(lambda: all(s.get("state") == "finished" for s in statuses()))
     assert len({s["model_digest"] for s in statuses()}) == 1 and status(north)["round"] == 20
+    assert {peer["lane"] for peer in status(south)["peers"]} == {"webrtc"}
     north.wait(lambda: "finished" in north.show("peerd", "StatusText").lower())
     north.run(guide.pop("Day to day") + "peerd status --check")
     check_access(north)

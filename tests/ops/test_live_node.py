@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import re
+import threading
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -25,8 +26,9 @@ from tests.standin import Standin
 class Scoring(Standin):
     """Also reports a batch and a score with each round, as the built-in worker does."""
 
-    def __init__(self, home):
+    def __init__(self, home, go_on):
         super().__init__(home, size=4, train=self.step)
+        self.go_on = go_on
 
     def step(self, weights, order):
         scores = {"validation_loss": 1 / (1 + order.round), "validation_accuracy": 0.75}
@@ -39,6 +41,7 @@ class Scoring(Standin):
         batch = Event(kind="batch", round=order.round + 1, progress=0.5, metrics={"loss": 0.625})
         self._send(score)
         self._send(door.Logged(batch))
+        self.go_on.wait(90)
         return {name: tensor + 1 for name, tensor in weights.items()}
 
 
@@ -69,10 +72,14 @@ def test_the_page_follows_a_run(swarm):
         )
 
         swarm.start("west")
+        go_on = threading.Event()
         for name in ("north", "west"):
-            stack.enter_context(Scoring(swarm.home(name)))
+            stack.enter_context(Scoring(swarm.home(name), go_on))
         expect(page.locator("#warnings")).to_contain_text(f"Waiting for {MARKUP}")
-        stack.enter_context(Scoring(swarm.home(MARKUP)))
+        stack.enter_context(Scoring(swarm.home(MARKUP), go_on))
+        stack.callback(go_on.set)
+        expect(page.locator("#loss .legend")).to_contain_text("Batches 0.625")
+        go_on.set()
         expect(page.locator("#state")).to_have_text("finished")
         expect(page.locator("#summary")).to_contain_text("4 of 4")
         expect(page.locator("#summary")).to_contain_text("75%")

@@ -94,12 +94,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def pass_on(self, route: str) -> None:
         try:
-            body = self.server.client.read(f"/{route}")
+            content = self.server.client.get(f"/{route}")
         except PeerdError as error:
             self.refuse(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
         else:
             self.begin(HTTPStatus.OK, "application/json")
-            self.wfile.write(body)
+            self.wfile.write(json.dumps(content).encode())
 
     def pass_on_events(self) -> None:
         self.begin(HTTPStatus.OK, "text/event-stream")
