@@ -1,0 +1,54 @@
+"""Whole daemons, disk included, with many peers or a large model.
+
+python -m benchmarks.scale 3 124000000
+python -m benchmarks.scale 32 1000000
+"""
+
+import json
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from peerd.cli.local_swarm import LocalSwarm
+from tests.standin import Standin, task_text
+
+ROUNDS = 3
+
+
+def peak_mb(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def main(peers: int, size: int) -> None:
+    task = task_text(ROUNDS, peers, straggler_seconds=600.0)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        sites = dict.fromkeys(f"site-{index}" for index in range(peers))
+        swarm = stack.enter_context(LocalSwarm(folder, task, sites))
+        swarm.start()
+        trainers = [
+            stack.enter_context(Standin(swarm.home(name), size, step=float(index)))
+            for index, name in enumerate(sites)
+        ]
+        statuses = swarm.wait_finished(1200)
+        swarm.wait(lambda: trainers[0].orders[-1].finished)
+        trainers[0].stop()
+        result = {
+            "peers": peers,
+            "params": size,
+            "round_seconds": [round(report["seconds"], 2) for report in swarm.rounds("site-0")],
+            "attempts_failed": sum(status["attempts_failed"] for status in statuses.values()),
+            "max_abs_error": float(
+                np.abs(trainers[0].weights["w"] - ROUNDS * (peers - 1) / 2).max()
+            ),
+            "daemon_peak_mb": round(max(peak_mb(swarm.process(name).pid) for name in sites)),
+            "model_mb": round(4 * size / 1e6),
+        }
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
