@@ -175,7 +175,7 @@ class Coach:
         self._local = local
         update = await self._off_loop(handover.read_update, trained, order.state, self._guard)
         self._machine.offer(order, update, Baggage(local, trained.cost))
-        self._journal.trained(trained.metrics | {"samples": trained.samples})
+        self._journal.trained({"samples": trained.samples} | trained.metrics)
         self.updates += 1
 
     def _remove(self, path: Path | None) -> None:
