@@ -127,8 +127,8 @@ def member(node: Json, link: str) -> list[str]:
 
 def link(peer: Json) -> str:
     if not peer["connected"]:
-        return "none"
-    text = peer["lane"] or "indirect"
+        return "indirect" if peer["state"] else "none"  # as through a hub
+    text = peer["lane"]
     if peer.get("route"):
         text += f" ({printable(peer['route'])})"
     if peer.get("round_trip_seconds") is not None:

@@ -81,7 +81,9 @@ def overlay(paths: list[Path]) -> bytes:
     from peerd.protocol.door import RESERVED_PREFIX
 
     # The library writes only through numpy, which has no bfloat16, or through torch.
-    tensors = {name: tensor for path in paths for name, tensor in deserialize(path.read_bytes())}
+    tensors = {}
+    for path in paths:
+        tensors.update(deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
     header, body = {}, bytearray()
     for name, tensor in sorted(tensors.items()):
         if not name.startswith(RESERVED_PREFIX):

@@ -58,7 +58,7 @@ function scoreTile(status, rounds) {
 }
 
 function membersTile({ peers, min_peers, scheme, signaling_connected }) {
-  const online = 1 + peers.filter((peer) => peer.connected).length;
+  const online = 1 + peers.filter((peer) => peer.connected || peer.state).length;
   const signaling = scheme === "local" || signaling_connected ? "" : "; no signaling server";
   return tile("Members online", online, `of ${peers.length + 1}`, `A round needs ${min_peers}${signaling}`);
 }
@@ -84,10 +84,10 @@ export const summary = (status, rounds) => [
   privacyTile(status),
 ];
 
-function link({ connected, lane, route, round_trip_seconds }) {
-  if (!connected) return "–";
+function link({ connected, state, lane, route, round_trip_seconds }) {
+  if (!connected) return state ? "indirect" : "–"; // as through a hub
   const delay = round_trip_seconds == null ? "" : ` ${duration(round_trip_seconds)}`;
-  return html("span", { title: route ?? "" }, lane ?? "indirect", html("small", { class: "wide-only" }, delay));
+  return html("span", { title: route ?? "" }, lane, html("small", { class: "wide-only" }, delay));
 }
 
 const memberRow = (member, lane) =>
