@@ -52,7 +52,8 @@ class Devices(Team):
 
     def begin(self, order: Train, model: nn.Module) -> None:
         for follower in self._followers:
-            follower.send(order)
+            with suppress(DoorClosed):  # the watcher reports it
+                follower.send(order)
         broadcast_weights(model, self.device)
 
     def wrap(self, model: nn.Module) -> nn.Module:
@@ -85,7 +86,8 @@ def _start_follower(daemon: Door, assignment: Assignment, rank: int) -> Door:
         command = [sys.executable, "-P", "-m", "peerd.training.follower", str(rank)]
         subprocess.Popen(command, stdin=theirs.fileno())
     follower = Door(ours)
-    follower.send(assignment)
+    with suppress(DoorClosed):  # the watcher reports it
+        follower.send(assignment)
     threading.Thread(target=_watch, args=(daemon, follower, rank), daemon=True).start()
     return follower
 

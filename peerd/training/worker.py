@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from peerd.errors import PeerdError, printable
+from peerd.errors import DataError, PeerdError, printable
 from peerd.protocol.door import Assignment, Failed
 from peerd.store.home import Home
 from peerd.training.door import Door, DoorClosed
@@ -93,7 +93,8 @@ def explain(error: Exception) -> Failed:
     """Say what went wrong, and whether the same input would make it go wrong again."""
     text = printable(str(error), MAX_MESSAGE_CHARACTERS)
     if isinstance(error, PeerdError):
-        return Failed(text, permanent=not isinstance(error.__cause__, OSError | MemoryError))
+        passing = isinstance(error.__cause__, OSError | MemoryError)
+        return Failed(text, permanent=not passing, about_data=isinstance(error, DataError))
     if isinstance(error, MemoryError) or any(sign in text for sign in _OUT_OF_MEMORY):
         return Failed(
             "Training ran out of memory; free some, or have the task lower training.batch_size "

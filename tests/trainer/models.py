@@ -33,6 +33,20 @@ class Awkward(nn.Module):
         self.register_buffer("scratch", torch.randn(2), persistent=False)
 
 
+class ResNet18(nn.Module):
+    """transformers' own, in the configuration of microsoft/resnet-18."""
+
+    def __init__(self):
+        from transformers import ResNetConfig, ResNetForImageClassification
+
+        super().__init__()
+        sizes = {"depths": [2, 2, 2, 2], "hidden_sizes": [64, 128, 256, 512]}
+        self.stock = ResNetForImageClassification(ResNetConfig(layer_type="basic", **sizes))
+
+    def forward(self, images):
+        return self.stock(images).logits
+
+
 def normed(dtype="float32", outputs=2):
     layers = nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, outputs)
     return nn.Sequential(*layers).to(getattr(torch, dtype))

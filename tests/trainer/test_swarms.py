@@ -31,6 +31,7 @@ from tests.trainer.sites import (
 )
 
 NAMES = ("a", "b", "c")
+RESNET_18_BODY = 11_176_512  # parameters before the last layer
 
 
 @pytest.fixture(autouse=True)
@@ -139,35 +140,35 @@ def test_a_site_under_torchrun_trains_with_the_others(tmp_path):
 
 
 def test_the_own_loop_example_finds_the_rule_across_a_daemon_restart(tmp_path):
-    task = (ROOT / "examples/own_loop.toml").read_text()
+    def idle_site(name):
+        with peerd.attach(model := nn.Linear(3, 1), swarm.home(name).path) as attached:
+            while not attached.finished:
+                attached.average(samples=1)
+        return model.weight.flatten().tolist()
 
-    def a_has_its_script():
+    def has_its_script():
         return (status := swarm.status("a")) and "no_trainer" not in str(status["warnings"])
 
-    with swarm_of(tmp_path, task, dict.fromkeys(NAMES)) as swarm:
+    task, log = (ROOT / "examples/own_loop.toml").read_text(), tmp_path / "script.log"
+    with ThreadPoolExecutor() as pool, swarm_of(tmp_path, task, dict.fromkeys(NAMES)) as swarm:
         swarm.start()
-        scripts = []
-        for name in NAMES:
-            if name == "c":  # nothing can commit until its script runs
-                swarm.wait(a_has_its_script)
-                swarm.process("a").kill()
-                swarm.process("a").wait()
-                swarm.start("a")
-            swarm.environment["PEERD_HOME"] = str(swarm.home(name).path)
-            command = [sys.executable, str(ROOT / "examples/own_loop.py")]
-            scripts.append(swarm.spawn(command, tmp_path / f"script-{name}.log"))
-        swarm.wait(lambda: all(script.poll() is not None for script in scripts), DEADLINE_SECONDS)
-    logs = [(tmp_path / f"script-{name}.log").read_text() for name in NAMES]
-    (weights,) = {log.rpartition("weights:")[2] for log in logs}
-    assert json.loads(weights) == pytest.approx([2, -1, 0.5], abs=0.05)
+        swarm.environment["PEERD_HOME"] = str(swarm.home("a").path)
+        script = swarm.spawn([sys.executable, str(ROOT / "examples/own_loop.py")], log)
+        swarm.wait(has_its_script)
+        swarm.process("a").kill()
+        swarm.process("a").wait()
+        swarm.start("a")
+        first, second = pool.map(idle_site, "bc", timeout=DEADLINE_SECONDS)
+        assert script.wait(DEADLINE_SECONDS) == 0
+    assert json.loads(log.read_text().rpartition("weights:")[2]) == first == second
+    assert first == pytest.approx([2, -1, 0.5], abs=0.05)
 
 
 def test_a_stock_resnet_18_trains_three_rounds_to_one_digest(tmp_path):
-    pytest.importorskip("timm")
     task = """
     name = "resnet"
     data = { kind = "image", size = [32, 32], classes = ["dark", "light"], validation_split = 0.2 }
-    model = { kind = "timm", name = "resnet18", pretrained = false }
+    model = { kind = "custom", factory = "tests.trainer.models:ResNet18" }
     training = { rounds = 3, batch_size = 4, optimizer = "sgd" }
     """
     random = np.random.default_rng(0)
@@ -179,15 +180,21 @@ def test_a_stock_resnet_18_trains_three_rounds_to_one_digest(tmp_path):
             ):
                 Image.fromarray(pixels).save(folder / f"{index}.png")
     sites = {name: tmp_path / f"images-{name}" for name in NAMES}
-    with swarm_of(tmp_path, task, sites, "keep_rounds = 1") as swarm:
+    with swarm_of(
+        tmp_path, task, sites, "keep_rounds = 1\n" + allowing("tests.trainer.models:ResNet18")
+    ) as swarm:
         swarm.start()
         assert {status["round"] for status in swarm.wait_finished().values()} == {3}
         assert len({report["model_digest"] for report in swarm.rounds("a")}) == 3
         assert len({final_bits(swarm, name) for name in NAMES}) == 1
         weights = read_tensors(current_model(swarm.home("a")).weights)
-    assert sum(tensor.numel() for tensor in weights.values()) > 11_000_000
-    assert weights["0.layer4.1.bn2.num_batches_tracked"] == 6
-    assert weights["0.layer4.1.bn2.running_mean"].any()
+    assert (
+        sum(t.numel() for name, t in weights.items() if name.endswith(("weight", "bias")))
+        == RESNET_18_BODY + 2 * 513
+    )
+    counters = [tensor for name, tensor in weights.items() if name.endswith("batches_tracked")]
+    assert counters == [6] * 20
+    assert all(tensor.any() for name, tensor in weights.items() if name.endswith("running_mean"))
 
 
 def test_a_killed_local_gpt_run_ends_with_the_bits_of_an_undisturbed_one(tmp_path):

@@ -1,6 +1,7 @@
 """The real worker process, against a daemon whose words the test chooses."""
 
 import errno
+import time
 from pathlib import Path
 
 import psutil
@@ -119,6 +120,17 @@ def test_two_devices_match_one_and_leave_no_process(tmp_path):
             psutil.wait_procs([follower], timeout=0.1)
 
 
+def test_the_death_of_a_device_ends_the_worker(tmp_path):
+    config = f'data = "{write_table(tmp_path / "rows.csv")}"\n[worker]\ndevice = ["cpu", "cpu"]'
+    with Doorman(tmp_path, table_task(), config) as daemon:
+        daemon.start_worker()
+        while not (followers := psutil.Process(daemon.worker.pid).children()):
+            time.sleep(0.01)
+        followers[0].kill()
+        assert not daemon.expect(Failed).permanent
+        assert daemon.worker.wait(DEADLINE_SECONDS) == 1
+
+
 def is_zombie(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -129,7 +141,7 @@ def is_zombie(process):
 def test_only_errors_that_would_recur_are_permanent():
     with pytest.raises(RuntimeError) as too_large:
         torch.empty(1 << 60, dtype=torch.uint8)
-    assert explain(DataError("Line 3 is bad.")) == Failed("Line 3 is bad.", permanent=True)
+    assert explain(DataError("Line 3 is bad.")) == Failed("Line 3 is bad.", True, about_data=True)
     assert explain(TypeError("forward() takes 3\narguments")).permanent
     for error, word in ((too_large.value, "memory"), (OSError(errno.ENOSPC, ""), "disk is full")):
         assert word in explain(error).message
