@@ -5,6 +5,7 @@ sent. Complex tensors travel as pairs of reals.
 """
 
 import errno
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -134,8 +135,8 @@ def write_tensors(
         save_file(separate, path, metadata)
     except SafetensorError as error:
         path.unlink(missing_ok=True)
-        full = f"os error {errno.ENOSPC}" in str(error)
-        raise OSError(errno.ENOSPC if full else errno.EIO, str(error), str(path)) from None
+        code = re.search(r"os error (\d+)", str(error))
+        raise OSError(int(code[1]) if code else errno.EIO, str(error), str(path)) from None
 
 
 def read_tensors(path: Path | str) -> Tensors:

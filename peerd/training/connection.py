@@ -1,5 +1,6 @@
 """A script's standing connection to its daemon, kept up by a thread across daemon restarts."""
 
+import errno
 import logging
 import threading
 import time
@@ -21,6 +22,7 @@ from peerd.training.orders import Orders
 CONNECT_SECONDS = 5.0  # for a daemon that was started just before the script
 RECONNECT_SECONDS = 600.0
 RETRY_SECONDS = 0.2
+FULL_DISK_SECONDS = 2.0  # between tries to write
 
 log = logging.getLogger("peerd")
 
@@ -36,15 +38,17 @@ class Connection:
         self._switching = threading.Lock()
         self._assignment: Assignment | None = None
         self._door: Door | None = None
+        self._disk_full = False
         self._thread = threading.Thread(target=self._run, name="peerd-door", daemon=True)
         self._thread.start()
 
     def hand_in(self, order: Train, tensors: Tensors, samples: int, metrics: Metrics) -> bool:
-        """Whether the update was sent. If not, a newer order has come or will come."""
+        """Whether the update was sent. If not, try again with the order that is then the newest."""
         with self._switching:
             if self.orders.replaced(order) or self._door is None or self._assignment is None:
                 return False
-            weights = write_weights(self._assignment, tensors)
+            if not (weights := self._write(self._assignment, tensors)):
+                return False
             with suppress(DoorClosed):
                 self._door.send(
                     Trained(ticket=order.ticket, weights=weights, samples=samples, metrics=metrics)
@@ -101,9 +105,27 @@ class Connection:
                 'peerd.attach needs a task whose model.kind is "external".'
             )
         self._assignment = assignment
-        door.send(replace(self._prepared, weights=write_weights(assignment, self.head)))
+        while not (weights := self._write(assignment, self.head)):
+            if self._closing.is_set():
+                return
+        door.send(replace(self._prepared, weights=weights))
         while True:
             self.orders.post(door.receive())
+
+    def _write(self, assignment: Assignment, tensors: Tensors) -> str | None:
+        """The file's name or, after a pause, None: a full disk must not end a long run."""
+        try:
+            weights = write_weights(assignment, tensors)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            if not self._disk_full:
+                log.warning("The disk under %s is full; waiting for space.", self._home.path)
+            self._disk_full = True
+            self._closing.wait(FULL_DISK_SECONDS)
+            return None
+        self._disk_full = False
+        return weights
 
     def _leave(self, door: Door) -> None:
         with self._switching:

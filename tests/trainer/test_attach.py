@@ -1,5 +1,6 @@
 """`peerd.attach` against a daemon whose words the test chooses."""
 
+import errno
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -113,6 +114,21 @@ def test_bad_updates_never_leave(story):
     story.model.weight.requires_grad = True
     story.average(3.0)
     assert weight_in(story.daemon.expect(Trained)) == 3
+
+
+def test_a_full_disk_is_waited_out(story, monkeypatch, caplog):
+    failures, write = [OSError(errno.ENOSPC, "No space")] * 3, connection.write_weights
+
+    def write_once_there_is_space(*arguments):
+        if failures:
+            raise failures.pop()
+        return write(*arguments)
+
+    monkeypatch.setattr(connection, "write_weights", write_once_there_is_space)
+    monkeypatch.setattr(connection, "FULL_DISK_SECONDS", 0.01)
+    story.average(3.0)
+    assert weight_in(story.daemon.expect(Trained)) == 3
+    assert caplog.text.count("is full") == 1
 
 
 def test_a_refusal_is_raised_in_the_script(story):
