@@ -13,7 +13,8 @@ from peerd.daemon.handover import Unfit
 from peerd.daemon.journal import Journal
 from peerd.daemon.privacy import Guard
 from peerd.errors import PeerdError, printable
-from peerd.protocol import door
+from peerd.protocol import blueprints, door
+from peerd.protocol.head import Head
 from peerd.protocol.machine import Machine, Order
 from peerd.protocol.messages import Activity
 from peerd.store import papers
@@ -48,10 +49,11 @@ class Coach:
         self.failure: door.Failed | None = None
         self.silent_seconds = 0  # counted in ticks, so that a stall of ours is not held against it
         self.round_cost: list[float] = []
-        self.updates = 0
+        self.updates = self.orders = 0
+        self.mishaps = 0  # failures in a row that the same shuffle would repeat
         self.done = asyncio.Event()  # the final model is evaluated
         self._order: Order | None = None
-        self._ticket = self._hurried = 0
+        self._hurried = 0
         self._reading = False
         self._local: Path | None = None
 
@@ -62,6 +64,10 @@ class Coach:
         if self.blueprint is not None:
             return "training"
         return "idle" if self.external and self.connection is None else "loading"
+
+    @property
+    def head(self) -> Head | None:
+        return self._machine.ctx.head
 
     def tick(self) -> None:
         if self.connection is not None and not self._reading:
@@ -83,6 +89,7 @@ class Coach:
             self.connection = self.blueprint = self._order = None
             self.silent_seconds = 0
             self._journal.flush()
+            clear_exchange(self._home, spare=self._local)
             wake()
 
     def refuse(self, error: PeerdError) -> None:
@@ -97,18 +104,18 @@ class Coach:
         machine, order = self._machine, self._machine.order
         if self.connection is None or self.blueprint is None:
             return
-        if theirs := machine.outvoting(self.blueprint):
+        if theirs := blueprints.outvoting(machine.ctx, self.blueprint, machine.statuses()):
             difference = printable(self.blueprint.difference(theirs) or "")
             machine.prepare(None)
             self.refuse(Unfit(f"This site's model is not the swarm's: {difference}; use the same."))
         elif order is not None and order is not self._order:
             may_start = machine.ctx.finished or not (machine.paused or machine.held)
             if machine.waits_for_update and may_start:
-                self._order, self._ticket = order, self._ticket + 1
+                self._order, self.orders = order, self.orders + 1
                 self.connection.send(self._train(order))
-        elif self._hurried != self._ticket and machine.wants_update_now:
-            self._hurried = self._ticket
-            self.connection.send(door.Hurry(self._ticket))
+        elif self._hurried != self.orders and machine.wants_update_now:
+            self._hurried = self.orders
+            self.connection.send(door.Hurry(self.orders))
 
     def _assignment(self) -> door.Assignment:
         ctx = self._machine.ctx
@@ -126,13 +133,13 @@ class Coach:
         checkpoint, finished = checkpoint_of(self._home, order.head), self._machine.ctx.finished
         local = checkpoint.folder / LOCAL
         return door.Train(
-            ticket=self._ticket,
+            ticket=self.orders,
             round=order.head.round,
             model_digest=order.head.model_digest.hex(),
             weights=str(checkpoint.weights),
             local=str(local) if local.exists() else None,
             statistics=order.state.statistics.tolist(),
-            salt=order.salt,
+            salt=order.salt + self.mishaps,
             train=not finished,
             finished=finished,
         )
@@ -168,7 +175,7 @@ class Coach:
 
     async def _trained(self, trained: door.Trained) -> None:
         order, local = self._order, Path(trained.local) if trained.local else None
-        if order is None or trained.ticket != self._ticket or order is not self._machine.order:
+        if order is None or trained.ticket != self.orders or order is not self._machine.order:
             self._remove(local)
             return
         self._remove(self._local)
@@ -176,7 +183,7 @@ class Coach:
         update = await self._off_loop(handover.read_update, trained, order.state, self._guard)
         self._machine.offer(order, update, Baggage(local, trained.cost))
         self._journal.trained({"samples": trained.samples} | trained.metrics)
-        self.updates += 1
+        self.updates, self.mishaps = self.updates + 1, 0
 
     def _remove(self, path: Path | None) -> None:
         if path is not None and path.parent == self._home.exchange:
@@ -184,9 +191,10 @@ class Coach:
                 path.unlink()
 
 
-def clear_exchange(home: Home) -> None:
+def clear_exchange(home: Home, spare: Path | None = None) -> None:
     """Of what a killed trainer or daemon left half handed in."""
     with suppress(OSError):
         make_folder(home.cache)
         for path in make_folder(home.exchange).iterdir():
-            path.unlink()
+            if path != spare:
+                path.unlink()

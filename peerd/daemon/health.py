@@ -75,7 +75,7 @@ def _of_trainer(node: Node) -> Iterator[Problem]:
 def _of_swarm(node: Node) -> Iterator[Problem]:
     session, machine, ctx = node.session, node.session.machine, node.session.machine.ctx
     hub, own = ctx.task.aggregation.hub, machine.blueprint
-    statuses = machine.hearsay | ctx.statuses() | {ctx.me: machine.status}
+    statuses = machine.statuses()
     able = {m for m, s in statuses.items() if s.activity in ABLE or m == ctx.me}
     able = {member for member in able if not ctx.is_hub(member)}
     differing = blueprints.differing(ctx, own) if own else {}
@@ -86,7 +86,13 @@ def _of_swarm(node: Node) -> Iterator[Problem]:
             printable(f"{ctx.names([member])} has another model: {own.difference(theirs)}.", 600),
             "Build the same model at every site.",
         )
-    if hub is not None and not any(map(ctx.is_hub, statuses)):
+    if machine.catchup.lacks_source:
+        yield Problem(
+            "file_missing",
+            "The task comes with a file (a tokenizer or weights) that no connected site holds.",
+            "Start the owner's daemon until one other site has fetched it.",
+        )
+    elif hub is not None and not any(map(ctx.is_hub, statuses)):
         message = f"The hub, {printable(hub)}, is not connected, and rounds go through it."
         yield Problem(
             "hub_missing", message, "Start the hub's daemon; rounds resume by themselves."

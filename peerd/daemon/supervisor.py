@@ -16,6 +16,7 @@ FIRST_PAUSE_SECONDS = 0.5
 MAX_PAUSE_SECONDS = 300.0
 FROZEN_SECONDS = 45  # of silence, after which the worker is replaced
 LAST_WORDS_SECONDS = 2.0
+TRIES_PER_HEAD = 3  # after an exception or a NaN, each with another shuffle
 DATA_CAUSE = "the data cannot be used; `peerd status` or `peerd data check` says why"
 
 log = structlog.get_logger()
@@ -31,7 +32,7 @@ class Supervisor:
         """Until the final model is evaluated, or the worker has failed for good."""
         coach, pause = self._coach, FIRST_PAUSE_SECONDS
         while True:
-            updates, earlier = coach.updates, coach.failure
+            updates, orders, earlier = coach.updates, coach.orders, coach.failure
             cause = await self._run_once()
             if coach.done.is_set():
                 return
@@ -39,12 +40,19 @@ class Supervisor:
                 coach.failure = Failed(cause, permanent=False)
             self._wake()
             cause = DATA_CAUSE if coach.failure.about_data else coach.failure.message
-            if coach.failure.permanent:
+            if coach.failure.permanent and coach.orders == orders:  # before any training
                 log.error("the worker stopped for good", cause=cause)
                 return
             if coach.updates > updates:
                 pause = FIRST_PAUSE_SECONDS
-            log.warning("the worker stopped", cause=cause, restart_seconds=pause)
+            coach.mishaps += coach.failure.permanent
+            if coach.mishaps >= TRIES_PER_HEAD:
+                log.error("the worker stopped until the model changes", cause=cause)
+                head = coach.head
+                while coach.head == head:
+                    await asyncio.sleep(1)
+            else:
+                log.warning("the worker stopped", cause=cause, restart_seconds=pause)
             await asyncio.sleep(pause)
             pause = min(2 * pause, MAX_PAUSE_SECONDS)
             self.restarts += 1

@@ -54,6 +54,10 @@ class Catchup:
     def active(self) -> bool:
         return bool(self.target or self._fetching or self.files)
 
+    @property
+    def lacks_source(self) -> bool:
+        return any(file.unhelpful >= self._ctx.statuses().keys() for file in self.files[:1])
+
     def download_of(self, digest: bytes) -> Download[Any] | None:
         downloads: list[Download[Any]] = [self._fetching[1]] if self._fetching else [*self.files]
         return next((download for download in downloads if download.file.digest == digest), None)

@@ -46,6 +46,7 @@ class Context:
     now: float = 0.0
     peers: dict[MemberId, Peer] = field(default_factory=dict)
     effects: list[Effect] = field(default_factory=list)
+    chunks_fetched: int = 0
     trouble: Exception | None = None
     troubled_until: float = 0.0
 

@@ -63,6 +63,7 @@ class Download(Generic[T]):
         self._heard[sender] = self._ctx.now
         self._silent.discard(sender)
         self._sources.add(sender)
+        self._ctx.chunks_fetched += 1
 
     def _ask(self, written: int, holders: list[MemberId]) -> None:
         ctx = self._ctx

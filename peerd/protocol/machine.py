@@ -7,7 +7,6 @@ the effects. A round goes:
                   ^---------'          '-----> shelved, and training again with a new salt
 """
 
-from collections import Counter
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -119,15 +118,9 @@ class Machine:
         planned = {m: reason for m, reason in self.planner.left_out.items() if m in linked}
         return {m: why for m, why in self.status.shunned.items() if m not in linked} | planned
 
-    def outvoting(self, own: Blueprint) -> Blueprint | None:
-        """The swarm's model, if it is not `own`: the head's, or else that of more members."""
-        ctx = self.ctx
-        if ctx.state is not None:
-            return ctx.state.blueprint if ctx.state.blueprint.digest != own.digest else None
-        statuses = self.hearsay | ctx.statuses() | {ctx.me: self.status}
-        counts = Counter(s.blueprint for member, s in statuses.items() if not ctx.is_hub(member))
-        rivals = blueprints.differing(ctx, own).values()
-        return next((b for b in rivals if counts[b.digest] > max(1, counts[own.digest])), None)
+    def statuses(self) -> dict[MemberId, Status]:
+        """Of all members that we have word of, ourselves included."""
+        return self.hearsay | self.ctx.statuses() | {self.ctx.me: self.status}
 
     def step(self, now: float) -> list[Effect]:
         ctx = self.ctx
@@ -213,7 +206,9 @@ class Machine:
         ctx, opening = self.ctx, self.opening
         if opening is None or self._committing:
             return
-        if beat:
+        if ctx.now < ctx.troubled_until:  # it keeps trying, but nobody should wait for that
+            opening.shelved = True
+        elif beat:
             opening.repeat()
         certificate, number = opening.certificate, opening.proposal.round
         if opening.failure is not None:
@@ -269,7 +264,9 @@ class Machine:
             self._own = Contribution(self.setup) if self.setup else None
         elif self.order is None:
             spent = self._spent is not None and self._spent.proposal.round > ctx.head.round
-            again = (spent or self.doubtful) and ctx.task.scheme != "local"
+            # A task that is published again starts as before, and would repeat opened updates.
+            rerun = ctx.charter.version > 1 and ctx.head.round == 0
+            again = (spent or rerun or self.doubtful) and ctx.task.scheme != "local"
             salt = int.from_bytes(ctx.random(7), "little") | 1 if again else 0
             self.order = Order(ctx.head, ctx.state, salt)
 
@@ -310,7 +307,7 @@ class Machine:
             metrics=self.metrics,
         )
         if beat or new != old:
-            progress = current.progress if current else 0
+            progress = current.progress if current else ctx.chunks_fetched
             self.status = replace(new, serial=old.serial + 1, progress=progress)
             ctx.send(ctx.peers, self.status)
         if beat and ctx.is_hub(ctx.me):

@@ -54,7 +54,7 @@ class Status(Struct, frozen=True, tag=True, kw_only=True):
     blueprint: Bytes32 | None = None
     ticket: Serial | None = None  # while ready: the serial that first said so
     attempt: AttemptId | None = None
-    progress: Serial = 0  # within the attempt
+    progress: Serial = 0  # within the attempt; or else, chunks fetched
     called_time: bool = False
     pinned: Roster | None = None  # the only roster with which it sums its statistics again
     links: Annotated[frozenset[MemberId], Meta(max_length=MAX_LINKS)] = frozenset()

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Set
 from peerd.membership.seats import MemberId
 from peerd.protocol.cliques import largest_clique
 from peerd.protocol.context import Context
+from peerd.protocol.download import CHUNK_BYTES
 from peerd.protocol.messages import Proposal, Status
 from peerd.protocol.standing import Standing
 from peerd.task.aggregation import MAX_ROSTER
 
-GRACE_SECONDS = 5.0  # after time is called
+MIN_GRACE_SECONDS = 5.0  # after time is called
 # Members may see different links. If the proposer that we expect is silent, we take its place.
 TAKEOVER_SECONDS = 3.0
 MAX_RETRY_SECONDS = 5.0
@@ -41,6 +42,7 @@ class Planner:
         self._waiting_since: float | None = None
         self._called_at: float | None = None
         self._unblocked_at: float | None = None
+        self._fetched: dict[MemberId, tuple[int, int]] = {}  # chunks, at first and at last sight
 
     def succeeded(self, roster: tuple[MemberId, ...]) -> None:
         self.standing.credit(roster)
@@ -75,7 +77,7 @@ class Planner:
         if len(group) < ctx.task.min_peers or not ready:
             self._waiting_since = self._unblocked_at = None
             return None
-        if self._waiting_since is None:
+        if self._someone_fetches(statuses) or self._waiting_since is None:
             self._waiting_since = now
         if self.awaited:
             if not self._wait_is_over(may_call=leads or ctx.me in group):
@@ -86,9 +88,7 @@ class Planner:
             group = self._take_over(statuses, ready)
         if len(group) < ctx.task.min_peers or now < self._retry_at:
             return None
-        for member in self.awaited.keys() - {
-            m for m in coming if statuses[m].activity == "syncing"
-        }:
+        for member in self.awaited:
             self.standing.blame(member, f"{ctx.names([member])} was not ready in time", now)
         tickets = {
             m: t for m, s in (statuses | {ctx.me: own}).items() if (t := s.ticket) is not None
@@ -109,7 +109,7 @@ class Planner:
     ) -> dict[MemberId, str]:
         reasons = dict(WORTH_WAITING_FOR)
         waited = 0.0 if self._waiting_since is None else self._ctx.now - self._waiting_since
-        if self._ctx.head is None and waited < GRACE_SECONDS:  # scripts start a moment apart
+        if self._ctx.head is None and waited < MIN_GRACE_SECONDS:  # scripts start a moment apart
             reasons["idle"] = "has no trainer attached yet"
         return {
             member: reasons[status.activity]
@@ -124,7 +124,26 @@ class Planner:
             self.called_time = True
         if self._called_at is None and (self.called_time or self.time_is_called()):
             self._called_at = ctx.now
-        return self._called_at is not None and ctx.now - self._called_at >= GRACE_SECONDS
+        return self._called_at is not None and ctx.now - self._called_at >= self._grace()
+
+    def _grace(self) -> float:
+        """Longer for a site that missed it before, whose one batch may simply take that long."""
+        patience = self._ctx.task.aggregation.straggler_seconds
+        strikes = max(map(self.standing.strikes, self.awaited))
+        return max(MIN_GRACE_SECONDS, min(patience / 4 * 2.0**strikes, patience))
+
+    def _someone_fetches(self, statuses: Mapping[MemberId, Status]) -> bool:
+        """A download that moves is waited for, or a site on a slow link would never get in."""
+        ctx, moved = self._ctx, False
+        sizes = [file.size for file in ctx.charter.files.values()]
+        sizes += [len(ctx.state.data)] * 2 if ctx.state else []
+        most = sum(sizes) // CHUNK_BYTES + len(sizes)  # so that a liar cannot hold us for ever
+        for member in self.awaited:
+            if (status := statuses[member]).activity == "syncing":
+                first, last = self._fetched.setdefault(member, (status.progress, status.progress))
+                if last < status.progress <= first + most:
+                    self._fetched[member], moved = (first, status.progress), True
+        return moved
 
     def _take_over(
         self, statuses: Mapping[MemberId, Status], ready: set[MemberId]

@@ -36,5 +36,8 @@ class Standing:
             if record := self._records.get(member):
                 record.strikes, record.until = record.strikes // 2, 0.0
 
+    def strikes(self, member: MemberId) -> int:
+        return self._records[member].strikes if member in self._records else 0
+
     def shunned(self, now: float) -> dict[MemberId, str]:
         return {m: record.reason for m, record in self._records.items() if now < record.until}

@@ -47,9 +47,7 @@ class DiskVault:
                     self._stamp = self._stamp_of(certificate.head)
                     return certificate, state
             self.damaged.append(f"round {checkpoint.round}")
-            aside = checkpoint.folder.with_name(
-                f"damaged.{checkpoint.task_version}.{checkpoint.round}"
-            )
+            aside = checkpoint.folder.with_name("damaged")  # the last one, for inspection
             shutil.rmtree(aside, ignore_errors=True)
             checkpoint.folder.rename(aside)
         return None

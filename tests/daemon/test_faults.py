@@ -148,3 +148,41 @@ def test_a_killed_worker_is_restarted_and_a_lasting_error_is_not_looped_on(tmp_p
         assert swarm.stop("a") == 0
         with pytest.raises(ProcessLookupError):
             os.kill(status["worker_pid"], 0)
+
+
+MOODY_MODEL = """
+import pathlib, torch
+
+class Moody(torch.nn.Linear):
+    def forward(self, inputs):
+        tantrums = pathlib.Path(__file__).with_name("tantrums")
+        if self.training and (left := tantrums.read_text().split()):
+            tantrums.write_text(" ".join(left[1:]))
+            if left[0] == "raise":
+                raise RuntimeError("a tantrum")
+            return super().forward(inputs) * torch.nan
+        return super().forward(inputs)
+
+def build():
+    return Moody(2, 2)
+"""
+
+
+def test_a_worker_that_raises_or_yields_nan_gets_three_tries(tmp_path):
+    (tmp_path / "moody.py").write_text(MOODY_MODEL)
+    (tmp_path / "tantrums").write_text("raise nan raise nan")
+    (table := tmp_path / "table.csv").write_text("x,y\n1,0\n2,1\n")
+    task = TABLE_TASK.replace('"mlp"', '"custom", factory = "moody:build"')
+    with LocalSwarm(
+        tmp_path, task, {"a": table}, 'policy.allowed_models = ["moody:build"]\n'
+    ) as swarm:
+        swarm.environment["PYTHONPATH"] = str(tmp_path)
+        swarm.start()
+        swarm.wait(lambda: "stopped until the model changes" in swarm.log("a"))
+        status = swarm.status("a")
+        assert (status["state"], status["round"], status["worker_restarts"]) == ("error", 0, 2)
+        assert "a tantrum" in status["warnings"][0]["message"]
+
+        Client(swarm.home("a")).post("/v1/reload")  # one NaN is left, which a restart gets past
+        swarm.wait(lambda: swarm.status("a")["round"] > 0)
+        assert swarm.status("a")["worker_restarts"] == 1

@@ -98,6 +98,8 @@ def test_a_published_task_starts_everywhere_with_its_files(make_swarm):
     Client(swarm.home("a")).post("/v1/reload")
     swarm.wait(lambda: all(swarm.field(name, "task_version") == 2 for name in "abc"))
     assert {status["round"] for status in swarm.wait_finished().values()} == {2}
+    firsts = [order.salt for order in swarm.trainers["c"].orders if order.round == 0]
+    assert firsts[0] == 0 != firsts[-1]  # or it would repeat an update that was opened
     assert swarm.home("c").file(charter.files["weights"].digest).read_bytes() == attached
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from peerd.protocol import download, planner
 from peerd.protocol.effects import AttemptFailed, Committed, SendBulk
 from peerd.protocol.messages import Fetch
 from tests.simulator.scenario import HUB, Scenario, make_task
@@ -142,6 +143,27 @@ def test_a_late_joiner_turns_to_another_holder_when_one_stays_silent():
     world.restart(late)
     assert world.run(world.converged)
     assert len(set(asked)) == 2
+
+
+def test_a_late_joiner_on_a_slow_link_is_awaited_while_its_download_moves(monkeypatch):
+    for module in (download, planner):
+        monkeypatch.setattr(module, "CHUNK_BYTES", 16)
+    monkeypatch.setattr(download, "WINDOW_CHUNKS", 1)
+    world = swarm("abcd", rounds=4)
+    world.kill(late := world.nodes[3])
+    assert world.run(reached(world.nodes[0], 1))
+    world.job_seconds = lambda: 0.2  # so the download takes far longer than the wait for stragglers
+    world.restart(late)
+    assert world.run(world.converged)
+    assert late.machine.ctx.chunks_fetched * 0.8 > 10 and late.id in rosters(world.nodes[0])[4]
+
+
+def test_a_disk_that_fills_after_the_reveal_holds_nobody_up():
+    world = swarm("abcd", rounds=3, straggler_seconds=60.0)
+    world.ambushes.append(("Seeds", 1, world.nodes[3], lambda n: setattr(n.disk, "full", True)))
+    assert world.run(reached(world.nodes[0], 3), 10)
+    world.heal()
+    assert world.run(world.converged)
 
 
 def test_revealed_statistics_are_summed_again_only_with_the_same_roster():

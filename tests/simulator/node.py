@@ -10,6 +10,7 @@ from peerd.aggregation.blueprint import Blueprint, TensorSpec
 from peerd.aggregation.setup import Setup
 from peerd.aggregation.state import State
 from peerd.aggregation.update import measure
+from peerd.membership.keys import sha256
 from peerd.membership.registry import Registry
 from peerd.protocol.context import Context
 from peerd.protocol.effects import JOB_ERRORS, Job, Send, SendBulk
@@ -48,7 +49,7 @@ class Disk:
             self.committed = certificate, state
 
     def load(self, head):
-        if head.digest not in self.states and self.partial.get(head.digest):
+        if sha256(self.partial.get(head.digest, b"")) == head.digest:
             return State(np.frombuffer(self.partial.pop(head.digest), np.uint8))
         return self.states.get(head.digest)
 
