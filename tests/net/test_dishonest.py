@@ -80,10 +80,13 @@ async def test_a_swapped_offer_or_answer_never_reaches_webrtc(network, descripti
     await own_lane.wait_closed()
 
 
-async def test_replayed_signals_change_nothing(network, descriptions_used, fast_ticks):
+async def test_replayed_signals_change_nothing(network, descriptions_used):
     server = StandIn(network)
     a, b = await network.pair(only("webrtc"))
     c = network.node("c", only("relay"))
+    # The old link gets a second offer, whose number the new link has not yet used.
+    a.open_lane(b, "webrtc").broken("once more")
+    await until(lambda: len(descriptions_used) == 4 and a.lane(b) and b.lane(a))
     a.session(b)._owner.end("start again")
     await until(lambda: a.history(b) == b.history(a) == ["up", "down", "up"])
     session, used = a.session(b), len(descriptions_used)
@@ -91,7 +94,7 @@ async def test_replayed_signals_change_nothing(network, descriptions_used, fast_
     for signal in [*server.recorded, *reversed(server.recorded)]:
         for recipient in (a, b, c):
             server.tell(recipient.id, wire.Forward(recipient.id, wire.encode(signal)))
-    await ticks(a, 10)
+    await ticks(a, 3)
     await talks(a, b)
     assert a.session(b) is session and len(descriptions_used) == used
     assert a.history(b) == b.history(a) == ["up", "down", "up"]

@@ -71,8 +71,9 @@ async def test_a_lane_that_answers_but_moves_no_bulk_is_replaced(network, monkey
 
 async def test_a_silent_peer_is_given_up_on_both_sides_and_found_again(network, fast_ticks):
     network.start_server()
-    a, b = await network.pair(only("webrtc"))
-    swallow(b.open_lane(a, "webrtc"))
+    a, b = await network.pair()
+    for channel in b.session(a).link._channels:
+        swallow(channel.lane)
     await until(lambda: a.history(b) == b.history(a) == ["up", "down", "up"])
     assert a.reasons == ["it stopped answering"]
     await talks(b, a)
