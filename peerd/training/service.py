@@ -1,5 +1,6 @@
 """What the worker does with the daemon's orders."""
 
+import logging
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +23,8 @@ from peerd.training.team import Team, choose_devices
 from peerd.training.trainer import Trainer
 
 BATCH_EVENT_SECONDS = 0.05
+
+log = logging.getLogger("peerd")
 
 
 def serve(home: Home, door: Door, assignment: Assignment, orders: Orders) -> None:
@@ -107,6 +110,8 @@ class Service:
         if not order.train or orders.replaced(order):
             return
         trainer.team.begin(order, trainer.model)
+        if order.local is None and order.round:
+            log.warning("Round %d has no optimizer state here; starting a fresh one.", order.round)
         trainer.restore(order.local)
         for event in thin_out(trainer.train_round(order.round, order.salt, interrupted)):
             self._door.send(Logged(event))

@@ -50,6 +50,7 @@ def test_a_round_depends_on_its_order_alone(tmp_path, capfd):
 
         fresh = train(first.weights, round=1)
         assert bits(fresh) != bits(second)
+        assert "no optimizer state" in capfd.readouterr().err
         damaged = bytearray(Path(first.local).read_bytes())
         damaged[-5] ^= 1
         Path(first.local).write_bytes(damaged)
