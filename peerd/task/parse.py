@@ -69,7 +69,9 @@ def _read_toml(text: str, source: str) -> dict[str, Any]:
         if keys.count(".") > MAX_KEY_DOTS:
             raise _error(source, number, too_deep)
     try:
-        return tomllib.loads(text)
+        tables = tomllib.loads(text)
+        repr(tables)  # a hexadecimal number can be too long for any message to show
+        return tables
     except tomllib.TOMLDecodeError as error:
         from peerd.task.syntax import explain
 

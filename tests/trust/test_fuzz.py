@@ -2,7 +2,9 @@
 
 import pytest
 
+from peerd.errors import ConfigError
 from tests.trust.fuzzing import outcomes, targets
+from tests.trust.tasks import make_task
 
 TARGETS = targets()
 
@@ -14,3 +16,8 @@ def test_damaged_input_is_refused_without_a_crash(name):
         "accepted",
         "refused",
     }
+
+
+def test_a_number_too_long_to_print_gets_a_sentence():
+    with pytest.raises(ConfigError, match="thousands of digits"):
+        make_task(aggregation="bits = 0x" + "f" * 5000)
