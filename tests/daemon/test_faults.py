@@ -1,14 +1,22 @@
 """Real daemons that are killed, frozen, paused and given bad disks."""
 
+import asyncio
 import os
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from peerd.cli.client import Client
 from peerd.cli.local_swarm import LocalSwarm
+from peerd.daemon import coach, supervisor
+from peerd.daemon.main import Daemon
+from peerd.daemon.node import Node
+from peerd.daemon.status import status_of
+from peerd.store import founding
 from peerd.store.checkpoints import committed_checkpoints
+from peerd.store.home import Home
 
 ENDLESS = 1_000_000
 TABLE_TASK = """
@@ -186,3 +194,28 @@ def test_a_worker_that_raises_or_yields_nan_gets_three_tries(tmp_path):
         Client(swarm.home("a")).post("/v1/reload")  # one NaN is left, which a restart gets past
         swarm.wait(lambda: swarm.status("a")["round"] > 0)
         assert swarm.status("a")["worker_restarts"] == 1
+
+
+async def test_a_frozen_worker_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr(supervisor, "FROZEN_SECONDS", coach.SILENT_SECONDS + 2)
+    (table := tmp_path / "table.csv").write_text("x,y\n1,0\n2,1\n")
+    home = Home(tmp_path / "home")
+    founding.create(home, TABLE_TASK, "the task", signaling=None, data=table)
+
+    async def until(condition):
+        while not condition(status := status_of(node)):
+            await asyncio.sleep(0.05)
+        return status
+
+    with ThreadPoolExecutor(1) as jobs:
+        node, signals = Node(home, jobs), asyncio.Queue()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(Daemon(node).run(signals))
+            await node.settled.wait()
+            before = await until(lambda status: status.round > 0)
+            os.kill(before.worker_pid, signal.SIGSTOP)
+            silent = await until(lambda status: status.state == "error")
+            after = await until(lambda status: status.round > silent.round)
+            signals.put_nowait(signal.SIGTERM)
+    assert [warning.code for warning in silent.warnings] == ["worker_silent"]
+    assert after.worker_pid != before.worker_pid
