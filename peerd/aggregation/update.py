@@ -33,7 +33,8 @@ def change(head: State, local: State, index: int, part: slice, *, irregular: boo
         # The difference of two large integers is exact, while their float64 values are not.
         distance = np.maximum(after, before).astype(np.uint64)
         distance -= np.minimum(after, before).astype(np.uint64)
-        return np.copysign(distance.astype(np.float64), np.where(after >= before, 1.0, -1.0))
+        signed: Floats = np.where(after >= before, 1.0, -1.0) * distance
+        return signed
     with np.errstate(invalid="ignore", over="ignore"):
         difference: Floats = after.astype(np.float64)
         difference -= before
