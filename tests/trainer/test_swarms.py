@@ -93,6 +93,9 @@ def test_awkward_models_get_the_exact_weighted_mean(tmp_path):
             expected = (mean if tensor.is_floating_point() else mean.round()).to(tensor.dtype)
             last_place = torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0
             torch.testing.assert_close(tensor, expected, atol=1e-6, rtol=last_place)
+    # Each tensor is rounded at its own scale, and the one that is loaded last wins an overlap.
+    stored["strided"] = stored["strided"].clone()
+    stored["strided"][1] = stored["window"]
     assert number == 3 and digest(stored) == digest(received[0])
 
 
