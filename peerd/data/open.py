@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from peerd.data.examples import Examples, Site
+from peerd.data.files import reading
 from peerd.data.images.examples import ImageExamples
-from peerd.data.images.read import read_images
+from peerd.data.images.read import TEST_SET, find_layout, read_images
 from peerd.data.tables.examples import TableExamples
 from peerd.data.tables.read import read_table
 from peerd.errors import ConfigError
@@ -27,3 +28,12 @@ def open_examples(task: Task, path: Path | str, site: Site, *, labelled: bool = 
     from peerd.data.text import open_text  # only text needs the tokenizers
 
     return open_text(task, path, site)
+
+
+def part_to_score(task: Task, path: Path) -> Path:
+    """`path`, or the test set in it if it is a folder such as MNIST's."""
+    if not isinstance(task.data, ImageData):
+        return path
+    with reading(path):
+        layout, found = find_layout(path, TEST_SET)
+    return found if layout in ("idx", "npz") and TEST_SET.search(found.name) else path

@@ -10,7 +10,11 @@ from PIL import ExifTags, Image
 from peerd.data.images import store
 from peerd.data.images.augment import augmented
 from peerd.data.images.pixels import UnusableImage, decode
+from peerd.data.open import part_to_score
 from peerd.task.data import ImageData
+from peerd.task.model import MlpModel
+from peerd.task.schema import Task
+from peerd.task.training import Training
 
 DATA = ImageData(size=(6, 8), channels=1, classes=["cat", "dog", "sea lion"])
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 8), dtype=np.uint8)
@@ -70,6 +74,20 @@ def test_every_layout_gives_the_same_samples(folder, tmp_path, opened):
         assert examples.summary().class_counts == {"cat": 2, "dog": 0, "sea lion": 2}
         fingerprints.add(examples.summary().fingerprint)
     assert (len(paths), len(fingerprints)) == (9, 1)
+
+
+def test_idx_files_may_have_short_names(tmp_path, opened):
+    write_idx(tmp_path).rename(tmp_path / "images.idx")
+    (tmp_path / "train-labels-idx1-ubyte").rename(tmp_path / "labels.idx")
+    assert opened(DATA, tmp_path).labels.tolist() == LABELS.tolist()
+
+
+def test_a_model_is_scored_on_the_test_set_of_a_folder(tmp_path):
+    task = Task(name="t", data=DATA, model=MlpModel(), training=Training(rounds=1))
+    write_idx(tmp_path)
+    assert part_to_score(task, tmp_path) == tmp_path
+    test_set = write_idx(tmp_path, "t10k")
+    assert part_to_score(task, tmp_path) == test_set
 
 
 def test_a_set_too_large_for_memory_is_read_from_disk(folder, tmp_path, opened, monkeypatch):

@@ -47,6 +47,7 @@ def command(
 
 
 def score_alone(home: Home, trained: "TrainedModel", data: Path) -> dict[str, Any]:
+    from peerd.data.open import part_to_score
     from peerd.store import papers
     from peerd.training.results.alone import train_alone
 
@@ -55,8 +56,8 @@ def score_alone(home: Home, trained: "TrainedModel", data: Path) -> dict[str, An
         raise ConfigError(
             f"{home.config} names no data to train on; run --compare-local at a site that has some."
         )
-    own = home.path / config.data
-    if own.resolve() == data.resolve():
+    own = home.path / Path(config.data).expanduser()
+    if own.resolve() == part_to_score(trained.task, data).resolve():
         say("--data is this site's training data, which flatters training alone; use other data.")
     rounds = trained.version.stored.round
     say(f"Training for {rounds} rounds on this site's data alone.")

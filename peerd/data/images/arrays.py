@@ -22,7 +22,7 @@ from peerd.task.cells import MAX_MAGNITUDE, cell_key
 from peerd.task.data import ImageData
 
 BLOCK_BYTES = 4 * 2**20
-IDX_IMAGES = re.compile(r"(.*)images([-._]idx)[34](-ubyte)(\.gz)?", re.I)
+IDX_IMAGES = re.compile(r"(.*)images([-._]idx)([34]?)(-ubyte|)(\.gz)?", re.I)
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _labels_beside(path: Path) -> Path:
     if not (parts := IDX_IMAGES.fullmatch(path.name)):
         sentence = "is not named like train-images-idx3-ubyte; give the file of images, so named"
         raise problem(path, sentence)
-    name = f"{parts[1]}labels{parts[2]}1{parts[3]}"
+    name = f"{parts[1]}labels{parts[2]}{parts[3] and 1}{parts[4]}"
     for other in sorted(path.parent.iterdir()):
         if other.name.lower().removesuffix(".gz") == name.lower() and other.is_file():
             return other

@@ -1,5 +1,6 @@
 """Tell which layout a set of images has, and decode it once."""
 
+import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -22,12 +23,14 @@ from peerd.task.data import ImageData
 
 DECODING_THREADS = 4
 LABEL_TABLES = ("labels.csv", "labels.tsv", "labels.xlsx", "labels.csv.gz")
+TRAINING_SET = re.compile("train", re.I)
+TEST_SET = re.compile("test|t10k", re.I)
 
 Layout = Literal["folder", "table", "idx", "npz", "image"]
 
 
-def find_layout(path: Path) -> tuple[Layout, Path]:
-    """The layout, and the file or folder to read."""
+def find_layout(path: Path, prefer: re.Pattern[str] = TRAINING_SET) -> tuple[Layout, Path]:
+    """The layout, and the file or folder to read. `prefer` chooses among several arrays."""
     if path.is_dir():
         files = [entry for entry in visible(path) if entry.is_file()]
         if tables := [file for file in files if file.name.lower() in LABEL_TABLES]:
@@ -35,7 +38,7 @@ def find_layout(path: Path) -> tuple[Layout, Path]:
         arrays = [f for f in files if IDX_IMAGES.fullmatch(f.name) or f.suffix.lower() == ".npz"]
         if not arrays or next(image_files(path), None):
             return "folder", path
-        chosen = [file for file in arrays if "train" in file.name.lower()] or arrays
+        chosen = [file for file in arrays if prefer.search(file.name)] or arrays
         if len({file.name.removesuffix(".gz") for file in chosen}) > 1:
             both = f"holds both {chosen[0].name} and {chosen[-1].name}"
             raise problem(path, f"{both}; give the path of one of them")

@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from peerd.data.examples import Examples, Site
-from peerd.data.open import open_examples
+from peerd.data.open import open_examples, part_to_score
 from peerd.errors import ConfigError, PeerdError
 from peerd.models import state
 from peerd.models.build import build_model
@@ -48,7 +48,8 @@ class TrainedModel:
         """Raw data, prepared as in training."""
         if not labelled and isinstance(self.task.data, TextData):
             raise PeerdError(f"Task {self.task.name} is a language model; use `peerd generate`.")
-        examples = open_examples(self.task, Path(data), self.site, labelled=labelled)
+        path = part_to_score(self.task, Path(data))
+        examples = open_examples(self.task, path, self.site, labelled=labelled)
         examples.use_statistics(self.statistics)
         return examples
 
