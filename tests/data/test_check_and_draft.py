@@ -71,6 +71,23 @@ def test_images_are_drafted(tmp_path, opened):
         assert len(opened(data, path)) == 2
 
 
+def test_a_draft_keeps_a_class_called_none(table, opened):
+    table.write_text("age,disorder\n1,None\n2,Apnea\n3,NA\n")
+    assert drafted(table).classes == ["Apnea", "None"]
+    assert len(opened(drafted(table), table)) == 2
+    table.write_text("age,disorder\n1,None\n2,0\n3,1\n")
+    assert drafted(table).classes == [0, 1]
+
+
+def test_a_draft_tells_class_folders_from_splits(tmp_path):
+    for name in ("train/missing", "train/train", "test/missing"):
+        (tmp_path / name).mkdir(parents=True)
+        Image.new("L", (8, 8)).save(tmp_path / name / "1.png")
+    assert drafted(tmp_path / "train").classes == ["missing", "train"]
+    with pytest.raises(DataError, match="is not a class"):
+        drafted(tmp_path)
+
+
 def test_check_needs_no_home(table, check, tmp_path):
     task = task_text(draft_data(table))
     table.write_text(TABLE + "31;;1,5;no;?\n")
@@ -93,6 +110,14 @@ def test_check_uses_the_nodes_task_data_and_column_names(table, check, tmp_path)
     table.write_text(TABLE.replace("smokes", "raucht"))
     assert '"smokes"' in check().stderr
     home.config.write_text(home.config.read_text() + '\n[columns]\nsmokes = "raucht"\n')
+    assert "30 used" in check("--no-trial").stdout
+
+
+def test_check_reads_a_tilde_as_the_worker_does(table, check, tmp_path, monkeypatch):
+    home = Home(tmp_path / "home")
+    founding.create(home, task_text(draft_data(table)), "task", signaling=None, data=table)
+    home.config.write_text('data = "~/ward.csv"\n')
+    monkeypatch.setenv("HOME", str(tmp_path))
     assert "30 used" in check("--no-trial").stdout
 
 

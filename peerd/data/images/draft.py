@@ -9,7 +9,7 @@ from PIL import ExifTags, Image
 
 from peerd.data.files import problem
 from peerd.data.images import arrays
-from peerd.data.images.folders import class_folders, is_image_name
+from peerd.data.images.folders import SPLITS, class_folders, is_image_name, refuse_split
 from peerd.data.images.label_table import Finder, find_columns, wanted_headings
 from peerd.data.images.pixels import FORMATS
 from peerd.data.images.read import Layout
@@ -38,8 +38,10 @@ def draft_images(layout: Layout, path: Path, label: str | None) -> list[str]:
         raise problem(path, "has no columns; leave --label out")
     elif layout == "folder":
         folders = class_folders(path)
+        if all(folder.name.lower() in SPLITS for folder in folders):  # "train" can be a vehicle
+            refuse_split(next(iter(folders)))
         for folder in folders:
-            labels.add(folder.name)
+            labels.add(folder.name, may_be_missing=False)
         shape = _usual_shape(path, [file for files in folders.values() for file in files])
     else:
         shape = _array_shape(layout, path, labels)

@@ -14,6 +14,8 @@ from peerd.data.images.pixels import SUFFIXES, UNSUPPORTED_SUFFIXES
 from peerd.data.labels import Vocabulary
 from peerd.task.data import ImageData
 
+SPLITS = ("train", "training", "test", "testing", "val", "valid", "validation")
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -53,6 +55,11 @@ def class_folders(folder: Path) -> dict[Path, list[Path]]:
     return {sub: files for sub, files in found.items() if files}
 
 
+def refuse_split(sub: Path) -> None:
+    if sub.name.lower() in SPLITS:
+        raise problem(sub, "is not a class; give the folder that holds the class folders")
+
+
 def list_classes(data: ImageData, folder: Path) -> Listing:
     if data.classes is None:
         raise problem(folder, "the task predicts a number; give a CSV of file names and labels")
@@ -61,8 +68,7 @@ def list_classes(data: ImageData, folder: Path) -> Listing:
     for sub, files in class_folders(folder).items():
         code = vocabulary.code(sub.name)
         if code < 0 and (code := vocabulary.code(sub.name.replace("_", " "))) < 0:
-            if sub.name.lower() in ("train", "training", "test", "val", "valid", "validation"):
-                raise problem(sub, "is not a class; give the folder that holds the class folders")
+            refuse_split(sub)
             raise problem(sub, vocabulary.refusal(sub.name, "classes"))
         found += [(code, file) for file in files]
     found.sort(key=lambda entry: entry[0])

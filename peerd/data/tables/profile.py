@@ -15,10 +15,13 @@ class Profile:
     def __init__(self) -> None:
         self.present = self.numbers = 0
         self.whole = True
+        self._none: list[Cell] = []  # the column's spelling of "None"
         self._values: dict[str | Decimal, Cell] = {}  # one more than MAX_CLASSES at most
 
-    def add(self, cell: str) -> None:
-        if cell_key(cell) in MISSING_MARKS:
+    def add(self, cell: str, *, may_be_missing: bool = True) -> None:
+        if may_be_missing and (key := cell_key(cell)) in MISSING_MARKS:
+            if key == "none":
+                self._none = [cell.strip()]
             return
         self.present += 1
         value: Cell = cell.strip()
@@ -41,13 +44,18 @@ class Profile:
         return [self._values[key] for key in keys]
 
     @property
+    def classes(self) -> list[Cell]:
+        """Among words, "None" is often a class. Left out, all of its rows would be skipped."""
+        return self.values if self.numeric else [*self.values, *self._none]
+
+    @property
     def usable_as_label(self) -> bool:
-        return len(self._values) > 1 and (self.numeric or len(self._values) <= MAX_CLASSES)
+        return len(self.classes) > 1 and (self.numeric or len(self._values) <= MAX_CLASSES)
 
     def classes_line(self) -> str:
         if self.numeric and not (self.whole and len(self._values) <= MAX_NUMBERED_CLASSES):
             return "# No classes are listed, so the model predicts the label as a number."
-        return f"classes = {toml(self.values)}"
+        return f"classes = {toml(self.classes)}"
 
 
 def toml(value: Cell | Sequence[Cell]) -> str:
