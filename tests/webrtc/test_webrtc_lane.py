@@ -7,6 +7,7 @@ import socket
 import numpy as np
 import psutil
 import pytest
+from aioice import stun
 from aiortc import rtcsctptransport
 
 from peerd.errors import PeerError
@@ -226,3 +227,28 @@ async def test_a_connection_that_stalls_closes_the_lane(lanes, monkeypatch):
     a.send(b"into the void", urgent=True)
     await until(lambda: inbox.reasons)
     assert "no progress" in inbox.reasons[0]
+
+
+@needs_tuning
+async def test_a_round_trip_of_over_half_a_second_does_not_close_the_lane(lanes, monkeypatch):
+    monkeypatch.setattr("aioice.ice.CONSENT_INTERVAL", 0.01)
+    monkeypatch.setattr("aioice.ice.CONSENT_FAILURES", 2)
+    a, b = await lanes.pair()
+    (protocol,) = internals._agent(b._first._channel)._protocols
+    send, checks = protocol.send_stun, set()
+
+    def send_late(message, address):
+        if message.message_class == stun.Class.RESPONSE:
+            checks.add(message.transaction_id)
+        asyncio.get_running_loop().call_later(0.7, send, message, address)
+
+    protocol.send_stun = send_late
+    inbox = Inbox(a)
+    await until(lambda: len(checks) > 3 or inbox.reasons)
+    assert not inbox.reasons
+
+
+async def test_an_offer_that_bundles_an_unknown_stream_is_refused(lanes):
+    offer = await lanes.new().offer()
+    with pytest.raises(PeerError, match="bundles"):
+        await lanes.new().answer(offer.replace("BUNDLE 0", "BUNDLE 7 0"))

@@ -82,7 +82,12 @@ class Connection:
     async def _describe(self) -> str:
         self._require_alive()
         self._describing = _run_to_the_end(self._peer.setLocalDescription())
-        await asyncio.shield(self._describing)
+        try:
+            await asyncio.shield(self._describing)
+        except OSError:
+            raise
+        except Exception as error:  # an odd offer may trip aiortc only now
+            raise ConnectionError(f"no session description could be made ({error!r})") from error
         description = self._peer.localDescription.sdp
         if sdp.CANDIDATE not in description:
             self._fail(str(self._gatherer.problems.get("host", "this machine has no address")))

@@ -23,6 +23,7 @@ TUNED_AIOICE = "0.15."
 MAX_DATAGRAM_BYTES = 1500
 # First bytes of DTLS records that may hold application data, in versions 1.2 and 1.3.
 DATA_RECORDS = frozenset((23, *range(32, 64)))
+CONSENT_RESENDS = 3  # each doubles the wait, which makes 7.5 s in all
 
 
 def is_tuned() -> bool:
@@ -54,6 +55,17 @@ def open_pipe(channel: RTCDataChannel, listener: PipeListener) -> Pipe:
     return _Bypass(channel, listener).pipe if is_tuned() else StockPipe(channel, listener)
 
 
+def _wait_longer_for_consent(protocol: Any) -> None:
+    """aioice gives each keep-alive 0.5 s, so it would hang up on a distant or a busy peer."""
+    stock = protocol.request
+
+    def request(*args: Any, retransmissions: int | None = None, **options: Any) -> Any:
+        resends = CONSENT_RESENDS if retransmissions == 0 else retransmissions
+        return stock(*args, retransmissions=resends, **options)
+
+    protocol.request = request
+
+
 class _Bypass:
     """Joins a `TunedPipe` to the DTLS session and the sockets, around aiortc's tasks and queues."""
 
@@ -76,6 +88,7 @@ class _Bypass:
         sctp._handle_data = self._handle_queued_packet
         for protocol in self._agent._protocols:
             self._intercept(protocol)
+            _wait_longer_for_consent(protocol)
 
     def _intercept(self, protocol: Any) -> None:
         stock = protocol.datagram_received

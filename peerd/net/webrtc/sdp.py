@@ -21,11 +21,14 @@ def checked(sdp: str, bound: list[str]) -> str:
         raise PeerError(f"its session description has over {MAX_CANDIDATES} candidates")
     cleaned = "\r\n".join(lines) + "\r\n"
     try:
-        (media,) = SessionDescription.parse(cleaned).media
+        session = SessionDescription.parse(cleaned)
+        (media,) = session.media
     except Exception:  # the parser raises whatever it trips over
         raise PeerError("its session description is malformed") from None
     if media.kind != "application" or not media.sctp_port or not 0 < media.sctp_port < 1 << 16:
         raise PeerError("its session description is not that of a data channel")
+    if any(group.items != [media.rtp.muxId] for group in session.group):
+        raise PeerError("its session description bundles a stream that it does not have")
     if not media.dtls or not media.dtls.fingerprints:
         raise PeerError("its session description has no certificate fingerprint")
     if media.sctpCapabilities and 0 != media.sctpCapabilities.maxMessageSize < MAX_PIECE_BYTES:
