@@ -24,7 +24,8 @@ MAX_HOST_ADDRESSES = 12
 TURN_RENEWAL_SECONDS = 240
 COMPONENT = 1
 
-SERVER_ERRORS = (OSError, KeyError, OverflowError, ValueError, stun.TransactionError)
+# RuntimeError is uvloop's word for a write to a TURN server that has hung up.
+SERVER_ERRORS = (OSError, KeyError, OverflowError, RuntimeError, ValueError, stun.TransactionError)
 
 
 @dataclass(frozen=True)

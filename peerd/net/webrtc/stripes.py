@@ -85,7 +85,7 @@ class Stripes:
                 async with asyncio.timeout(OPEN_TIMEOUT_SECONDS):
                     await negotiate(number)
                 await connection.opened()
-            except (ConnectionError, TimeoutError):
+            except OSError:
                 connection.close()  # perhaps the port range is used up: the others will do
             except PeerError as error:
                 self._listener.broken(str(error))
