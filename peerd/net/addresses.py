@@ -42,9 +42,13 @@ def stays_on_loopback(bound: list[str]) -> bool:
 
 
 def interface_addresses() -> list[str]:
+    try:
+        adapters = ifaddr.get_adapters()
+    except OSError:  # out of descriptors, or in a sandbox that forbids netlink
+        return []
     found = [
         address.ip if isinstance(address.ip, str) else address.ip[0]
-        for adapter in ifaddr.get_adapters()
+        for adapter in adapters
         for address in adapter.ips
     ]
     return [address for address in found if may_dial(address, [])]

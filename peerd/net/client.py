@@ -87,7 +87,9 @@ class SignalingClient:
 
     async def connect_once(self) -> None:
         """Log in and serve the listener. Ends with a `SignalingError` that says why."""
-        http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout())
+        hooks = aiohttp.TraceConfig()
+        hooks.on_request_redirect.append(_refuse_redirect)
+        http = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), trace_configs=[hooks])
         try:
             async with asyncio.timeout(LOGIN_SECONDS):
                 socket = await self._connect(http)
@@ -204,6 +206,15 @@ def proxy_for(url: str) -> str | None:
     if parts.scheme != "wss" or not proxy or urllib.request.proxy_bypass(parts.netloc):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+async def _refuse_redirect(
+    http: aiohttp.ClientSession, context: object, redirect: aiohttp.TraceRequestRedirectParams
+) -> None:
+    """aiohttp would follow it to any host, and from wss:// to an unencrypted connection."""
+    response = redirect.response
+    response.close()
+    raise aiohttp.ClientResponseError(response.request_info, (), status=response.status)
 
 
 def _trust(ca_file: str | None) -> ssl.SSLContext:

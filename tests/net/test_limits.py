@@ -2,18 +2,19 @@
 
 import asyncio
 import contextlib
+import errno
 
 import pytest
 
 from peerd.errors import ConfigError
 from peerd.net import direct, link, outbox
-from peerd.net.addresses import bind_addresses, may_dial
+from peerd.net.addresses import bind_addresses, interface_addresses, may_dial
 from peerd.net.gate import GateLimits
 from peerd.net.interface import MAX_FRAME_BYTES, MAX_MESSAGE_BYTES
 from peerd.net.lanes import ice_settings
 from peerd.net.wire import Services
 from peerd.task.config import NetworkConfig
-from tests.net.harness import Tap, linked, only, pair_through, talks, until
+from tests.net.harness import Tap, cancel, linked, only, pair_through, talks, until
 
 
 async def is_cut_after(port, data):
@@ -119,3 +120,27 @@ async def test_a_wrong_proxy_is_a_warning_that_names_the_variable(network, monke
     monkeypatch.setenv("HTTPS_PROXY", proxy.format(port=network.port))
     a = network.node("a", only("relay"), f"wss://127.0.0.1:{network.port}")
     assert "HTTPS_PROXY" in (await until(lambda: a.problem("signaling_unreachable"))).remedy
+
+
+def test_interfaces_that_cannot_be_listed_are_no_crash(monkeypatch):
+    def fail():
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr("ifaddr.get_adapters", fail)
+    assert interface_addresses() == []
+
+
+async def test_a_redirect_to_another_address_is_not_followed(network):
+    server = network.start_server()
+
+    async def redirect(reader, writer):
+        with contextlib.closing(writer):
+            await reader.readuntil(b"\r\n\r\n")
+            writer.write(b"HTTP/1.1 302 Found\r\nContent-Length: 0\r\n")
+            writer.write(b"Location: http://127.0.0.1:%d/\r\n\r\n" % network.port)
+
+    async with await asyncio.start_server(redirect, "127.0.0.1", 0) as front:
+        a = network.node("a", url=f"ws://127.0.0.1:{front.sockets[0].getsockname()[1]}")
+        await until(lambda: server.logins or "HTTP 302" in str(a.mesh.problems()))
+        await cancel(a.task)
+    assert not server.logins
