@@ -91,6 +91,8 @@ class TlsLane:
 
     def start(self, listener: LaneListener) -> None:
         self._listener = listener
+        if self._closed is not None:  # since the handshake, when nobody was listening
+            asyncio.get_running_loop().call_soon(self._report, self._closed)
         self._read_frames(listener)
 
     def send(self, *parts: Buffer, urgent: bool) -> None:

@@ -174,3 +174,24 @@ async def test_a_taken_direct_port_is_reported_and_the_node_dials_out(network):
     a, b = network.node("a", only("tls", direct_port=network.port)), network.node("b")
     await linked(a, b)
     assert f"127.0.0.1:{network.port}" in a.problem("direct_port_unavailable").message
+
+
+async def test_a_lane_lost_right_after_its_handshake_is_replaced(network, monkeypatch):
+    for limit in ("DEAD_TICKS", "NO_PROGRESS_TICKS"):
+        monkeypatch.setattr(link, limit, 10**6)
+    monkeypatch.setattr(link, "PROBE_TICKS", 10**5)
+    network.start_server()
+    a, b = network.node("a"), network.node("b")
+    a.mesh._lanes.direct.addresses = lambda seen_as: []
+    dial, dialed = a.mesh._lanes.direct.dial, []
+
+    async def lose_the_first(*arguments):
+        dialed.append(await dial(*arguments))
+        dialed[0].lost("the connection was reset")
+        await asyncio.sleep(0)
+        return dialed[-1]
+
+    a.mesh._lanes.direct.dial = lose_the_first
+    await until(lambda: len(dialed) > 1)
+    await linked(a, b)
+    await talks(a, b)
