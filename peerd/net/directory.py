@@ -80,6 +80,10 @@ class Directory:
                     peer.consider(sightings[self._ticks % len(sightings)])
             elif self._ticks % REVIEW_TICKS == 0:
                 peer.review()
+        if self._ticks % REVIEW_TICKS == 0:
+            for probe in self.probes.values():
+                if probe.linked:
+                    probe.review()
         self._tell_neighbours()
 
     def _sightings(self, member: MemberId) -> list[Credential]:

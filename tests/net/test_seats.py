@@ -42,3 +42,11 @@ async def test_a_refused_member_loses_its_link_and_is_told_why(network, fast_tic
     assert "its seat was revoked" in problem.message and "\x1b" not in problem.message
     assert a.history(b) == b.history(a) == ["up", "down"]
     assert a.mesh.links() == {}
+
+
+async def test_a_refused_member_loses_the_link_of_its_probe_too(network, fast_ticks):
+    network.start_server()
+    a, probe = network.node("a"), network.node("b", probe=True)
+    await until(lambda: probe.lane(a))
+    a.refused["b"] = "its seat was revoked"
+    await until(lambda: not probe.mesh.links() and probe.problem("peer_refuses"))
