@@ -37,7 +37,10 @@ def _training(training: Training, task: Task, given: Set[str]) -> Iterator[Compl
 
 def _aggregation(aggregation: Aggregation, task: Task, given: Set[str]) -> Iterator[Complaint]:
     if task.scheme == "local":
-        yield from _only({"outer", "max_update"}, given, 'with scheme = "local"')
+        # These values say what one site does anyway; any other would promise more.
+        true = {"min_peers": aggregation.min_peers == 1, "kind": aggregation.kind == "mean"}
+        read = {"outer", "max_update", *filter(true.get, true)}
+        yield from _only(read, given, 'with scheme = "local"')
         return
     if task.scheme != "federated":
         yield from unused(["hub"], given, 'unless scheme is "federated"')

@@ -69,7 +69,7 @@ def test_any_editor_gives_the_same_task(encoding, line_end):
         ("training", "learning_rate = inf", "learning_rate is inf"),
         ("training", 'batch_size = "8"', "without quotes"),
         ("training", "batch_size = true", "a whole number"),
-        ("training", "batch_size = 0x" + "f" * 5000, "a huge number"),
+        ("training", "batch_size = 0x" + "f" * 50, "a huge number"),
         ("training", 'optimizer = "Adam"', 'write "adam"'),
         ("training", "betas = [0.9]", "a list of 2 numbers"),
         ("model", "hidden = [8, 0]", "model.hidden, item 2, is 0"),
@@ -120,6 +120,7 @@ def test_parts_that_do_not_fit_each_other():
 def test_a_local_task_keeps_only_what_one_site_uses():
     local = setting("", 'scheme = "local"')
     assert parse_task(local + "max_update = 1.0\n[aggregation.outer]\n", "t").min_peers == 1
+    assert parse_task(local + 'kind = "mean"\nmin_peers = 1\n', "t").min_peers == 1
     assert "remove it, and also min_peers" in refusal(local + 'kind = "secure"\nmin_peers = 3\n')
 
 
