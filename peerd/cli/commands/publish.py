@@ -45,8 +45,8 @@ def command(home: Home, task_file: str, from_round: int | None, weights: Path | 
     task = parse_task(text, source)
     if from_round is None:
         data = papers.load_config(home).data
-        folder = Path(task_file).parent
-        files = setup.attachments(task, folder, home.path / data if data else None, weights)
+        own = home.path / Path(data).expanduser() if data else None
+        files = setup.attachments(task, Path(task_file).parent, own, weights)
     else:
         files = files_of_round(home, from_round, task, source)
     charter = founding.publish(home, text, source, files)
