@@ -10,7 +10,7 @@ demo: .venv/.installed
 	@$(BIN)/peerd demo
 
 test: .venv/.developing
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/.developing
 	$(BIN)/ruff check .
