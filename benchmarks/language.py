@@ -100,8 +100,10 @@ def wikitext(shared: Path, folder: Path) -> Figures:
     tokenizer = load_tokenizer(trained.task, trained.site.files)
     seen, unseen = tokenizer.encode_all([source.read_text(), test.read_text()])
     counts = np.bincount(seen, minlength=tokenizer.size) + 1
+    # Random weights are as lost on any text, and the whole part costs a minute.
+    (folder / "opening.txt").write_text(test.read_text()[:20_000])
     return {
-        "perplexity_before": untrained(trained, test)["perplexity"],
+        "perplexity_before_on_opening": untrained(trained, folder / "opening.txt")["perplexity"],
         "perplexity_of_token_counts": math.exp(-np.log(counts / counts.sum())[unseen].mean()),
         "perplexity_after": trained.evaluate(test)["perplexity"],
     }
