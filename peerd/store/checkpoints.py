@@ -119,15 +119,15 @@ def standing_statistics(home: Home, task: Task) -> list[float]:
 
 
 def prune(home: Home, head: Head, keep: int) -> None:
-    """Keep the newest rounds of this task, and the best and the last of every task."""
+    """Keep the best and the last round of every task, and of this one the newest up to `keep`."""
     everything = all_checkpoints(home)
     committed = [checkpoint for checkpoint in everything if checkpoint.committed]
     kept = {c for c in everything if (c.task_version, c.round) > (head.task, head.round)}
     for version in {checkpoint.task_version for checkpoint in committed}:
         own = [checkpoint for checkpoint in committed if checkpoint.task_version == version]
-        kept.update(own[: keep if version == head.task else 1])
-        if best := best_checkpoint(own):
-            kept.add(best)
+        best = best_checkpoint(own) or own[0]
+        wanted = list(dict.fromkeys([own[0], best, *own]))
+        kept.update([own[0], best], wanted[: keep if version == head.task else 0])
     for checkpoint in set(everything) - kept:
         discard(checkpoint)
 

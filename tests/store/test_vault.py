@@ -59,7 +59,7 @@ def test_pruning_keeps_the_best_and_the_last(home, vault):
         certificate, state = round_of(number)
         vault.commit(certificate, state)
         (checkpoint_of(home, certificate.head).folder / SCORE).write_text(str(loss))
-    assert [checkpoint.round for checkpoint in committed_checkpoints(home)] == [6, 5, 2]
+    assert [checkpoint.round for checkpoint in committed_checkpoints(home)] == [6, 2]
 
 
 def test_the_optimizer_state_outlives_rounds_that_the_site_sat_out(home, vault):
