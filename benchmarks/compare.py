@@ -7,6 +7,7 @@ run its own network namespace.
 """
 
 import json
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -14,11 +15,11 @@ from typing import Any
 
 PARAMS = 10_000_000
 PRIVATE_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-# peers, peerd's lane, and what it is compared with
+# peers, peerd's lane, and how often it is run against each other system
 CASES = {
-    "tls-8": (8, "tls", ["hivemind", "flower-in-process"]),
-    "tls-3": (3, "tls", ["hivemind"]),
-    "webrtc-3": (3, "webrtc", ["flower-deployed"]),
+    "tls-8": (8, "tls", {"hivemind": 3, "flower-in-process": 1}),
+    "tls-3": (3, "tls", {"hivemind": 3}),
+    "webrtc-3": (3, "webrtc", {"flower-deployed": 1}),
 }
 
 
@@ -35,20 +36,24 @@ def run(command: list[Any], peers: int, rounds: int) -> dict[str, Any]:
 def main(scripts: str, hivemind: str, flower: str, *cases: str) -> None:
     secagg = [flower, Path(scripts, "bench_flower.py"), "--protocol", "secagg", "--runtime"]
     others = {
-        "hivemind": ([hivemind, Path(scripts, "bench_hivemind.py")], 6),
-        "flower-in-process": ([*secagg, "inproc"], 4),
+        "hivemind": ([hivemind, Path(scripts, "bench_hivemind.py")], 5),
+        "flower-in-process": ([*secagg, "inproc"], 3),
         "flower-deployed": ([*secagg, "deploy", "--plain-warmup"], 3),
     }
     for case in cases or CASES:
         peers, lane, rivals = CASES[case]
         bench = [sys.executable, "-m", "peerd", "bench", "--json", "--lane", lane]
-        ours = run([*PRIVATE_NETWORK, *bench], peers, 6)
-        print(json.dumps({"case": case, "system": "peerd", **ours}), flush=True)
-        for name in rivals:
+        for name, turns in rivals.items():
             command, rounds = others[name]
-            theirs = run(command, peers, rounds)
-            ratio = round(ours["seconds_per_round"] / theirs["seconds_per_round"], 3)
-            print(json.dumps({"case": case, "system": name, "ratio": ratio, **theirs}), flush=True)
+            # Taking turns evens out a machine whose speed drifts.
+            pairs = [
+                (run([*PRIVATE_NETWORK, *bench], peers, rounds), run(command, peers, rounds))
+                for _ in range(turns)
+            ]
+            seconds = [[side["seconds_per_round"] for side in pair] for pair in pairs]
+            ratio = round(statistics.median(ours / theirs for ours, theirs in seconds), 3)
+            result = {"case": case, "against": name, "ratio": ratio, "seconds": seconds}
+            print(json.dumps({**result, "last": pairs[-1]}), flush=True)
 
 
 if __name__ == "__main__":

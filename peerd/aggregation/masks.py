@@ -18,6 +18,7 @@ Words = NDArray[Any]  # uint32 or uint16, which wrap around; float32 in robust m
 
 _ZEROS = memoryview(bytes(4 * BLOCK_VALUES))
 _AES_BLOCK_BYTES = 16
+_KEY_BYTES = 16  # as strong as the X25519 secret behind it, and a fifth faster than 32
 
 
 def seed_hash(seed: bytes) -> bytes:
@@ -28,7 +29,9 @@ class Stream:
     """The key is new for every attempt and use, so the counter can start at zero."""
 
     def __init__(self, secret: bytes, context: bytes, use: bytes = b"update") -> None:
-        key = HKDF(hashes.SHA256(), 32, salt=context, info=b"peerd mask " + use).derive(secret)
+        key = HKDF(hashes.SHA256(), _KEY_BYTES, salt=context, info=b"peerd mask " + use).derive(
+            secret
+        )
         self._cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(_AES_BLOCK_BYTES))).encryptor()
 
     def read(self, size: int) -> bytes:

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives import hashes
 from numpy.typing import NDArray
 
 from peerd.aggregation.blueprint import STORAGE, Blueprint, DType, Shape, TensorSpec
+from peerd.aggregation.buffers import zero_bytes
 
 FORMAT = "1"
 MAX_HEADER_BYTES = 1 << 23
@@ -68,7 +69,7 @@ class State:
             header[spec.name] = _Entry(spec.dtype, spec.shape, (start, end))
         text = msgspec.json.encode(header)
         text += b" " * (-len(text) % 8)
-        data = np.zeros(8 + len(text) + end, np.uint8)
+        data = zero_bytes(8 + len(text) + end)
         data.data[: 8 + len(text)] = len(text).to_bytes(8, "little") + text
         return cls(data, blueprint)
 

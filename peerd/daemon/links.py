@@ -8,7 +8,7 @@ from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net.mesh import Mesh
 from peerd.protocol import inbox, messages
 from peerd.protocol.machine import Machine
-from peerd.protocol.messages import BulkHeader, News
+from peerd.protocol.messages import Bulk, BulkHeader, News
 from peerd.task.config import Config
 from peerd.task.policy import member_allowed
 
@@ -86,8 +86,12 @@ class Links:
                 self._tell(inbox.receive, member, message)
 
     def bulk(self, member: MemberId, header: bytes, payload: memoryview) -> None:
-        if member in self.linked:
-            self._tell(inbox.receive_bulk, member, BulkHeader.decode(header), payload)
+        if member in self.linked and (machine := self._machine) is not None:
+            decoded = BulkHeader.decode(header)
+            inbox.receive_bulk(machine, member, decoded, payload)
+            # Most blocks are only added up, and a step for each would cost more than the adding.
+            if machine.ctx.effects or decoded.kind is Bulk.CHUNK:
+                self._wake()
 
     def _tell(self, handler: Callable[..., None], *arguments: object) -> None:
         if self._machine is not None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from peerd.aggregation.blueprint import Blueprint
+from peerd.aggregation.buffers import zero_bytes
 from peerd.aggregation.masks import Words
 from peerd.aggregation.robust import trimmed_mean
 from peerd.aggregation.setup import setup_size
@@ -69,7 +70,7 @@ class Exchange:
 
     def __init__(self, plan: Plan, me: MemberId) -> None:
         self.plan = plan
-        self.total: Words = np.zeros(plan.size, plan.dtype)
+        self.total: Words = zero_bytes(plan.size * plan.dtype.itemsize).view(plan.dtype)
         self.progress = 0
         self._me = me
         self._open = set(range(plan.blocks))
