@@ -35,6 +35,8 @@ def main() -> None:
     if len(sys.argv) != 2:
         sys.exit("The daemon starts its own worker; run `peerd run`.")
     home = Home(Path(sys.argv[1]))
+    # Threads that spin while they wait make training many times slower once cores are shared.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
     def work(assignment: Assignment, orders: Orders) -> None:
         from peerd.training.service import serve

@@ -43,7 +43,7 @@ def test_rounds_go_on_through_kills_freezes_pauses_and_a_lost_server(make_swarm)
 
     swarm.process("b").send_signal(signal.SIGSTOP)
     swarm.wait_roster("a", "acd")
-    assert not swarm.peer("a", "b")["connected"]
+    swarm.wait(lambda: swarm.peer("a", "b").get("connected") is False)
     swarm.process("b").send_signal(signal.SIGCONT)
     swarm.wait_roster("a", "abcd")
 

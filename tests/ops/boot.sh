@@ -1,12 +1,12 @@
 #!/bin/sh
 # Becomes systemd, as PID 1 of the fresh namespaces that it is started in, on a root in memory.
-# Usage: boot.sh FOLDER EXCHANGE READ_ONLY_FOLDER...
+# Usage: boot.sh FOLDER EXCHANGE LIBRARIES READ_ONLY_FOLDER...
 #
 # None of the host's units is on the unit path, and the kernel's settings are read-only.
 set -eu
 [ $$ = 1 ] || { echo "boot.sh must be PID 1 of its own namespaces" >&2; exit 1; }
-folder=$1 exchange=$2
-shift 2
+folder=$1 exchange=$2 libraries=$3
+shift 3
 
 mount -t tmpfs -o mode=755 root "$folder/root"
 cd "$folder/root"
@@ -18,6 +18,9 @@ for path in /usr "$@"; do
     mkdir -p ".$path"
     mount --bind -o ro "$path" ".$path"
 done
+# Where they really lie may be hidden from a service, as /tmp and /home are.
+mkdir libraries
+mount --bind -o ro "$libraries" libraries
 for name in bin lib lib64 sbin; do ln -s "usr/$name" "$name"; done
 mount -t tmpfs -o mode=755 programs usr/local/bin
 mount --bind "$exchange" exchange

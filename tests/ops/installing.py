@@ -2,11 +2,9 @@
 
 import shutil
 import sys
-import sysconfig
 
-from tests.ops.machines import CHECKOUT
+from tests.ops.machines import CHECKOUT, LIBRARIES
 
-LIBRARIES = sysconfig.get_path("purelib")
 OFFLINE_PIP = {
     "PIP_NO_INDEX": "1",
     "PIP_NO_DEPS": "1",
@@ -17,11 +15,11 @@ OFFLINE_PIP = {
 }
 
 
-def lend_dependencies(venv):
+def lend_dependencies(venv, seen_at=LIBRARIES):
     """Let `venv` see this environment's libraries. An editable peerd is not among them."""
     packages = venv / f"lib/python3.{sys.version_info.minor}/site-packages"
     packages.mkdir(parents=True, exist_ok=True)
-    (packages / "lent.pth").write_text(LIBRARIES)
+    (packages / "lent.pth").write_text(seen_at)
 
 
 def copy_sources(target):

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 import uuid
 from pathlib import Path
@@ -14,6 +15,7 @@ import psutil
 import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+LIBRARIES = sysconfig.get_path("purelib")  # a machine sees them as /libraries
 NAMESPACES = ["--pid", "--mount", "--cgroup", "--ipc", "--uts"]
 PATH = "/usr/local/bin:/usr/sbin:/usr/bin"
 
@@ -106,7 +108,7 @@ def boot(folder, exchange, network):
         *("sh", "-c", f'echo $$ > {cgroup}/cgroup.procs && exec "$@"', "sh"),
         *("nsenter", "--target", network, "--net"),
         *("setpriv", "--pdeathsig", "KILL", "unshare", "--kill-child", *NAMESPACES),
-        *("sh", Path(__file__).with_name("boot.sh"), folder, exchange),
+        *("sh", Path(__file__).with_name("boot.sh"), folder, exchange, LIBRARIES),
         *sorted(path for path in code if not path.is_relative_to("/usr")),
     ]
     with open(folder / "console.log", "ab") as log:

@@ -57,7 +57,7 @@ def install(machines, block, exchange):
     first = machines[0]
     venv, pip, *rest = block.splitlines()
     first.run(f"PATH={sys.base_prefix}/bin:$PATH {venv}")
-    lend_dependencies(exchange / "opt/peerd")
+    lend_dependencies(exchange / "opt/peerd", "/libraries")
     first.run(" ".join([*(f"{name}={value}" for name, value in OFFLINE_PIP.items()), pip]))
     assert "/opt/" in first.run("/opt/peerd/bin/python -P -c 'import peerd; print(peerd)'")
     for machine in machines:
