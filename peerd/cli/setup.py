@@ -91,6 +91,8 @@ def say_how_to_start(home: Home, data: Path | None) -> None:
             f"Warning: the service cannot see {data.absolute()}; move it under /srv, and set "
             f"`data` in {home.config}."
         )
+    if data is not None:
+        say(f"`peerd data check` tries this site's data; its path is `data` in {home.config}.")
     say(f"Start the node with `{start_command(home)}`.")
 
 

@@ -162,7 +162,9 @@ class Doctor:
         results = {
             lane: await self._try(lane, set(online))
             for lane, switch in SWITCHES.items()
-            if online and getattr(self._config, switch)
+            if online
+            and getattr(self._config, switch)
+            and (lane != "relay" or self._visit.services.relay)
         }
         for member, name in sorted((patient.known | online).items(), key=lambda entry: entry[1]):
             lanes = {lane: found[member] for lane, found in results.items() if member in found}
@@ -170,9 +172,8 @@ class Doctor:
 
     async def _try(self, lane: LaneName, members: set[MemberId]) -> dict[MemberId, LaneResult]:
         patient, config, services = self._patient, self._config, self._visit.services
-        if lane == "relay" and (services.relay_quota_spent or not services.relay):
-            cause = "its quota is spent" if services.relay else "the server offers none"
-            return dict.fromkeys(members, LaneResult(False, cause))
+        if lane == "relay" and services.relay_quota_spent:
+            return dict.fromkeys(members, LaneResult(False, "its quota is spent"))
         self._progress(f"Trying the {lane} lane")
         if patient.daemon_lanes is not None:
             config = structs.replace(config, direct_port=0, advertise=[])  # the daemon holds them

@@ -113,6 +113,10 @@ class Peer:
             self._greet(None)
             self.greetings += 1
 
+    @property
+    def is_refused(self) -> bool:
+        return self._listener.refusal(self.credential) is not None
+
     def review(self) -> None:
         """Ask the daemon again about a link. It stays if it was only ever the peer's wish."""
         was_wanted, self.wanted = self.wanted, self._listener.wants(self.credential)

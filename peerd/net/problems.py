@@ -48,7 +48,7 @@ def _about(peer: Peer, directory: Directory) -> Problem | None:
     if peer.version is not None:
         us = printable(directory.lanes.identity.credential.name)
         return Problem("version_mismatch", *version_mismatch(WIRE_VERSION, peer.version, us, name))
-    if not peer.wanted:
+    if not peer.wanted or peer.is_refused:  # a revoked member is not missed
         return None
     if peer.dropped_for is not None and peer.session is None:
         return Problem(

@@ -49,6 +49,7 @@ def test_the_readme():
             return lifeline.spawn(["bash", "-eo", "pipefail", "-c", script], Path(log), environment)
 
         def output(log, pattern):
+            wait_for(Path(log).exists, 180, logs)
             return wait_for(lambda: re.search(pattern, Path(log).read_text()), 180, logs)[0]
 
         assert shell(start.replace("8750", str(free_port())), "start.log").wait() == 0, logs()
