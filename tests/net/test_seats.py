@@ -16,9 +16,12 @@ async def test_two_processes_with_one_seat_do_not_take_turns(
     a, b = await network.pair()
     first, other = (a, b) if doubled == "a" else (b, a)
     second = network.node(first.identity if same_key else doubled)
-    winner, loser = (second, first) if same_key else (first, second)
 
-    assert "same seat" in (await until(lambda: loser.problem("peer_refuses"))).message
+    # With one key, the first may call again before the second's lane opens, so either can win.
+    (loser,) = await until(lambda: [n for n in (first, second) if n.problem("peer_refuses")])
+    winner = second if loser is first else first
+    assert same_key or winner is first
+    assert "same seat" in loser.problem("peer_refuses").message
     await linked(winner, other)
     history = other.history(first)
     await ticks(other, 10)
