@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import socket
 import ssl
@@ -29,6 +30,7 @@ READ_BYTES = 1 << 18
 WRITE_BUFFER_BYTES = 1 << 16
 DIAL_SECONDS = 10.0
 NEXT_ADDRESS_SECONDS = 0.25
+LISTEN_AGAIN_SECONDS = 5.0
 
 
 class _Connection(asyncio.BufferedProtocol):
@@ -88,26 +90,35 @@ class Direct:
         self._admit = admit
         self._buffer = memoryview(bytearray(READ_BYTES))
         self._listeners: list[socket.socket] = []
-        self.failure: str | None = None
+        self.failures: dict[str, str] = {}  # why it does not listen on a host
 
     def start(self, tasks: Tasks) -> None:
         gate = Gate(STRANGERS, self._examine, tasks)
+        for host in self._bound or [""]:
+            # The first try is made at once, so that the first greeting names the address.
+            tasks.start(self._serve(gate, host, self._listen(host)))
+
+    async def _serve(self, gate: Gate, host: str, listener: socket.socket | None) -> None:
+        while listener is None:  # at boot, an interface may come up after the daemon
+            await asyncio.sleep(LISTEN_AGAIN_SECONDS)
+            listener = self._listen(host)
+        await gate.serve(listener)
+
+    def _listen(self, host: str) -> socket.socket | None:
         config = self._config
         first, last = config.port_range or (0, 0)
-        ports = [config.direct_port] if config.direct_port else range(first, last + 1)
-        for host in self._bound or [""]:
-            failure = None
-            for port in ports:
-                try:
-                    listener = listen(host, port)
-                except OSError as error:
-                    failure = f"{join_address(host or '*', port)}: {describe(error)}"
-                    continue
-                self._listeners.append(listener)
-                tasks.start(gate.serve(listener))
-                break
+        for port in [config.direct_port] if config.direct_port else range(first, last + 1):
+            try:
+                listener = listen(host, port)
+            except OSError as error:
+                self.failures[host] = f"{join_address(host or '*', port)}: {describe(error)}"
+                if error.errno == errno.EADDRNOTAVAIL:
+                    break  # no other port would do better
             else:
-                self.failure = failure
+                self.failures.pop(host, None)
+                self._listeners.append(listener)
+                return listener
+        return None
 
     def close(self) -> None:
         for listener in self._listeners:

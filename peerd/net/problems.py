@@ -21,12 +21,13 @@ def find_problems(directory: Directory) -> list[Problem]:
                 "Stop the other one. If it is not yours, ask the owner to revoke the seat.",
             )
         )
-    if lanes.direct.failure:
+    if lanes.direct.failures:
         found.append(
             Problem(
                 "direct_port_unavailable",
-                f"The direct lane cannot listen on {lanes.direct.failure}.",
-                "Check `network.bind`, `direct_port` and `port_range` in config.toml, and restart.",
+                f"The direct lane cannot listen on {'; '.join(lanes.direct.failures.values())}.",
+                "Free the port, or change `network.bind`, `direct_port` or `port_range` "
+                "in config.toml and restart.",
             )
         )
     if client and client.services and client.services.relay_quota_spent:

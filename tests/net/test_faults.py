@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from peerd.net import link
+from peerd.net import direct, link
+from peerd.net.gate import listen
 from peerd.task.config import NetworkConfig
 from tests.net.harness import (
     Tap,
@@ -174,6 +175,20 @@ async def test_a_taken_direct_port_is_reported_and_the_node_dials_out(network):
     a, b = network.node("a", only("tls", direct_port=network.port)), network.node("b")
     await linked(a, b)
     assert f"127.0.0.1:{network.port}" in a.problem("direct_port_unavailable").message
+
+
+async def test_a_direct_port_is_taken_up_once_it_is_free(network, monkeypatch):
+    monkeypatch.setattr(direct, "LISTEN_AGAIN_SECONDS", 0.05)
+    network.start_server()
+    with listen("127.0.0.1", 0) as occupant:
+        port = occupant.getsockname()[1]
+        a = network.node("a", only("tls", direct_port=port))
+        await until(lambda: a.problem("direct_port_unavailable"))
+    await until(lambda: not a.problem("direct_port_unavailable"))
+
+    b = network.node("b", only("tls", direct_port=network.port))  # it can only dial out
+    await linked(a, b)
+    assert a.direct_port == port
 
 
 async def test_a_lane_lost_right_after_its_handshake_is_replaced(network, monkeypatch):
