@@ -64,6 +64,7 @@ def test_every_form_of_a_conversation_gives_the_same_tokens(tmp_path):
     forms = [
         {"messages": messages},
         {"conversations": [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Yo"}]},
+        [{"role": " User", "content": "Hi"}, {"role": "ASSISTANT ", "content": "Yo"}],
         {"prompt": "Hi", "completion": "Yo"},
         {"prompt": messages[:1], "completion": messages[1:]},
         {"instruction": "Hi", "input": "", "output": "Yo"},

@@ -150,11 +150,11 @@ def turns_of(messages: Any) -> list[Turn]:
 def turn_of(message: Any) -> Turn:
     match message:
         case {"role": str(role), "content": text} | {"from": str(role), "value": text}:
-            if role.lower() not in ROLES:
+            if (known := ROLES.get(role.strip().lower())) is None:
                 raise BadRecord(
                     f'the role "{printable(role, 40)}" is unknown; use system, user or assistant'
                 )
-            return Turn(ROLES[role.lower()], text_of(text))
+            return Turn(known, text_of(text))
     raise BadRecord('a message is incomplete; give it "role" and "content", or "from" and "value"')
 
 
