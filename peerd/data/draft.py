@@ -6,12 +6,14 @@ from pathlib import Path
 
 from peerd.data.files import problem, reading
 from peerd.data.images.draft import draft_images, lists_images
+from peerd.data.images.folders import image_files
 from peerd.data.images.read import find_layout
+from peerd.data.tables.numbers import parse_number
 from peerd.data.tables.profile import MAX_CLASSES, Profile, toml
 from peerd.data.tables.records import locate, records
 from peerd.data.tables.sheet import open_sheet
 from peerd.errors import printable
-from peerd.task.cells import heading_key
+from peerd.task.cells import cell_key, heading_key
 
 LABEL_HEADINGS = ("label", "target", "class", "outcome", "survived", "diagnosis")
 MAX_TEXT_CATEGORIES = 50
@@ -20,12 +22,18 @@ MAX_NUMBER_CATEGORIES = 4  # whole numbers with more values than this count as n
 NOTICE = "# Drafted from one site's data. Every member sees these names and values: review them."
 
 
-def draft_data(path: Path | str, label: str | None = None) -> str:
-    """TOML for the table or the images at `path`. `label` names the column to predict."""
+def draft_data(path: Path | str, label: str | None = None, kind: str | None = None) -> str:
+    """TOML for the table or the images at `path`. `label` names the column to predict.
+
+    `kind` says whether a table is the data itself or lists images, which is otherwise guessed.
+    """
     path = Path(path)
     with reading(path):
         layout, found = find_layout(path)
-        if layout == "table" and not lists_images(found):
+        if layout == "table" and kind is None:
+            listed = path.is_dir() and next(image_files(path), None)
+            kind = "image" if listed or lists_images(found) else "table"
+        if layout == "table" and kind != "image":
             lines = _draft_table(found, label)
         else:
             lines = draft_images(layout, found, label)
@@ -42,6 +50,8 @@ def _draft_table(path: Path, label: str | None) -> list[str]:
                 profile.add(cells[at])
     guessed, label = label is None, _label(path, names, label)
     target = profiles.pop(label)
+    if cell_key(label) in map(cell_key, target.values) and any(map(parse_number, names)):
+        raise problem(sheet.place(sheet.header[0]), "this is a sample; add a header row above it")
     if not target.usable_as_label:
         needs = f"needs numbers, or 2 to {MAX_CLASSES} classes"
         raise problem(path, f'the label "{label}" {needs}; name another column with --label')
@@ -78,7 +88,7 @@ def _role(name: str, profile: Profile) -> str:
     distinct = len(profile.values)
     if not profile.present:
         return "empty"
-    if re.search(r"(^|[\s_.-])(?i:id|index|mrn)$|[a-z](Id|ID)$", name):
+    if re.search(r"(^|[\s_.-])(?i:id|index|mrn)$|[a-z](Id|ID)$|^Unnamed: 0$", name):
         return "an identifier"
     if profile.numeric:
         few = profile.whole and 1 < distinct <= MAX_NUMBER_CATEGORIES

@@ -7,8 +7,8 @@ from decimal import Decimal
 import numpy as np
 from numpy.typing import NDArray
 
-from peerd.data.tables.numbers import MISSING_MARKS, parse_number
-from peerd.task.cells import Cell, cell_key, fold, text_of
+from peerd.data.tables.numbers import parse_number
+from peerd.task.cells import MISSING_MARKS, Cell, cell_key, fold, text_of
 
 MISSING = -1
 UNKNOWN = -2

@@ -5,6 +5,10 @@ import unicodedata
 from decimal import Decimal
 
 MAX_MAGNITUDE = 1e18  # of a number in a table; its square must fit the swarm's sums
+MISSING_MARKS = frozenset(
+    {"", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "n.a.", "#n/a", "#na", "<na>"}
+    | {"nan", "-nan", "null", "(null)", "nil", "none", "missing", "\\n"}
+)
 
 Cell = str | int | float | bool
 

@@ -84,6 +84,7 @@ SAME = {
     "trailing separators": CLEAN.replace("\n", ",\n").replace("sick,", "sick"),
     "a long note": CLEAN.replace("\nb,", '\n"b,\n""x""" ,'),
     "a total": CLEAN + "Total,104,1201,,3\n",
+    "totals and means": CLEAN + "Total (n=3),104,1201,,3\n,Mean,400,,1\n",
     "joined files": CLEAN.replace("\nc,", "\nid,age,blood_sugar,town,sick\nc,"),
     "gzip": gzip.compress(CLEAN.encode()),
     "xlsx": workbook(notes=[["age", "in years"]], data=[["Ward 3"], [], *CELLS]),
@@ -180,6 +181,16 @@ def test_total_as_a_value_is_a_sample(saved, opened):
     data = TableData(label="y", classes=[0, 1], categorical={"knee": ["partial", "total"]})
     assert len(opened(data, saved("knee,y\npartial,0\npartial,0\ntotal,1\n"))) == 3
     assert len(opened(DATA, saved(CLEAN.replace("\nb", "\ntotal").replace("\nc", "\ntotal")))) == 3
+
+
+def test_a_last_row_that_only_resembles_a_total_is_kept(saved, opened):
+    assert len(opened(DATA, saved(CLEAN.replace("\nc", "\nTotal knee replacement")))) == 3
+    assert len(opened(DATA, saved(CLEAN.replace("\nc", "\nSum")), labelled=False)) == 3
+
+
+def test_ditto_marks_do_not_swallow_the_rows_between_them(saved, refused):
+    ditto = CLEAN.replace("\na,", '\n",').replace("\nc,", '\n",')
+    assert "line 2: quotes" in refused(DATA, saved(ditto))
 
 
 def test_a_site_names_its_own_columns_and_rows_without_labels_are_counted(saved, opened):

@@ -73,10 +73,11 @@ def draft(name: str | None, source: Path, label: str | None) -> str:
     from peerd.task.catalogue import template, with_data
     from peerd.task.parse import parse_task
 
-    data = draft_data(source, label)
+    wanted = tomllib.loads(template(name)).get("data", {}).get("kind") if name else None
+    data = draft_data(source, label, wanted)
     kind = tomllib.loads(data)["data"]["kind"]
     base = template(name or kind)
-    if tomllib.loads(base).get("data", {}).get("kind") != kind:
+    if name and wanted != kind:
         raise click.UsageError(f"The template {name} is not for {kind} data; leave its name out.")
     stem = source.resolve().name.split(".")[0].lower()
     text = with_data(base, "-".join(re.findall("[a-z0-9]+", stem))[:40] or kind, data)

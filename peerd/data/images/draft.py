@@ -19,6 +19,7 @@ from peerd.data.tables.sheet import open_sheet
 
 SAMPLED_IMAGES = 64
 DRAFT_SIDE_PIXELS = 128  # larger images are drafted at this size, to train at a fair speed
+MIN_SIDE_PIXELS = 8  # the image template's model halves each side three times
 
 Shape = tuple[int, int, int]  # height, width, channels
 
@@ -48,12 +49,13 @@ def draft_images(layout: Layout, path: Path, label: str | None) -> list[str]:
     if not labels.usable_as_label:
         raise problem(path, "has too few or too many classes; draft from data that shows them all")
     shrink = max(1.0, max(shape[:2]) / DRAFT_SIDE_PIXELS)
-    size = [max(1, round(side / shrink)) for side in shape[:2]]
+    size = [max(MIN_SIDE_PIXELS, round(side / shrink)) for side in shape[:2]]
+    classes = labels.classes_line(may_number_classes=layout != "table")
     return [
         'kind = "image"',
         f"size = {toml(size)}  # height and width; every image is resized to this",
         f"channels = {shape[2]}",
-        f"classes = {toml(labels.values)}" if layout == "folder" else labels.classes_line(),
+        f"classes = {toml(labels.values)}" if layout == "folder" else classes,
         '# augment = ["flip", "shift", "cutout"]',
         "validation_split = 0.1",
     ]

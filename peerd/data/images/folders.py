@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from peerd.data.files import problem
 from peerd.data.images.pixels import SUFFIXES, UNSUPPORTED_SUFFIXES
 from peerd.data.labels import Vocabulary
+from peerd.task.cells import cell_key, heading_key, text_of
 from peerd.task.data import ImageData
 
 SPLITS = ("train", "training", "test", "testing", "val", "valid", "validation")
@@ -66,8 +67,7 @@ def list_classes(data: ImageData, folder: Path) -> Listing:
     vocabulary = Vocabulary(data.class_values)
     found = []
     for sub, files in class_folders(folder).items():
-        code = vocabulary.code(sub.name)
-        if code < 0 and (code := vocabulary.code(sub.name.replace("_", " "))) < 0:
+        if (code := _class_code(sub.name, data, vocabulary)) < 0:
             refuse_split(sub)
             raise problem(sub, vocabulary.refusal(sub.name, "classes"))
         found += [(code, file) for file in files]
@@ -79,6 +79,19 @@ def list_classes(data: ImageData, folder: Path) -> Listing:
         np.array([code for code, _ in found], np.int16),
         +Counter({"outside any class folder": loose}),
     )
+
+
+def _class_code(name: str, data: ImageData, vocabulary: Vocabulary) -> int:
+    """In a folder's name, spaces, `_` and `-` stand for each other."""
+    if (code := vocabulary.code(name)) >= 0:
+        return code
+    alike = {
+        code
+        for code, (title, values) in enumerate(data.class_values.items())
+        for value in (title, *values)
+        if isinstance(cell_key(value), str) and heading_key(text_of(value)) == heading_key(name)
+    }
+    return alike.pop() if len(alike) == 1 else code
 
 
 def list_unlabelled(folder: Path) -> Listing:

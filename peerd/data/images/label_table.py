@@ -76,6 +76,8 @@ def find_columns(
             names[role] = usual[0]
     if pictured := [h for h, cell in zip(header, first[1], strict=False) if is_image_name(cell)]:
         names.setdefault("file", pictured[0].strip())
+    if len(present) == 2 and not names:
+        names["file"] = next(iter(present.values()))
     if len(present) == 2 and len(names) == 1:
         (other,) = set(present.values()) - set(names.values()) or {"label"}
         names["label" if "file" in names else "file"] = other

@@ -14,6 +14,7 @@ MAX_ROW_CHARACTERS = 4_000_000
 
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
+_NUMBER = re.compile(r"\s*-?[0-9][0-9.,]*\s*")
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     b"PAR1": "a Parquet file",
@@ -65,6 +66,11 @@ def split_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row
             if len(taken) > 1 and not _well_quoted(taken, delimiter):
                 sentence = 'a quote (") opens a cell and is never closed; close or remove it'
                 raise problem(f"{path}, line {number}", sentence)
+            if len(taken) > 1 and _each_is_a_row(taken, delimiter, len(cells)):
+                lines_joined = (
+                    f'quotes (") join this line and the next {len(taken) - 1} into one row'
+                )
+                raise problem(f"{path}, line {number}", f"{lines_joined}; remove them")
             yield number, cells
             number += len(taken)
             taken.clear()
@@ -82,6 +88,15 @@ def _well_quoted(lines: list[str], delimiter: str) -> bool:
     except csv.Error:
         return False
     return True
+
+
+def _each_is_a_row(lines: list[str], delimiter: str, width: int) -> bool:
+    """Two ditto or inch marks in one column are valid CSV, and hide the rows between them."""
+    rows = [line.split(delimiter) for line in lines if line.strip()]
+    if any(len(cells) != width for cells in rows):
+        return False
+    first, last = ([bool(_NUMBER.fullmatch(c)) for c in cells] for cells in (rows[0], rows[-1]))
+    return any(here and there for here, there in zip(first, last, strict=True))
 
 
 def _too_long(path: Path, line: int) -> Exception:

@@ -15,12 +15,7 @@ from numpy.typing import NDArray
 
 from peerd.data.files import problem
 from peerd.data.tables.sheet import Sheet
-from peerd.task.cells import MAX_MAGNITUDE, Cell, cell_key, fold
-
-MISSING_MARKS = frozenset(
-    {"", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "n.a.", "#n/a", "#na", "<na>"}
-    | {"nan", "-nan", "null", "(null)", "nil", "none", "missing", "\\n"}
-)
+from peerd.task.cells import MAX_MAGNITUDE, MISSING_MARKS, Cell, cell_key, fold
 
 _PLAIN = re.compile(r"[-+0-9.eE \tna]*")
 _WHOLE = re.compile(r"[+-]?[0-9]+(e[+-]?[0-9]+)?")

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from decimal import Decimal
 
-from peerd.data.tables.numbers import MISSING_MARKS, parse_number
-from peerd.task.cells import Cell, cell_key
+from peerd.data.tables.numbers import parse_number
+from peerd.task.cells import MISSING_MARKS, Cell, cell_key
 
 MAX_CLASSES = 1000
 MAX_NUMBERED_CLASSES = 20  # a numeric label with more values is drafted as regression
@@ -15,13 +15,13 @@ class Profile:
     def __init__(self) -> None:
         self.present = self.numbers = 0
         self.whole = True
-        self._none: list[Cell] = []  # the column's spelling of "None"
+        self._marks: dict[str, Cell] = {}  # the column's spelling of "None" and "-"
         self._values: dict[str | Decimal, Cell] = {}  # one more than MAX_CLASSES at most
 
     def add(self, cell: str, *, may_be_missing: bool = True) -> None:
         if may_be_missing and (key := cell_key(cell)) in MISSING_MARKS:
-            if key == "none":
-                self._none = [cell.strip()]
+            if key in ("none", "-"):
+                self._marks[str(key)] = cell.strip()
             return
         self.present += 1
         value: Cell = cell.strip()
@@ -45,15 +45,19 @@ class Profile:
 
     @property
     def classes(self) -> list[Cell]:
-        """Among words, "None" is often a class. Left out, all of its rows would be skipped."""
-        return self.values if self.numeric else [*self.values, *self._none]
+        """Among words "None" is often a class, as is "-" beside "+". Its rows must not be lost."""
+        marks = [mark for key, mark in self._marks.items() if key == "none" or "+" in self._values]
+        return self.values if self.numeric else [*self.values, *marks]
 
     @property
     def usable_as_label(self) -> bool:
         return len(self.classes) > 1 and (self.numeric or len(self._values) <= MAX_CLASSES)
 
-    def classes_line(self) -> str:
-        if self.numeric and not (self.whole and len(self._values) <= MAX_NUMBERED_CLASSES):
+    def classes_line(self, *, may_number_classes: bool = False) -> str:
+        """Arrays of labels cannot hold names, so there any run of numbers from 0 is classes."""
+        count = len(self._values)
+        numbered = may_number_classes and count <= MAX_CLASSES and self.values == [*range(count)]
+        if self.numeric and not (numbered or (self.whole and count <= MAX_NUMBERED_CLASSES)):
             return "# No classes are listed, so the model predicts the label as a number."
         return f"classes = {toml(self.classes)}"
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from peerd.data.files import MAX_SAMPLES, Fingerprint, problem, too_large
 from peerd.data.labels import MISSING, UNKNOWN, Vocabulary
 from peerd.data.tables.numbers import NumberColumn
-from peerd.data.tables.records import locate, records
+from peerd.data.tables.records import locate, records, whole_rows
 from peerd.data.tables.sheet import Sheet, open_sheet
 from peerd.task.cells import heading_key, text_of
 from peerd.task.data import TableData
@@ -102,8 +102,9 @@ def _fill(
 ) -> NDArray[np.int64]:
     """Feed every sample to the columns, and return the line of each."""
     all_lines = array("q")
-    first = columns[positions.index(0)] if 0 in positions else None
-    rows = records(sheet, skipped, first if isinstance(first, CodeColumn) else ())
+    listed = [column for column in columns if isinstance(column, CodeColumn)]
+    # A needless prediction for a row of totals is better than none for a person called Sum.
+    rows = records(sheet, skipped, listed) if labelled else whole_rows(sheet, skipped)
     while chunk := list(islice(rows, max(16, CHUNK_CELLS // len(sheet.header[1])))):
         if labelled:
             at = positions[-1]

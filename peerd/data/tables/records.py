@@ -4,13 +4,21 @@ import difflib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
+from itertools import chain
 
 from peerd.data.files import problem
 from peerd.data.tables.delimited import Row
 from peerd.data.tables.sheet import Sheet
 from peerd.task.cells import fold, heading_key
 
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totale|totaal|average)\W*", re.I)
+MAX_TOTAL_ROWS = 8
+
+# Not any words after "Total": "Total knee replacement" is a sample.
+_TOTAL = re.compile(
+    r"\s*((grand )?totals?|sum|summe|gesamt|totale|totaal|average|mean)"
+    r"( (patients|cases|samples|rows|records|count|of all))?\W*(\(.*\)\W*)?",
+    re.I,
+)
 
 
 def locate(sheet: Sheet, columns: Sequence[str], renamed: Mapping[str, str]) -> list[int]:
@@ -51,23 +59,38 @@ def _absent(column: str, name: str, header: list[str], columns: Sequence[str]) -
     )
 
 
-def records(sheet: Sheet, skipped: Counter[str], values: Container[str] = ()) -> Iterator[Row]:
-    """The rows that are samples, each at least as wide as the named part of the header.
+def records(
+    sheet: Sheet, skipped: Counter[str], values: Sequence[Container[str]] = ()
+) -> Iterator[Row]:
+    """The rows that are samples: all but the last ones, if only those are called totals.
 
-    `values` are those that the task lists for the first column, where "Total" may be one.
+    `values` are those that the task lists for its columns, where "Total" may be one.
     """
+    held: dict[str, Row] = {}  # by what they are called
+    rows = whole_rows(sheet, skipped)
+    for count, row in enumerate(rows):
+        first = row[1][0] or next(filter(None, row[1]))
+        is_total = _TOTAL.fullmatch(first) and not any(first in listed for listed in values)
+        if is_total and count and first not in held and len(held) < MAX_TOTAL_ROWS:
+            held[first] = row
+        elif is_total or held:  # so the word is an ordinary one in this table
+            yield from chain(held.values(), [row], rows)
+            return
+        else:
+            yield row
+    if held:
+        skipped["a row of totals"] += len(held)
+
+
+def whole_rows(sheet: Sheet, skipped: Counter[str]) -> Iterator[Row]:
+    """The rows other than headers, each at least as wide as the named part of the header."""
     header = sheet.header[1]
     named = max((at + 1 for at, heading in enumerate(header) if heading.strip()), default=0)
     headings = [fold(heading) for heading in header[:named]]
     last = header[named - 1]
     widths = {named, len(header)}
-    total: Row | None = None  # held back: only a last row, unlike all others, is a total
-    totals = 0
     for count, row in enumerate(sheet.rows):
         line, cells = row
-        if total:
-            yield total
-            total = None
         if len(cells) not in widths or len(cells) > len(header):
             if sheet.delimiter is None:
                 cells += [""] * (named - len(cells))
@@ -78,16 +101,8 @@ def records(sheet: Sheet, skipped: Counter[str], values: Container[str] = ()) ->
                     raise problem(sheet.place(line), _ragged(len(cells), len(header), sheet))
         if cells[named - 1] == last and [fold(cell) for cell in cells[:named]] == headings:
             skipped["a repeated header"] += 1
-        elif _TOTAL.fullmatch(cells[0]) and cells[0] not in values:
-            totals += 1
-            if totals == 1 and count:
-                total = row
-            else:
-                yield row
         else:
             yield row
-    if total:
-        skipped["a row of totals"] += 1
 
 
 def _ragged(cells: int, width: int, sheet: Sheet) -> str:

@@ -11,9 +11,10 @@ from pathlib import Path
 from peerd.data.files import ZIP_MAGIC, open_unpacked, problem
 from peerd.data.tables.delimited import DELIMITERS, Row, split_rows, text_lines
 from peerd.errors import DataError
-from peerd.task.cells import cell_key, heading_key
+from peerd.task.cells import MISSING_MARKS, cell_key, heading_key
 
 HEADER_SEARCH_ROWS = 100
+TITLE_ROWS = 5  # as full as the table's own
 
 
 @dataclass(frozen=True)
@@ -110,4 +111,16 @@ def _likely_header(rows: list[Row]) -> int:
     usual = sorted(filled)[len(filled) // 2]
     # An index column has no heading.
     spare = [usual > 3 or not cells[0].strip() for _, cells in rows]
-    return next(at for at, count in enumerate(filled) if count + spare[at] >= usual)
+    full = [at for at, count in enumerate(filled) if count + spare[at] >= usual]
+    return next((at for at in full[:TITLE_ROWS] if _opens_a_block(rows, at)), full[0])
+
+
+def _opens_a_block(rows: list[Row], at: int) -> bool:
+    """Whether it is all words, between a blank line and a row with numbers."""
+    if not 0 < at < len(rows) - 1:
+        return False
+    (above, _), (line, cells), (below, values) = rows[at - 1 : at + 2]
+    keys = [cell_key(cell) for cell in cells if cell.strip()]
+    words = all(isinstance(key, str) and key not in MISSING_MARKS for key in keys)
+    numbers = not all(isinstance(cell_key(value), str) for value in values)
+    return words and numbers and above + 1 < line == below - 1
