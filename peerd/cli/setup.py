@@ -1,5 +1,7 @@
 """What `create`, `join` and `task publish` share: reading their files, and advice."""
 
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -71,6 +73,27 @@ def read_weights(path: Path) -> bytes:
             f"{path} is not a readable safetensors file; give one that `peerd export` or "
             "safetensors.torch.save_model wrote."
         ) from None
+
+
+def check_weights_fit(task: "Task", files: Mapping[str, bytes]) -> None:
+    """Before every member gets them. Only for models that need no download and no site's code."""
+    from peerd.task.language import GptModel
+    from peerd.task.model import CnnModel, MlpModel, MobileNetModel
+
+    spec = task.model
+    own_gpt = isinstance(spec, GptModel) and not spec.pretrained
+    built_in = own_gpt or isinstance(spec, MlpModel | CnnModel | MobileNetModel)
+    if "weights" not in files or not built_in:
+        return
+    from peerd.data.examples import Site
+    from peerd.models.build import build_model
+    from peerd.models.state import load_given
+
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {role: Path(folder, role) for role in files}
+        for role, path in paths.items():
+            path.write_bytes(files[role])
+        load_given(build_model(task, Site(paths)), paths["weights"])
 
 
 def warn_if_not_private(task: "Task") -> None:

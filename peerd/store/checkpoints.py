@@ -100,19 +100,26 @@ def best_checkpoint(checkpoints: list[Checkpoint]) -> Checkpoint | None:
 
 
 def current_model(home: Home, round: int | None = None) -> StoredModel:
-    """The newest whole trained model, or the newest kept one with that round number."""
+    """The newest whole trained model, or that round of the same task."""
     papers.load_credential(home)
-    for model in _whole_models(home, round):
-        return model
+    committed = committed_checkpoints(home)
+    trained = [checkpoint for checkpoint in committed if checkpoint.round > 0]
     if round is None:
+        for model in _whole_models(home, trained):
+            return model
         raise PeerdError(f"{home.path} holds no trained model yet; let `peerd run` commit a round.")
-    kept = sorted({checkpoint.round for checkpoint in committed_checkpoints(home)})
+    # Every task counts from 1, and an older task's round of that number is another model.
+    version = max((checkpoint.task_version for checkpoint in trained or committed), default=0)
+    own = [checkpoint for checkpoint in committed if checkpoint.task_version == version]
+    for model in _whole_models(home, [c for c in own if c.round == round]):
+        return model
+    kept = sorted({checkpoint.round for checkpoint in own} - {round})
     raise PeerdError(f"Round {round} is not kept in {home.rounds}; choose one of {kept}.")
 
 
 def standing_statistics(home: Home, task: Task) -> list[float]:
     """The table statistics of the newest model, if `task` reads the same columns."""
-    newest = next(_whole_models(home, None, first_round=0), None)
+    newest = next(_whole_models(home, committed_checkpoints(home)), None)
     if newest is None or newest.task.scheme == "local":  # those would be one site's alone
         return []
     return newest.statistics if newest.task.data == task.data else []
@@ -137,10 +144,8 @@ def discard(checkpoint: Checkpoint) -> None:
     shutil.rmtree(checkpoint.folder, ignore_errors=True)
 
 
-def _whole_models(home: Home, round: int | None, first_round: int = 1) -> Iterator[StoredModel]:
-    for checkpoint in committed_checkpoints(home):
-        if checkpoint.round < first_round if round is None else checkpoint.round != round:
-            continue
+def _whole_models(home: Home, checkpoints: list[Checkpoint]) -> Iterator[StoredModel]:
+    for checkpoint in checkpoints:
         try:
             certificate, state = checkpoint.open()
         except Damaged:

@@ -103,21 +103,29 @@ def revoke(home: Home, name: str) -> Seat:
         )
     if seat.id == papers.load_credential(home).id:
         raise PeerdError(
-            f"'{name}' is this node's seat, which carries the owner's word; use `peerd pause`."
+            f"'{name}' is this node's seat, which carries the owner's word; use `peerd pause`, or"
+            " join in a new home, copy owner.key and seats/ there, and revoke it from there."
         )
     version = papers.load_charter(home).version
     papers.save_revocation(home, sign_revocation(owner, seat.id, name, version))
     return seat
 
 
-def publish(home: Home, task_text: str, source: str, files: Mapping[str, bytes] = {}) -> Charter:
+def publish(
+    home: Home,
+    task_text: str,
+    source: str,
+    files: Mapping[str, bytes] = {},
+    *,
+    new_statistics: bool = False,
+) -> Charter:
     """Sign the swarm's next task."""
     from peerd.store.checkpoints import standing_statistics  # numpy is slow to import
 
     owner = _owner_key(home)
     task = parse_task(task_text, source)
     # A second sum over another roster would give away the statistics of whoever differs.
-    if statistics := standing_statistics(home, task):
+    if not new_statistics and (statistics := standing_statistics(home, task)):
         files = {**files, "statistics": json.dumps(statistics).encode()}
     version = papers.load_charter(home).version + 1
     charter = sign_charter(owner, version, task_text, _attach(home, files))

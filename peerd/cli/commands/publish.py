@@ -25,8 +25,15 @@ if TYPE_CHECKING:
     help="Start from the model of this kept round.",
 )
 @setup.weights_option
+@click.option(
+    "--new-statistics",
+    is_flag=True,
+    help="Sum the table statistics again. The two sums reveal the totals of a site that differs.",
+)
 @pass_home
-def command(home: Home, task_file: str, from_round: int | None, weights: Path | None) -> None:
+def command(
+    home: Home, task_file: str, from_round: int | None, weights: Path | None, new_statistics: bool
+) -> None:
     """Give the swarm its next task (owner only).
 
     Members switch to it by themselves and count rounds from 1 again. The model starts afresh
@@ -49,8 +56,11 @@ def command(home: Home, task_file: str, from_round: int | None, weights: Path | 
         files = setup.attachments(task, Path(task_file).parent, own, weights)
     else:
         files = files_of_round(home, from_round, task, source)
-    charter = founding.publish(home, text, source, files)
+    setup.check_weights_fit(task, files)
+    charter = founding.publish(home, text, source, files, new_statistics=new_statistics)
     say(f"Published '{printable(task.name)}' as version {charter.version}.")
+    if "statistics" in charter.files:
+        say("It scales its columns by the statistics of the task before.")
     setup.warn_if_not_private(task)
     setup.announce(home)
 
@@ -66,12 +76,26 @@ def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[s
             f"{source} has another kind of model or tokenizer than round {number}; "
             "keep both as they were, or drop --from-round."
         )
+    adapters = [_adapters(model) for model in (stored.task.model, task.model)]
+    if adapters[0] and adapters[0] != adapters[1]:
+        raise ConfigError(
+            f"{source} lacks the LoRA adapters of round {number}; keep their rank and targets, "
+            "or merge them with `peerd export` and name that folder as model.pretrained."
+        )
     # A round holds no frozen tensors, such as the base under LoRA: the earlier task brought those.
     layers = [stored.files["weights"]] if "weights" in stored.files else []
     files = {"weights": overlay([*layers, stored.weights])}
     if tokenizer := stored.files.get("tokenizer"):
         files["tokenizer"] = tokenizer.read_bytes()
     return files
+
+
+def _adapters(model: object) -> tuple[int, tuple[str, ...]] | None:
+    from peerd.task.language import GptModel
+
+    if isinstance(model, GptModel) and model.fine_tune == "lora":
+        return model.lora.rank, model.lora.targets
+    return None
 
 
 def overlay(paths: list[Path]) -> bytes:

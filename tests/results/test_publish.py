@@ -1,0 +1,59 @@
+"""What a next task takes over from the one before."""
+
+import shutil
+
+import pytest
+
+from peerd.errors import PeerdError
+from peerd.store import checkpoints, founding, papers
+from tests.results.homes import TABLE, peerd, task_text, trained_home
+
+
+def publish(home, text, *options, code=0):
+    (home.path / "next.toml").write_text(text)
+    return peerd("task", "publish", home.path / "next.toml", *options, code=code).stderr
+
+
+def test_weights_that_do_not_fit_are_refused_before_signing(home, tmp_path):
+    narrow = task_text(TABLE, 'kind = "mlp"\nhidden = [16, 32]')
+    assert "float32 [16] in the model" in publish(home, narrow, "--from-round", 2, code=78)
+    assert papers.load_charter(home).version == 1
+    publish(home, task_text(TABLE), "--from-round", 2)
+    assert "weights" in papers.load_charter(home).files
+
+    (tmp_path / "narrow.toml").write_text(narrow)
+    given = ("--data", tmp_path / "train.csv", "--weights", checkpoints.current_model(home).weights)
+    peerd("create", tmp_path / "narrow.toml", "--home", tmp_path / "new", *given, code=78)
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_round_number_never_means_an_older_tasks_round(home):
+    publish(home, task_text(TABLE))
+    first = checkpoints.current_model(home, 1).weights.parent
+    shutil.copytree(first, first.with_name("2" + first.name[1:]))
+    assert checkpoints.current_model(home, 1).task_version == 2
+    with pytest.raises(PeerdError, match=r"not kept .* one of \[1\]"):
+        checkpoints.current_model(home, 3)
+
+
+def test_statistics_carry_over_unless_new_ones_are_asked_for(home):
+    swarm = task_text(TABLE).replace('scheme = "local"', "")
+    charter = founding.publish(home, swarm, "next.toml")
+    last = checkpoints.current_model(home).weights.parent
+    shutil.copytree(last, last.with_name(f"{charter.version}{last.name[1:]}"))
+    assert "statistics of the task before" in publish(home, swarm)
+    assert "statistics" in papers.load_charter(home).files
+    assert "statistics" not in publish(home, swarm, "--new-statistics")
+    assert not papers.load_charter(home).files
+
+
+def test_lora_adapters_are_not_handed_to_a_task_without_them(tmp_path, monkeypatch):
+    (tmp_path / "a.txt").write_text("some text " * 200)
+    data, gpt = 'kind = "text"\ncontext_length = 8', 'kind = "gpt"\nlayers = 1'
+    base = trained_home(tmp_path / "base", task_text(data, gpt), tmp_path / "a.txt")
+    files = {"weights": checkpoints.current_model(base).weights.read_bytes()}
+    lora = task_text(data, gpt + '\nfine_tune = "lora"')
+    home = trained_home(tmp_path / "home", lora, tmp_path / "a.txt", files=files)
+    monkeypatch.setenv("PEERD_HOME", str(home.path))
+    assert "LoRA" in publish(home, task_text(data, gpt), "--from-round", 3, code=78)
+    assert "version 2" in publish(home, lora, "--from-round", 3)
