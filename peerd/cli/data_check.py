@@ -103,7 +103,9 @@ def examine(subject: Subject, trial: bool) -> tuple["Summary", Trial | None, Pee
 def _one_step(trainer: "Trainer") -> Trial:
     try:
         metrics = next(trainer.train_alone()).metrics
-    except (RuntimeError, ValueError, IndexError, MemoryError) as error:
+    except PeerdError:
+        raise
+    except Exception as error:  # a site's own model may raise anything
         reason = printable(str(error).partition("\n")[0] or "out of memory", 200)
         raise PeerdError(
             f"The trial batch failed ({reason}); check the task's model and batch_size."

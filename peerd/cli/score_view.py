@@ -56,11 +56,13 @@ def verdict(shared: Figures, local: Figures) -> str:
     if "classes" in shared:
         gain = shared["accuracy"] - local["accuracy"]
         margin = f"{abs(gain) * 100:.1f} points of accuracy"
+        level = margin.startswith("0.0 ")
     else:
         key = "rmse" if "rmse" in shared else "loss"
         gain = local[key] - shared[key]
         margin = f"{shown(abs(gain))} in {key}"
+        level = shown(local[key]) == shown(shared[key])
     sample = f"On these {shared['samples']:,} samples the shared model is"
-    if not gain:
+    if level:
         return f"{sample} level with training alone."
     return f"{sample} {'better' if gain > 0 else 'worse'} than training alone, by {margin}."

@@ -43,6 +43,8 @@ class Summary:
 class Examples:
     """A site's samples, in a fixed order, with access by index."""
 
+    vocabulary = 0  # of text: how many different tokens there can be
+
     def __len__(self) -> int:
         raise NotImplementedError
 
@@ -55,6 +57,10 @@ class Examples:
     def name(self, index: int) -> str:
         """How a prediction refers to the sample: its line or its file."""
         return str(index + 1)
+
+    def as_records(self) -> "Examples":
+        """The data with each record in exactly one sample, as privacy per record needs it."""
+        return self
 
     def split(self, validation: float) -> tuple[Indices, Indices]:
         """Training and validation indices; the same on every call."""

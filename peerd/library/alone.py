@@ -57,7 +57,7 @@ class Alone:
         events, ours = self._trainer.train_alone(self._stopped.is_set), torch.get_rng_state()
         while not self._stopped.is_set():
             # Between events the caller's code runs. Neither may disturb the other's randomness.
-            with torch.random.fork_rng(devices=[]):
+            with torch.random.fork_rng(devices=[]), torch.enable_grad():
                 torch.set_rng_state(ours)
                 event = next(events, None)
                 ours = torch.get_rng_state()

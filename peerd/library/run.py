@@ -57,7 +57,7 @@ def train(
         from peerd.library.alone import Alone
 
         first = None if weights is None else Path(weights)
-        source = Alone(Path(task), Path(data), device or "auto", first)
+        source = Alone(Path(task), Path(data), str(device or "auto"), first)
     return Run(source, _FINEST_FIRST[_FINEST_FIRST.index(every) :])
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import traceback
 
 from torch import nn
 
@@ -33,7 +34,14 @@ def call_factory(spec: CustomModel) -> nn.Module:
             f"{place} does not fit model.arguments ({printable(str(error))}); "
             "list there the keywords that it takes."
         ) from None
-    model = factory(**spec.arguments)
+    try:
+        model = factory(**spec.arguments)
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        raise ConfigError(
+            f"{place} raised {type(error).__name__}: {printable(str(error)).rstrip('.')}, "
+            f"at {frame.filename}, line {frame.lineno}; correct it or model.arguments."
+        ) from error
     if not isinstance(model, nn.Module):
         raise ConfigError(f"{place} gave a {type(model).__name__}; make it return an nn.Module.")
     return model

@@ -12,6 +12,7 @@ from peerd.data.text.tokenizer import load_tokenizer
 from peerd.errors import PeerdError, printable
 from peerd.models.gpt.model import Gpt
 from peerd.models.gpt.sampling import Sampling, generate
+from peerd.task.language import TextData
 from peerd.task.schema import Task
 
 
@@ -20,7 +21,11 @@ class Writer:
         self, model: nn.Module, task: Task, site: Site, sampling: Sampling, seed: int | None
     ) -> None:
         if not isinstance(model, Gpt):
-            raise PeerdError(f"Task {printable(task.name)} has no GPT; use `peerd predict`.")
+            text = isinstance(task.data, TextData)
+            fix = (
+                "export it, and sample from `peerd.load`'s model" if text else "use `peerd predict`"
+            )
+            raise PeerdError(f"Task {printable(task.name)} has no built-in GPT; {fix}.")
         self.model, self.sampling = model, sampling
         self.tokenizer = load_tokenizer(task, site.files)
         self.chat = ChatFormat(self.tokenizer)

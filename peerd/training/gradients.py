@@ -36,6 +36,7 @@ class Gradients:
         for batch in batches:
             with self.team.backward_pass(self.model, last=batch is batches[-1]):
                 outputs, targets = forward(self.task, self.model, batch)
+                self._check_vocabulary(outputs)
                 scored = score(outputs, targets, self.task.training.label_smoothing)
                 (scored.objective * factor).backward()
             tally.add(Tally.of(scored, len(batch.targets)))
@@ -58,6 +59,15 @@ class Gradients:
             count = min(count, len(share) // 2)
         parts = np.array_split(share, count) if count > 1 else [share]
         return [self.examples.batch(part, augment) for part in parts]
+
+    def _check_vocabulary(self, outputs: Tensor) -> None:
+        """Special tokens are rare, so a model that lacks them would fail only much later."""
+        needed = self.examples.vocabulary
+        if needed and isinstance(outputs, Tensor) and outputs.shape[-1] < needed:
+            raise ConfigError(
+                f"The model gives {outputs.shape[-1]} logits for a token, and the tokenizer has "
+                f"{needed} with its special ones; make the model read and predict them all."
+            )
 
 
 def forward(task: Task, model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from peerd.data.examples import Site
 from peerd.data.open import open_examples
 from peerd.errors import ConfigError, DataError
 from peerd.models.build import build_model
-from peerd.models.state import load_given
+from peerd.models.state import all_tensors, load_given
 from peerd.protocol.report import Event, Metrics
 from peerd.task.language import TextData
 from peerd.task.schema import Task
@@ -56,6 +56,8 @@ class Trainer:
         self.task, training = task, task.training
         self.team = team = team or Team(choose_devices("auto")[0])
         self.examples = open_examples(task, data, site)
+        if task.privacy and task.privacy.unit == "record":
+            self.examples = self.examples.as_records()
         self.indices, self.held_out = self.examples.split(getattr(task.data, "validation_split", 0))
         if not len(self.indices):
             raise DataError(f"{data} leaves nothing to train on; give this site more data.")
@@ -66,6 +68,7 @@ class Trainer:
             )
         self.statistics = self.examples.statistics(self.indices)  # this site's terms
         self.model = build_model(task, site)
+        all_tensors(self.model)  # names what cannot be shared, before anything trips over it
         if "weights" in site.files and (fresh := load_given(self.model, site.files["weights"])):
             log.warning(
                 "The task's first weights lack %d tensors, such as %s.", len(fresh), fresh[0]

@@ -5,11 +5,13 @@ import pytest
 from click.testing import CliRunner
 from PIL import Image
 
+from peerd.cli.commands.task import draft
 from peerd.cli.main import cli
 from peerd.data.draft import draft_data
 from peerd.errors import DataError
 from peerd.store import founding
 from peerd.store.home import Home
+from peerd.task.data import ImageData
 from peerd.task.parse import parse_task
 
 TABLE = "Ward 3\n\npatient_id;Note;weight (kg);smokes;Outcome\n" + "".join(
@@ -77,6 +79,72 @@ def test_a_draft_keeps_a_class_called_none(table, opened):
     assert len(opened(drafted(table), table)) == 2
     table.write_text("age,disorder\n1,None\n2,0\n3,1\n")
     assert drafted(table).classes == [0, 1]
+
+
+ROWS = "".join(f"{20 + n},{n % 2}\n" for n in range(12))
+
+
+@pytest.mark.parametrize("title", ["Export of ward 3, May 2024\n\n", "Ward,3\n,\n", ""])
+def test_a_draft_finds_the_header_below_a_title_as_wide_as_the_table(table, title):
+    table.write_text(f"{title}age,sick\n{ROWS}")
+    assert (drafted(table).numeric, drafted(table).label) == (["age"], "sick")
+
+
+def test_a_draft_refuses_a_table_without_a_header(table):
+    table.write_text(ROWS)
+    with pytest.raises(DataError, match="line 1: this is a sample"):
+        drafted(table)
+
+
+def test_a_draft_keeps_minus_beside_plus_and_drops_a_row_index(table, opened):
+    rows = "".join(f"{n},{20 + n},{'+-'[n % 2]}\n" for n in range(12))
+    table.write_text(f"Unnamed: 0,age,result\n{rows}")
+    assert (drafted(table).numeric, drafted(table).classes) == (["age"], ["+", "-"])
+    assert len(opened(drafted(table), table)) == 12
+
+
+def test_a_hundred_numbered_classes_of_tiny_images_give_a_task(tmp_path):
+    np.savez(tmp_path / "set.npz", images=np.zeros((100, 4, 4), np.uint8), labels=np.arange(100))
+    assert parse_task(draft(None, tmp_path / "set.npz", None), "t").data.classes == [*range(100)]
+
+
+def test_a_folder_or_a_template_tells_a_list_of_images_from_a_table(tmp_path):
+    def kind(template, path):
+        return parse_task(draft(template, path, None), "t").data.tag
+
+    for n in range(12):
+        Image.new("L", (8, 8)).save(tmp_path / f"{20 + n}.png")
+    (tmp_path / "labels.csv").write_text(f"id,breed\n{ROWS}")
+    assert kind(None, tmp_path) == kind("image", tmp_path / "labels.csv") == "image"
+    (tmp_path / "ward.csv").write_text("photo,age,label\n" + ROWS.replace(",", ".jpg,50,"))
+    assert kind("table", tmp_path / "ward.csv") == "table"
+
+
+def test_a_folder_may_spell_its_class_with_other_separators(tmp_path, opened):
+    for name in ("covid_positive", "no-finding"):
+        (tmp_path / name).mkdir()
+        Image.new("L", (8, 8)).save(tmp_path / name / "a.png")
+    data = ImageData(size=(8, 8), classes=["COVID-Positive", "No finding"])
+    assert opened(data, tmp_path).summary().class_counts == {"COVID-Positive": 1, "No finding": 1}
+
+
+@pytest.mark.parametrize(
+    ("factory", "said"),
+    [("lazy", "has no values yet"), ("Masked", "mask"), ("failing", "ValueError: no such width")],
+)
+def test_a_broken_custom_model_gets_a_sentence_below_the_summary(table, check, factory, said):
+    factory = f"tests.trainer.models:{factory}"
+    task = task_text(draft_data(table), f'kind = "custom"\nfactory = "{factory}"')
+    result = check("--data", table, "--allow", factory, task=task)
+    assert result.exit_code and "30 used" in result.stdout and said in result.stderr
+
+
+def test_a_custom_text_model_must_cover_the_special_tokens(tmp_path, check):
+    (tmp_path / "a.txt").write_text("plain text " * 900)
+    factory = "tests.trainer.models:bigrams"
+    task = task_text('[data]\nkind = "text"', f'kind = "custom"\nfactory = "{factory}"')
+    result = check("--data", tmp_path / "a.txt", "--allow", factory, task=task)
+    assert "256 logits" in result.stderr and "265" in result.stderr
 
 
 def test_a_draft_tells_class_folders_from_splits(tmp_path):

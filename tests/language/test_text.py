@@ -66,6 +66,7 @@ def test_every_form_of_a_conversation_gives_the_same_tokens(tmp_path):
         {"conversations": [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Yo"}]},
         [{"role": " User", "content": "Hi"}, {"role": "ASSISTANT ", "content": "Yo"}],
         {"prompt": "Hi", "completion": "Yo"},
+        {"messages": None, "prompt": "Hi", "completion": "Yo"},
         {"prompt": messages[:1], "completion": messages[1:]},
         {"instruction": "Hi", "input": "", "output": "Yo"},
         conversation([{"type": "text", "text": "Hi"}], "Yo"),
@@ -92,6 +93,39 @@ def test_conversations_are_packed_whole_and_only_answers_count(tmp_path):
     assert each[:2] == [[*b"a", ANSWERED] * 2, [*b"a", ANSWERED]]
     assert all(each)
     assert examples.summary().skipped == {"conversation without an answer": 1}
+
+
+def test_a_turn_that_only_calls_a_tool_is_not_scored(tmp_path):
+    chat = conversation("q", "a")
+    chat["messages"].insert(1, {"role": "assistant", "tool_calls": [{"id": "1"}]})
+    assert scored(windows(write_jsonl(tmp_path / "a.jsonl", [chat]))) == [*b"a", ANSWERED]
+
+
+@pytest.mark.parametrize("text", ["Spaß… und Grüße", "JOSÉ\u2019s café"])
+def test_windows_text_that_starts_like_utf8_is_read(tmp_path, text):
+    (tmp_path / "a.txt").write_bytes(text.encode("cp1252"))
+    assert bytes(scored(windows(tmp_path / "a.txt"))) == text.encode()
+
+
+def test_linked_folders_are_read_once(tmp_path):
+    for name in ("own", "other"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.txt").write_text(name)
+    for link, target in {"more": "other", "more again": "other", "loop": "own"}.items():
+        (tmp_path / "own" / link).symlink_to(tmp_path / target)
+    assert scored(windows(tmp_path / "own")) == [*b"own", BYTES.end, *b"other"]
+
+
+def test_as_records_each_conversation_has_one_window_of_its_own(tmp_path):
+    short, long = conversation("q", "a"), conversation("?" * 50, "b" * 20, "more", "c")
+    records = windows(write_jsonl(tmp_path / "a.jsonl", [short, short, long, short])).as_records()
+    each = [scored(records, np.array([i])) for i in range(len(records))]
+    assert each == [[*b"a", ANSWERED]] * 2 + [[*b"b" * 9], [*b"a", ANSWERED]]
+    inputs = records.batch(np.arange(4)).inputs
+    assert inputs[0].tolist() == inputs[1].tolist() == inputs[3].tolist()
+    (tmp_path / "b.txt").write_text("a document")
+    with pytest.raises(DataError, match="mixes"):
+        windows(tmp_path).as_records()
 
 
 GOOD = json.dumps(conversation("a", "b")).encode()

@@ -6,11 +6,13 @@ import math
 import numpy as np
 import pytest
 
+from peerd.cli.score_view import verdict
 from peerd.training.results import evaluation
 from peerd.training.results.prediction import inert
 from tests.results.homes import (
     IMAGES,
     REGRESSION,
+    TABLE,
     peerd,
     task_text,
     trained_home,
@@ -110,3 +112,20 @@ def test_predict_names_each_image(tmp_path):
 )
 def test_text_cannot_become_a_formula(text, cell):
     assert inert(text) == cell
+
+
+def test_a_model_that_squeezes_its_output_scores_a_single_row(tmp_path):
+    factory = "tests.trainer.models:Squeezed"
+    sizes = "{in_features = 5, out_features = 3}"
+    model = f'kind = "custom"\nfactory = "{factory}"\narguments = {sizes}'
+    rows = write_table(tmp_path / "rows.csv", 0)
+    home = trained_home(tmp_path / "home", task_text(TABLE, model), rows, [factory])
+    single = write_table(tmp_path / "one.csv", 1, rows=1)
+    assert len(rows_of(peerd("predict", "--home", home.path, "--data", single).stdout)) == 1
+    assert evaluated("--home", home.path, "--data", single)["samples"] == 1
+
+
+def test_a_difference_too_small_to_show_is_level():
+    figures = {"samples": 9, "loss": 4.6151}
+    assert "level" in verdict(figures, figures | {"loss": 4.6151 + 1e-8})
+    assert "better" in verdict(figures, figures | {"loss": 4.62})

@@ -62,3 +62,30 @@ class Sleepy(nn.Linear):
         if self.training:
             time.sleep(float(os.environ.get("SECONDS_PER_BATCH", 0)))
         return super().forward(rows)
+
+
+class Masked(nn.Linear):
+    def __init__(self):
+        super().__init__(5, 2)
+
+    def forward(self, rows, mask):
+        return super().forward(rows * mask)
+
+
+class Squeezed(nn.Linear):
+    """Loses the batch dimension of a single row."""
+
+    def forward(self, rows):
+        return super().forward(rows).squeeze()
+
+
+def lazy():
+    return nn.LazyLinear(2)
+
+
+def failing():
+    raise ValueError("no such width")
+
+
+def bigrams():
+    return nn.Embedding(265, 256)

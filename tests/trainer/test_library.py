@@ -79,3 +79,9 @@ def test_the_library_example_learns(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
     runpy.run_path(str(ROOT / "examples/library.py"))
     assert float(capsys.readouterr().out.split()[-1]) > 0.8
+
+
+def test_a_callers_no_grad_and_torch_device_change_nothing(files):
+    with torch.no_grad():
+        trained = peerd.train(*files, device=torch.device("cpu")).finish()
+    assert bits(trained) == bits(peerd.train(*files, device="cpu").finish())

@@ -36,6 +36,7 @@ class Survey:
     id: str  # the same for the same text, whatever its encoding, line endings or JSON form
     characters: int
     conversations: int
+    has_documents: bool
     skipped: dict[str, int]
 
 
@@ -66,17 +67,20 @@ class Corpus:
     def survey(self) -> Survey:
         skipped = Counter({"readme, licence or file of another kind": self.other_files})
         hasher = hashes.Hash(hashes.SHA256())
-        characters = conversations = 0
+        characters = conversations = others = 0
         for item in self.items(skipped):
             hasher.update(canonical(item))
             characters += sum(map(len, texts_of(item)))
             conversations += not isinstance(item, Piece)
+            others += isinstance(item, Piece)
         if not characters:
             raise DataError(
                 f"{self.path} holds no text and no conversation with an answer; "
                 "check the data path."
             )
-        return Survey(hasher.finalize().hex(), characters, conversations, dict(+skipped))
+        return Survey(
+            hasher.finalize().hex(), characters, conversations, others > 0, dict(+skipped)
+        )
 
 
 def texts_of(item: Item) -> list[str]:

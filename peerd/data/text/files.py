@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,8 +38,13 @@ def find_files(path: Path) -> tuple[list[Path], int]:
     if not path.is_dir():
         raise DataError(f"{path} is not a file or folder; check the data path.")
     found: list[Path] = []
-    for folder, subfolders, names in os.walk(path, onerror=refuse_folder):
-        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__MACOSX"))]
+    visited: set[str] = set()
+    for folder, subfolders, names in os.walk(path, onerror=refuse_folder, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:  # a link that leads back, or a second one
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(n for n in subfolders if not n.startswith((".", "__MACOSX")))
         found += [Path(folder, name) for name in names if not name.startswith(".")]
     files = sorted(filter(is_corpus_file, found))
     if not files:
@@ -74,7 +80,7 @@ def detect_encoding(raw: IO[bytes], path: Path) -> str:
     encoding = marked_encoding(raw.read(4096))
     bad_line, all_ascii = first_bad_line(raw, encoding or "utf-8")
     # After a valid UTF-8 sequence, a bad one means damage, which Windows-1252 would only hide.
-    if bad_line and encoding is None and all_ascii:
+    if bad_line and encoding is None and (all_ascii or is_utf8_by_chance(raw)):
         encoding = "cp1252"
         bad_line, _ = first_bad_line(raw, encoding)
     if bad_line:
@@ -82,6 +88,16 @@ def detect_encoding(raw: IO[bytes], path: Path) -> str:
             f"{path}, line {bad_line}: this is binary or badly encoded; save it as UTF-8 text."
         )
     return encoding or "utf-8"
+
+
+def is_utf8_by_chance(raw: IO[bytes]) -> bool:
+    """Pairs of Windows-1252 such as "ß…" are valid UTF-8, but rare, and then not Western text."""
+    raw.seek(0)
+    sample = next((b for b in iter(lambda: raw.read(BLOCK_BYTES), b"") if not b.isascii()), b"")
+    text = sample.decode("utf-8", "surrogateescape")
+    invalid = len(re.findall("[\udc80-\udcff]", text))
+    valid = len(re.findall("[^\0-\x7f]", text)) - invalid
+    return invalid >= valid and not re.search("[\xa0-\xff\u2000-\u206f]", text)
 
 
 def marked_encoding(head: bytes) -> str | None:

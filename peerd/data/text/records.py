@@ -27,6 +27,7 @@ ROLES: dict[str, Role] = {
     "bot": "assistant",
     "model": "assistant",
 }
+LIST_KEYS = ("messages", "conversations", "conversation")
 SPACE = re.compile(r"[ \t\n]*")
 
 
@@ -117,6 +118,8 @@ def is_message(value: Any) -> bool:
 
 
 def interpret(record: Any) -> list[Turn] | str:
+    if isinstance(record, dict):  # an export of a table gives every record every column
+        record = {key: v for key, v in record.items() if v is not None or key not in LIST_KEYS}
     match record:
         case {"messages": messages} | {"conversations": messages} | {"conversation": messages}:
             turns = turns_of(messages)
@@ -149,6 +152,8 @@ def turns_of(messages: Any) -> list[Turn]:
 
 def turn_of(message: Any) -> Turn:
     match message:
+        case {"role": "assistant", "tool_calls": list()} if "content" not in message:
+            return Turn("assistant", "")
         case {"role": str(role), "content": text} | {"from": str(role), "value": text}:
             if (known := ROLES.get(role.strip().lower())) is None:
                 raise BadRecord(

@@ -1,6 +1,8 @@
 """Cut a corpus's tokens into packed windows, so that each scored token is in exactly one."""
 
+import copy
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ from peerd.data.examples import IGNORED, Batch, Examples, Indices, Site, Summary
 from peerd.data.text.cache import cached_tokens
 from peerd.data.text.chat import unmarked
 from peerd.data.text.corpus import Corpus, Survey
-from peerd.data.text.tokenizer import Tokens, load_tokenizer
+from peerd.data.text.tokenizer import Tokenizer, Tokens, load_tokenizer
 from peerd.errors import DataError
 from peerd.task.language import TextData
 from peerd.task.schema import Task
@@ -24,7 +26,7 @@ def open_windows(task: Task, path: Path, site: Site) -> "Windows":
     survey = corpus.survey()
     tokenizer = load_tokenizer(task, site.files, path)
     tokens = cached_tokens(corpus, survey.id, tokenizer, site.cache)
-    windows = Windows(np.asarray(tokens), task.data.context_length, tokenizer.start, survey)
+    windows = Windows(np.asarray(tokens), task.data.context_length, tokenizer, survey)
     if not len(windows):
         raise DataError(f"The task's tokenizer finds no token in {path}; check the data path.")
     return windows
@@ -33,11 +35,11 @@ def open_windows(task: Task, path: Path, site: Site) -> "Windows":
 class Windows(Examples):
     """Window i predicts the tokens after spans[i, 0], up to and including spans[i, 1]."""
 
-    def __init__(self, tokens: Tokens, length: int, start_token: int, survey: Survey) -> None:
+    def __init__(self, tokens: Tokens, length: int, tokenizer: Tokenizer, survey: Survey) -> None:
         self.tokens, self.length, self.survey = tokens, length, survey
+        self.vocabulary, self._start_token = tokenizer.size, tokenizer.start
         if survey.conversations:
-            spans = conversation_spans(tokens, length, start_token)
-            self.spans = np.fromiter(spans, np.dtype((np.int64, 2)))
+            self.spans = _as_array(conversation_spans(tokens, length, tokenizer.start))
         else:
             starts = np.arange(0, len(tokens) - 1, length)
             self.spans = np.stack([starts, np.minimum(starts + length, len(tokens) - 1)], axis=1)
@@ -57,6 +59,18 @@ class Windows(Examples):
     def summary(self) -> Summary:
         return Summary(len(self), self.survey.id, self.survey.skipped)
 
+    def as_records(self) -> "Windows":
+        if not self.survey.conversations:
+            return self
+        if self.survey.has_documents:
+            raise DataError(
+                "The data mixes conversations with plain text, and privacy per record needs one "
+                "kind of record; keep only one of them at this site."
+            )
+        records = copy.copy(self)
+        records.spans = _as_array(separate_spans(self.tokens, self.length, self._start_token))
+        return records
+
     def split(self, validation: float) -> tuple[Indices, Indices]:
         """The tail is held out: a window's neighbours say much about it."""
         everything = np.arange(len(self))
@@ -74,14 +88,7 @@ class Windows(Examples):
 
 def conversation_spans(tokens: Tokens, length: int, start_token: int) -> Iterator[tuple[int, int]]:
     """Fill each window with whole conversations. Only one that is longer than a window is cut."""
-    last = len(tokens) - 1
-    openings = np.concatenate(
-        [
-            np.flatnonzero(tokens[block : block + SCAN_TOKENS] == ~start_token) + block
-            for block in range(0, len(tokens), SCAN_TOKENS)
-        ]
-    )
-    start = 0
+    start, last, openings = 0, len(tokens) - 1, _openings(tokens, start_token)
     while start < last:
         end = min(start + length, last)
         opening = int(openings[np.searchsorted(openings, end, "right") - 1])
@@ -90,3 +97,24 @@ def conversation_spans(tokens: Tokens, length: int, start_token: int) -> Iterato
         if tokens[start + 1 : end + 1].max() >= 0:  # a long question alone teaches nothing
             yield start, end
         start = end
+
+
+def separate_spans(tokens: Tokens, length: int, start_token: int) -> Iterator[tuple[int, int]]:
+    """One window for each conversation. A longer one is cut down to the start of its answer."""
+    for opening, after in pairwise([*_openings(tokens, start_token).tolist(), len(tokens)]):
+        answer = opening + int(np.argmax(tokens[opening:after] >= 0))
+        end = min(max(opening + length, answer + length // 2), after - 1)
+        yield max(opening, end - length), end
+
+
+def _openings(tokens: Tokens, start_token: int) -> Indices:
+    return np.concatenate(
+        [
+            np.flatnonzero(tokens[block : block + SCAN_TOKENS] == ~start_token) + block
+            for block in range(0, len(tokens), SCAN_TOKENS)
+        ]
+    )
+
+
+def _as_array(spans: Iterator[tuple[int, int]]) -> Indices:
+    return np.fromiter(spans, np.dtype((np.int64, 2)))

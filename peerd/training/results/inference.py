@@ -27,6 +27,8 @@ def run_in_batches(
         dtype = weights.dtype if inputs.is_floating_point() else None
         with torch.no_grad():
             outputs = model(inputs.to(weights.device, dtype)).float().cpu()
+        if len(indices) == 1 and outputs.dim() < targets.dim() + (not targets.is_floating_point()):
+            outputs = outputs[None]  # a model that ends in squeeze() drops a batch of one
         # A class can be ruled out with a logit of -inf, so only the largest must be finite.
         if not outputs.reshape(len(indices), -1).amax(dim=1).isfinite().all():
             raise PeerdError(
