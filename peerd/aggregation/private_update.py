@@ -18,6 +18,10 @@ from peerd.task.schema import Task
 
 # Per record, no parameter moves further than this in a round, unless `max_update` says otherwise.
 DEFAULT_LARGEST_CHANGE = 16.0
+# Updates stay this far below `max_update`, so that the rounding of their mean cannot pass it.
+BELOW_MAX_UPDATE = 1 - 2**-10
+# A share of noise must span this many gaps between floats, or rounding it tells what is underneath.
+MIN_GAPS_PER_DEVIATION = 8
 
 
 def site_deviation(task: Task) -> float:
@@ -40,27 +44,34 @@ def private_update(task: Task, head: State, local: State) -> Update:
     measure(head, local, 1)
     shrink, deviation, largest = 1.0, 0.0, _largest_change(task)
     if task.privacy.unit == "site":
-        _check_precision(task.privacy.honest_members, head.blueprint)
+        deviation = site_deviation(task)
+        if task.privacy.honest_members > 1:
+            _check_precision(head, deviation, largest)
         changes = (change(head, local, index, part) for index, part in _blocks(head.blueprint))
         with np.errstate(over="ignore"):
             norm = math.sqrt(sum(float(np.square(block).sum()) for block in changes))
         shrink = task.privacy.radius / max(norm, task.privacy.radius)
-        deviation = site_deviation(task)
     released = head.canonical()  # so buffers keep the head's values
     for index, part in _blocks(head.blueprint):
         block = change(head, local, index, part) * shrink
         if deviation:
             add_noise(block, deviation)
-        released.write(index, part, head.read(index, part) + block.clip(-largest, largest))
+        before, block = head.read(index, part), block.clip(-largest, largest)
+        released.write(index, part, before + block)
+        if limit := task.aggregation.max_update:
+            # Rounding to the tensor's type may overshoot, but it never doubles a change.
+            beyond = np.abs(change(head, released, index, part)) > (limit + largest) / 2
+            released.write(index, part, before + np.where(beyond, block / 2, block))
     irregular = measure(head, released, 1).irregular
     return Update(released, 1, task_bounds(task, head.blueprint), irregular)
 
 
 def _largest_change(task: Task) -> float:
     assert task.privacy is not None
+    limit = task.aggregation.max_update and task.aggregation.max_update * BELOW_MAX_UPDATE
     if task.privacy.unit == "site":
-        return task.privacy.radius + LARGEST_DRAW * site_deviation(task)
-    return task.aggregation.max_update or DEFAULT_LARGEST_CHANGE
+        return min(task.privacy.radius + LARGEST_DRAW * site_deviation(task), limit or math.inf)
+    return limit or DEFAULT_LARGEST_CHANGE
 
 
 def _is_released(spec: TensorSpec) -> bool:
@@ -73,11 +84,20 @@ def _blocks(blueprint: Blueprint) -> Iterator[tuple[int, slice]]:
             yield index, slice(start, start + BLOCK_VALUES)
 
 
-def _check_precision(honest_members: int, blueprint: Blueprint) -> None:
+def _check_precision(head: State, deviation: float, largest_change: float) -> None:
     """Shares of noise that are each rounded coarsely do not add up to the whole."""
-    for spec in blueprint.tensors:
-        if honest_members > 1 and _is_released(spec) and spec.item_bytes < 4:
+    for index, part in _blocks(head.blueprint):
+        spec, values = head.blueprint.tensors[index], head.read(index, part)
+        if spec.item_bytes < 4:
             raise ConfigError(
                 f"Shared noise would be lost in the 16-bit tensor '{printable(spec.name)}'; "
                 "keep parameters in float32, or remove privacy.honest_members from the task."
+            )
+        largest = float(np.abs(values).max(where=np.isfinite(values), initial=0))
+        gap = (largest + largest_change) * float(np.finfo(values.dtype).eps)
+        if gap * MIN_GAPS_PER_DEVIATION > deviation:
+            raise ConfigError(
+                f"Shared noise of {deviation:.3g} would be lost in the rounding of tensor "
+                f"'{printable(spec.name)}', which reaches {largest:.3g}; "
+                "add more noise, or remove privacy.honest_members from the task."
             )

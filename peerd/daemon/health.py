@@ -8,6 +8,7 @@ from peerd.daemon.coach import SILENT_SECONDS
 from peerd.daemon.node import Node
 from peerd.errors import printable
 from peerd.protocol import blueprints
+from peerd.protocol.effects import AttemptFailed
 from peerd.protocol.report import Problem
 
 DOMINANT_SHARE = 0.9
@@ -50,6 +51,8 @@ def _of_trainer(node: Node) -> Iterator[Problem]:
     session, coach = node.session, node.session.coach
     if held := session.refused or session.exhausted:
         yield held
+        if (refused := session.last_failure) and refused.mean_refused:  # which used the budget up
+            yield _mean_refused(refused)
     elif (failure := coach.failure) is not None:
         if coach.external:
             remedy = "Fix the cause, then start the training script again."
@@ -109,17 +112,21 @@ def _of_swarm(node: Node) -> Iterator[Problem]:
         message = f"This site is left out of rounds {printable(reason)}."
         yield Problem("left_out", message, "Run `peerd doctor`; the site is taken back by itself.")
     elif (failure := session.last_failure) and failure.mean_refused:
-        yield Problem(
-            "mean_refused",
-            f"In round {failure.round}, {printable(failure.reason)}. The last good model stays.",
-            "One of these sites is faulty or dishonest; pause them in turn, or revoke it.",
-        )
+        yield _mean_refused(failure)
     elif failure and session.failures_in_a_row >= FAILURES_WORTH_A_WARNING:
         yield Problem(
             "attempts_failing",
             f"{session.failures_in_a_row} attempts in a row failed: {printable(failure.reason)}.",
             "Run `peerd doctor` here and at the site named; the node keeps trying.",
         )
+
+
+def _mean_refused(failure: AttemptFailed) -> Problem:
+    return Problem(
+        "mean_refused",
+        f"In round {failure.round}, {printable(failure.reason)}. The last good model stays.",
+        "One of these sites is faulty or dishonest; pause them in turn, or revoke it.",
+    )
 
 
 def _below_threshold(node: Node, able: set[str]) -> Problem:

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from peerd.aggregation.accounting import ORDERS, Cost, epsilon, gaussian_cost, noise_multiplier
@@ -13,7 +12,7 @@ from peerd.aggregation.update import Update, measure
 from peerd.errors import PeerdError
 from peerd.membership.keys import sha256, statement
 from peerd.protocol.report import Metrics, PrivacyReport, Problem
-from peerd.store.ledger import Ledger, read_ledger, write_ledger
+from peerd.store.ledger import Ledger, Unit, read_ledger, write_ledger
 from peerd.task.config import Policy
 from peerd.task.policy import summed_columns
 from peerd.task.schema import Task
@@ -23,7 +22,7 @@ class Guard:
     def __init__(self, task: Task, policy: Policy, ledger_path: Path) -> None:
         self._task, self._privacy, self._policy = task, task.privacy, policy
         self._path = ledger_path
-        self._known: Ledger | None = None
+        self._written = Ledger()
         # Publishing the same settings again does not renew their target.
         self._account = sha256(statement("account", task)).hex()[:32]
         self._site_cost: Cost | None = None
@@ -42,11 +41,10 @@ class Guard:
         if self._privacy is None:
             self._note_unprotected()
             return
-        after = self._after(cost)
+        after = self._after(cost).joined(Ledger(disclosed=self._disclosed()))
         if problem := self._overdraft(after):
             raise PeerdError(f"{problem.message} {problem.remedy}")
-        write_ledger(self._path, after)
-        self._known = after
+        self._write(after)
 
     def exhausted(self, round_cost: list[float]) -> Problem | None:
         """Why another round cannot be paid for, if it cannot."""
@@ -75,16 +73,19 @@ class Guard:
             epsilon=epsilon(spent, delta),
             delta=delta,
             budget=budget,
-            not_covered=self._not_covered(ledger),
+            not_covered=self._not_covered(ledger, unit),
         )
 
     def shareable(self, metrics: Metrics) -> Metrics:
         return dict(metrics) if self._policy.share_metrics else {}
 
     def _ledger(self) -> Ledger:
-        if self._known is None:
-            self._known = read_ledger(self._path)
-        return self._known
+        """Read anew each time, since an operator may bring a ledger from an earlier home."""
+        return read_ledger(self._path).joined(self._written)
+
+    def _write(self, ledger: Ledger) -> None:
+        write_ledger(self._path, ledger)
+        self._written = ledger
 
     def _after(self, reported: list[float]) -> Ledger:
         assert self._privacy is not None
@@ -120,17 +121,20 @@ class Guard:
     def _note_unprotected(self) -> None:
         """So that a later private task does not claim more than is true."""
         with suppress(PeerdError):  # a task without [privacy] has no budget to protect
-            if self._task.scheme != "local" and not self._ledger().unprotected:
-                self._known = msgspec.structs.replace(self._ledger(), unprotected=True)
-                write_ledger(self._path, self._known)
+            if self._task.scheme != "local" and not (ledger := self._ledger()).unprotected:
+                self._write(ledger.joined(Ledger(unprotected=True)))
 
-    def _not_covered(self, ledger: Ledger) -> list[str]:
-        assert self._privacy is not None
+    def _disclosed(self) -> list[str]:
         applies = {
-            "whether and when this site takes part": True,
-            "the number of records": self._privacy.unit == "record",
             "table statistics": bool(summed_columns(self._task)),
             "shared metrics": self._policy.share_metrics,
-            "earlier tasks without [privacy]": ledger.unprotected,
         }
-        return [name for name, holds in applies.items() if holds]
+        return [name for name, holds in applies.items() if holds and self._task.scheme != "local"]
+
+    def _not_covered(self, ledger: Ledger, unit: Unit) -> list[str]:
+        return [
+            "whether and when this site takes part",
+            *(["the number of records"] if unit == "record" else []),
+            *dict.fromkeys([*self._disclosed(), *ledger.disclosed]),
+            *(["earlier tasks without [privacy]"] if ledger.unprotected else []),
+        ]

@@ -30,6 +30,7 @@ from peerd.protocol.head import Certificate
 from peerd.protocol.machine import Machine
 from peerd.protocol.messages import MAX_SHARED_METRICS
 from peerd.protocol.report import Problem
+from peerd.store.audit import AuditLog
 from peerd.store.home import Home
 from peerd.store.records import Damaged, read_record
 from peerd.store.vault import DiskVault
@@ -84,6 +85,10 @@ class Session:
         self.journal = Journal(node.home, self.charter.version, node.events, self._links.mesh)
         if certificate := machine.ctx.certificate:
             self.journal.restored(certificate.head, self._participants(certificate))
+            # The daemon may have died between a commit and its entry.
+            audited = await self._off_loop(AuditLog(node.home.audit).values, "round", "digest")
+            if certificate.head.digest.hex() not in audited:
+                self._audit_round(certificate)
         self.coach = Coach(
             node.home, self.config, machine, self.guard, self.journal, self._off_loop
         )
@@ -201,22 +206,25 @@ class Session:
                 self.failures_in_a_row += 1
                 self.last_failure = notice
             case Committed(certificate, share):
-                head, names = certificate.head, self._participants(certificate)
                 self.last_failure, self.failures_in_a_row, self.share = None, 0, share
                 self.journal.committed(
-                    head,
-                    names,
+                    certificate.head,
+                    self._participants(certificate),
                     took_part=self._node.identity.id in certificate.outcome.roster,
                     evaluating=not self.coach.external and self.coach.activity == "training",
                 )
-                self._node.record(
-                    "round",
-                    task=head.task,
-                    round=head.round,
-                    roster=names,
-                    digest=head.digest.hex(),
-                    model_digest=head.model_digest.hex(),
-                )
+                self._audit_round(certificate)
+
+    def _audit_round(self, certificate: Certificate) -> None:
+        head = certificate.head
+        self._node.record(
+            "round",
+            task=head.task,
+            round=head.round,
+            roster=self._participants(certificate),
+            digest=head.digest.hex(),
+            model_digest=head.model_digest.hex(),
+        )
 
     def _participants(self, certificate: Certificate) -> list[str]:
         return sorted(map(self._node.gossip.registry.name, certificate.outcome.roster))

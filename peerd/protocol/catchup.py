@@ -36,9 +36,9 @@ def checked(ctx: Context, certificate: Certificate) -> Certificate | None:
 
 
 def commits(ctx: Context, certificate: Certificate) -> bool:
-    """Revoked members count toward the threshold of their time, but never by themselves."""
+    """Revoked and unlisted members count toward the threshold, but never by themselves."""
     votes = certificate.votes
-    return len(votes) >= ctx.task.min_peers and any(map(ctx.registry.admitted, votes))
+    return len(votes) >= ctx.task.min_peers and any(map(ctx.admitted, votes))
 
 
 class Catchup:

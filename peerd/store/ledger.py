@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from peerd.aggregation.accounting import ORDERS, Cost
 from peerd.errors import PeerdError
@@ -32,12 +33,22 @@ class Account(Struct, frozen=True):
 class Ledger(Struct, frozen=True):
     accounts: dict[str, Account] = {}  # by a digest of the task's settings
     unprotected: bool = False  # some task without [privacy] released an update
+    disclosed: list[str] = []  # what private tasks sent without noise
 
     def charged(self, task: str, unit: Unit, cost: Cost) -> "Ledger":
         """The ledger after one more update."""
         before = self.accounts.get(task, Account(unit, 0, [0.0] * len(ORDERS)))
         after = Account(unit, before.updates + 1, (cost + before.cost).tolist())
-        return Ledger({**self.accounts, task: after}, self.unprotected)
+        return replace(self, accounts={**self.accounts, task: after})
+
+    def joined(self, other: "Ledger") -> "Ledger":
+        """All that either knows of. Where both have a task, the one that went further counts."""
+        entries = [*self.accounts.items(), *other.accounts.items()]
+        return Ledger(
+            dict(sorted(entries, key=lambda entry: entry[1].updates)),
+            self.unprotected or other.unprotected,
+            sorted({*self.disclosed, *other.disclosed}),
+        )
 
     def total(self, unit: Unit) -> tuple[Unit, Cost]:
         """All that was spent. Once any task protected only records, that is all it can promise."""

@@ -23,7 +23,7 @@ class Aggregation(Section, frozen=True, kw_only=True):
     bits: Literal[16, 32] = 32
     hub: str | None = None  # the hub's seat name, in the federated scheme
     trim: Annotated[float, Meta(gt=0, lt=0.5)] = 0.3  # robust: the share dropped at each end
-    max_update: Positive | None = None  # a mean that moves any entry further is refused
+    max_update: Positive | None = None  # a mean that moves a parameter further is refused
     straggler_seconds: Positive = 60.0
     stall_seconds: Positive = 30.0
     outer: Outer | None = None

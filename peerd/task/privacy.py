@@ -39,6 +39,9 @@ class Privacy(Section, frozen=True, kw_only=True):
             yield "honest_members", "needs secure aggregation to hide each share; remove it"
         elif self.honest_members > task.min_peers:
             yield "honest_members", f"is above min_peers; set it to {task.min_peers} or less"
+        elif self.honest_members > 1 and task.aggregation.max_update is not None:
+            # Cutting a share would lose its noise, and not cutting it would get the mean refused.
+            yield "honest_members", "cannot go with aggregation.max_update; remove one of them"
 
 
 def _record_complaints(task: Any) -> Iterator[Complaint]:

@@ -1,6 +1,7 @@
 """What leaves a site under differential privacy, and the ledger that pays for it."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from peerd.aggregation.update import NotFinite
 from peerd.daemon.privacy import Guard
 from peerd.errors import ConfigError, PeerdError
 from peerd.task.config import Policy
+from tests.aggregation.summing import next_state
 from tests.trust.tasks import MLP, TABLE, make_state, make_task, parameters
 
 SITE = 'unit = "site"\nradius = 2.0\n'
@@ -88,6 +90,25 @@ def test_shared_noise_refuses_16_bit_parameters(ledger):
         site_guard(ledger, "epsilon = 1.0\nhonest_members = 2").prepare(head, head, 1)
 
 
+def test_shared_noise_refuses_weights_that_would_round_it_away(ledger):
+    guard = site_guard(ledger, "noise_multiplier = 0.003\nhonest_members = 3")
+    small, large = make_state(value=30), make_state(value=3e5)
+    assert (parameters(guard.prepare(small, small, 1).local) != 30).mean() > 0.99
+    with pytest.raises(ConfigError, match="rounding of tensor 'first'"):
+        guard.prepare(large, large, 1)
+
+
+@pytest.mark.parametrize("privacy", [SITE + "noise_multiplier = 1.0", RECORD])
+@pytest.mark.parametrize("dtype", ["F32", "F16", "BF16"])
+def test_honest_private_updates_never_pass_max_update(ledger, privacy, dtype):
+    task = make_task(privacy, model=MLP, aggregation="max_update = 0.01")
+    head = make_state(dtype=dtype)
+    head.write(2, slice(None), np.random.default_rng(0).normal(size=1000))
+    update = Guard(task, Policy(), ledger).prepare(head, make_state(value=9, dtype=dtype), 1)
+    moved = parameters(next_state(head, [update] * 3, max_update=0.01)) - parameters(head)
+    assert 0.009 < abs(moved).max() <= 0.01
+
+
 def test_a_target_pays_for_the_planned_rounds_and_a_spare_one(ledger):
     for _ in range(11):
         guard = site_guard(ledger, "epsilon = 3.0")  # a restart before every round
@@ -143,11 +164,19 @@ def test_a_damaged_ledger_stops_the_node_until_it_is_restored(ledger, damage):
     assert guard.exhausted([]) is None
 
 
-def test_nothing_is_released_that_the_ledger_could_not_record(ledger):
-    guard = site_guard(ledger, "noise_multiplier = 1.0")
+def test_a_ledger_that_is_copied_in_counts_at_once_and_beside_the_own(ledger, tmp_path):
+    site_guard(tmp_path / "old.json", "noise_multiplier = 3.0").charge([])
+    guard = site_guard(ledger, "noise_multiplier = 4.0", max_epsilon=2.0)
     guard.charge([])
-    ledger.unlink()
-    ledger.mkdir()
+    assert guard.exhausted([]) is None
+    (tmp_path / "old.json").replace(ledger)
+    assert guard.report().epsilon == pytest.approx(epsilon(gaussian_cost(2.4), 1e-5))
+    with pytest.raises(PeerdError, match="used up"):
+        guard.charge([])
+
+
+def test_nothing_is_released_that_the_ledger_could_not_record():
+    guard = site_guard(Path("/proc/self/ledger.json"), "noise_multiplier = 1.0")
     with pytest.raises(PeerdError, match="cannot be written"):
         guard.charge([])
 
@@ -164,6 +193,13 @@ def test_status_names_what_is_not_covered(ledger):
         "shared metrics",
         "earlier tasks without [privacy]",
     ]
+
+
+def test_what_an_earlier_private_task_left_uncovered_stays_listed(ledger):
+    task = make_task(SITE + "epsilon = 1.0", model=TABLE + '[model]\nkind = "mlp"')
+    Guard(task, Policy(share_metrics=True), ledger).charge([])
+    later = site_guard(ledger, "epsilon = 2.0").report()
+    assert later.not_covered[1:] == ["shared metrics", "table statistics"]
 
 
 def test_metrics_are_shared_only_by_choice(ledger):

@@ -6,7 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from peerd.errors import ConfigError
-from peerd.protocol.messages import Keys, News
+from peerd.protocol.effects import Send
+from peerd.protocol.messages import Keys, News, Votes
 from peerd.store import founding, papers
 from peerd.store.audit import AuditLog
 from peerd.store.home import Home
@@ -78,6 +79,18 @@ async def test_what_the_owner_does_while_its_daemon_is_down_is_audited_once(swar
     assert [fields["version"] for fields in audited(nodes, "a", "task")] == [1, 2]
 
 
+async def test_a_round_that_a_crash_kept_from_the_audit_log_is_added_once(swarm_of):
+    async with swarm_of(task_text(1), HONEST) as nodes:
+        await nodes.start_linked(*HONEST)
+        nodes.running["a"].audit.append = lambda kind, **fields: None
+        await nodes.train(*HONEST)
+        await nodes.reach(1)
+        for _ in range(2):
+            await nodes.stop("a")
+            await nodes.start("a")
+    assert audited(nodes, "a", "round") == audited(nodes, "b", "round")[1:] != []
+
+
 async def test_a_task_below_a_floor_is_held_until_the_site_agrees(swarm_of):
     async with swarm_of(task_text(1, kind="mean")) as nodes:
         set_policy(nodes, "liar", "secure_only = true")
@@ -101,6 +114,24 @@ async def test_a_site_works_only_with_its_listed_members(swarm_of):
         await nodes.reach(1)
         assert nodes.linked("a") == {"b", "c"}
         assert not any(nodes.id("liar") in keys.proposal.roster for keys in nodes.sent("a", Keys))
+
+
+async def test_a_model_that_only_unlisted_members_signed_is_not_taken_up(swarm_of):
+    async with swarm_of(task_text(1, 2, kind="mean")) as nodes:
+        set_policy(
+            nodes, "a", f"members = {[papers.load_credential(nodes.homes['b']).fingerprint]}"
+        )
+        await nodes.start_linked("b", "c", "liar")
+        await nodes.train("c", "liar")
+        await nodes.reach(1, ["b"])
+        await nodes.start("a")
+
+        def times_told():
+            sends = (effect for effect, _ in nodes.effects["b"] if isinstance(effect, Send))
+            return sum(isinstance(s.message, Votes) and nodes.id("a") in s.to for s in sends)
+
+        await nodes.until(lambda: times_told() >= 3 or nodes.round("a") == 1)
+        assert nodes.round("a") == -1
 
 
 async def test_a_node_stops_at_its_budget_and_a_restart_or_new_task_does_not_renew_it(swarm_of):

@@ -72,6 +72,7 @@ def test_only_a_whole_listed_fingerprint_is_allowed():
         ({"privacy": SITE + "delta = nan"}, "delta"),
         ({"privacy": SITE + "honest_members = 4"}, "above min_peers"),
         ({"privacy": SITE + "honest_members = 2", "aggregation": 'kind = "mean"'}, "secure"),
+        ({"privacy": SITE + "honest_members = 2", "aggregation": "max_update = 1"}, "max_update"),
         ({"privacy": SITE, "aggregation": "bits = 16"}, "precision"),
         ({"privacy": RECORD}, "script of your own"),
         ({"privacy": RECORD + "honest_members = 2", "model": MLP}, "no effect"),
