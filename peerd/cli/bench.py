@@ -1,6 +1,7 @@
 """The conductor of `peerd bench`: it starts the peers, calls each round, and checks the mean."""
 
 import json
+import select
 import socket
 import statistics
 import sys
@@ -12,10 +13,12 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from peerd.cli.lifeline import orderly_exit
 from peerd.cli.local_swarm import LocalSwarm
 from peerd.errors import PeerdError
 
 STEP_SECONDS = 900.0
+PEER_LOST = "A peer of the benchmark died or hung; memory may have run out, so try fewer --params."
 LANE_SWITCHES = {"webrtc": "webrtc", "tls": "direct", "relay": "relay"}
 TASK = """
 name = "bench"
@@ -32,7 +35,7 @@ def run_bench(
     switches = "".join(
         f"{key} = {json.dumps(name == lane)}\n" for name, key in LANE_SWITCHES.items()
     )
-    with ExitStack() as stack:
+    with orderly_exit(), ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="peerd-bench-")))
         sites = dict.fromkeys(f"peer-{index}" for index in range(peers))
         swarm = stack.enter_context(LocalSwarm(folder, task, sites, f"[network]\n{switches}"))
@@ -72,14 +75,22 @@ def _start(swarm: LocalSwarm, size: int, stack: ExitStack) -> list[TextIO]:
     swarm.signaling_process = swarm.spawn(server, swarm.folder / "signaling.log")
     swarm.start_signaling()
     listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-    listener.settimeout(STEP_SECONDS)
+    peers = []
     for index, name in enumerate(swarm.names):
         arguments = (listener.getsockname()[1], swarm.home(name).path, index, size)
         command = [sys.executable, "-m", "peerd.daemon.bench_peer", *map(str, arguments)]
-        swarm.spawn(command, swarm.folder / f"{name}.log")
-    connections = [stack.enter_context(listener.accept()[0]) for _ in swarm.names]
-    for connection in connections:
-        connection.settimeout(STEP_SECONDS)
+        peers.append(swarm.spawn(command, swarm.folder / f"{name}.log"))
+
+    def one_calls() -> bool:
+        if any(peer.poll() is not None for peer in peers):
+            raise PeerdError(PEER_LOST)
+        return bool(select.select([listener], [], [], 0)[0])
+
+    connections = []
+    for _ in peers:
+        swarm.wait(one_calls, STEP_SECONDS)
+        connections.append(stack.enter_context(listener.accept()[0]))
+        connections[-1].settimeout(STEP_SECONDS)
     return [stack.enter_context(connection.makefile("rw")) for connection in connections]
 
 
@@ -89,6 +100,4 @@ def _ask(streams: list[TextIO], step: str) -> list[Any]:
             print(step, file=stream, flush=True)
         return [json.loads(stream.readline()) for stream in streams]
     except (OSError, ValueError):
-        raise PeerdError(
-            "A peer of the benchmark died or hung; memory may have run out, so try fewer --params."
-        ) from None
+        raise PeerdError(PEER_LOST) from None

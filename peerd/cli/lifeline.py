@@ -4,12 +4,16 @@ The children join the process group of a small keeper, which reads a pipe that o
 holds. When the pipe closes, the keeper kills the group: grandchildren and stopped processes too.
 """
 
+import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 # The kernel sends SIGHUP to an orphaned group that holds a stopped process.
 KEEPER = "trap '' HUP INT TERM; echo; read -r _; kill -s KILL 0"
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Lifeline:
@@ -45,3 +49,20 @@ class Lifeline:
         for child in self._children:
             child.kill()  # in case it has left the group
             child.wait()
+
+
+@contextmanager
+def orderly_exit() -> Iterator[None]:
+    """Turn the first ending signal into an exit that cleans up, which a second cannot cut short."""
+
+    def leave(number: int, _: object) -> None:
+        for ending in ENDING_SIGNALS:
+            signal.signal(ending, signal.SIG_IGN)
+        sys.exit(128 + number)
+
+    before = {number: signal.signal(number, leave) for number in ENDING_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

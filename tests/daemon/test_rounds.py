@@ -135,3 +135,9 @@ def test_bench_measures_the_true_mean_on_each_lane(lane):
     result = json.loads(output)
     assert result["lane"] == lane and result["max_abs_error"] < 1e-6
     assert 1 <= result["wire_bytes_per_round"] / (2 * 2 * 4 * 400_000) < 1.1
+
+
+def test_bench_says_when_its_peers_have_no_memory():
+    command = f"ulimit -v 8000000; exec {sys.executable} -m peerd bench --params 10000000000"
+    ended = subprocess.run(["sh", "-c", command], capture_output=True, text=True)
+    assert ended.returncode == 1 and "try fewer --params" in ended.stderr

@@ -1,17 +1,16 @@
 """Start the demo's swarm, follow it, and compare its model with one that a site trained alone."""
 
 import signal
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
 from peerd.cli.demo import view
 from peerd.cli.demo.sites import TASK, deal
+from peerd.cli.lifeline import orderly_exit
 from peerd.cli.local_swarm import LocalSwarm
 from peerd.cli.terminal import say
 from peerd.errors import PeerdError, printable
@@ -19,7 +18,6 @@ from peerd.errors import PeerdError, printable
 CONFIG = '[network]\ndirect = false\nrelay = false\n\n[worker]\ndevice = "cpu"\nthreads = 1\n'
 POLL_SECONDS = 0.25
 STALL_SECONDS = 240.0  # without a new round
-ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run_demo(dashboard: bool) -> None:
@@ -85,20 +83,3 @@ def compare(swarm: LocalSwarm, name: str, data: Path, test: Path) -> None:
     shared = load_trained(swarm.home(name))
     alone = train_alone(shared, data, name)
     click.echo("\n".join(view.comparison(shared.evaluate(test), alone.evaluate(test), name)))
-
-
-@contextmanager
-def orderly_exit() -> Iterator[None]:
-    """Turn the first ending signal into an exit that cleans up, which a second cannot cut short."""
-
-    def leave(number: int, _: object) -> None:
-        for ending in ENDING_SIGNALS:
-            signal.signal(ending, signal.SIG_IGN)
-        sys.exit(128 + number)
-
-    before = {number: signal.signal(number, leave) for number in ENDING_SIGNALS}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
