@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import MutableMapping
+from contextlib import suppress
 from typing import Any, TextIO
 
 import structlog
@@ -23,7 +24,8 @@ def configure_logging() -> None:
     name = os.environ.get("PEERD_LOG", "info").lower()
     if name not in LEVELS:
         raise ConfigError(f"PEERD_LOG is {printable(name)!r}; use one of {', '.join(LEVELS)}.")
-    render = Renderer(journal=is_journal(sys.stderr), colour=wants_colour(sys.stderr))
+    stream = sys.stderr or open(os.devnull, "w")  # noqa: SIM115  none if it was closed
+    render = Renderer(journal=is_journal(stream), colour=wants_colour(stream))
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
@@ -31,7 +33,7 @@ def configure_logging() -> None:
             render,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(LEVELS[name]),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: LineWriter(stream),
     )
     # Below warnings, aiortc and aioice log packets and passwords.
     logging.basicConfig(level=logging.WARNING, handlers=[LibraryLogs()], force=True)
@@ -49,6 +51,22 @@ def is_journal(stream: TextIO) -> bool:
 
 def wants_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR")
+
+
+class LineWriter:
+    """Drops what cannot be written: a full disk or a closed pipe must not stop a run."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, line: str) -> None:
+        # Past the stream's buffer, where a line would stay and fail again at exit.
+        data = f"{line}\n".encode(self._stream.encoding, "backslashreplace")
+        with suppress(OSError):
+            while data:
+                data = data[os.write(self._stream.fileno(), data) :]
+
+    debug = info = warning = error = critical = write
 
 
 class LibraryLogs(logging.Handler):

@@ -1,7 +1,9 @@
 """The trainer's end of the door to its daemon. It imports no torch, so it can open at once."""
 
+import os
 import socket
 import threading
+import weakref
 from contextlib import suppress
 
 import msgspec
@@ -20,6 +22,18 @@ from peerd.protocol.door import (
 from peerd.store.home import Home, socket_address
 
 _OTHER_VERSION = "The daemon is another version of peerd; install the same one for both."
+_connections: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+
+
+def _let_go_in_child() -> None:
+    """A data loader's process can outlive a killed trainer, and would keep the door taken."""
+    for connection in _connections:
+        if (descriptor := connection.fileno()) >= 0:
+            with open(os.devnull) as nothing:  # closing could wait for a thread that is gone
+                os.dup2(nothing.fileno(), descriptor, inheritable=False)
+
+
+os.register_at_fork(after_in_child=_let_go_in_child)
 
 
 class DoorClosed(Exception):
@@ -34,6 +48,7 @@ class Door:
         self._lines = connection.makefile("rb")
         self._sending = threading.Lock()
         self._closed = threading.Event()
+        _connections.add(connection)
 
     @classmethod
     def open(cls, home: Home) -> "Door":
@@ -84,7 +99,7 @@ class Door:
 
     def close(self) -> None:
         self._closed.set()
-        with suppress(OSError):  # wakes the receiver, and acts on copies in forked children too
+        with suppress(OSError):  # wakes the receiver
             self._connection.shutdown(socket.SHUT_RDWR)
         self._lines.close()
         with self._sending:

@@ -27,6 +27,7 @@ MAX_MESSAGE_CHARACTERS = 1000
 LARGEST_REUSED_BYTES = 32 << 20  # glibc allows no more
 MAX_IDLE_HEAP_BYTES = 256 << 20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_PR_SET_PDEATHSIG = 1
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "Cannot allocate memory", "bad_alloc")
 _DEVICE_FAULTS = ("CUDA", "NCCL", "gloo", "by peer")  # these come and go
 
@@ -35,6 +36,8 @@ def main() -> None:
     if len(sys.argv) != 2:
         sys.exit("The daemon starts its own worker; run `peerd run`.")
     home = Home(Path(sys.argv[1]))
+    if prctl := getattr(ctypes.CDLL(None), "prctl", None):
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a frozen worker would not see the door close
     # Threads that spin while they wait make training many times slower once cores are shared.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 

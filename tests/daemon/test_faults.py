@@ -2,9 +2,12 @@
 
 import asyncio
 import os
+import select
 import signal
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -129,6 +132,53 @@ def test_a_full_disk_gives_a_warning_and_loses_no_round(small_disk, make_swarm):
     assert swarm.field("c", "round") >= shown
     (small_disk / "filler").unlink()
     swarm.wait_round("c", shown + 3)
+
+
+def test_a_log_that_cannot_be_written_stops_nothing(make_swarm):
+    swarm = make_swarm("a", scheme="local")
+    command = [sys.executable, "-m", "peerd", "run", "--home", swarm.home("a").path]
+    daemon = swarm.spawn(command, Path("/dev/full"))
+    swarm.wait(lambda: daemon.poll() is not None or swarm.status("a"))
+    assert daemon.poll() is None
+    swarm.attach()
+    swarm.wait_round("a", 3)
+    daemon.terminate()
+    assert daemon.wait() == 0
+
+
+FORKING_SCRIPT = """
+import os, pathlib, sys, time
+from peerd.store.home import Home
+from peerd.training.door import Door
+
+door = Door.open(Home(pathlib.Path(sys.argv[1])))
+door.assignment()
+if os.fork() == 0:
+    time.sleep(1000)
+"""
+
+
+def test_a_dead_scripts_child_does_not_keep_the_next_script_out(make_swarm):
+    swarm = make_swarm("a", scheme="local")
+    swarm.start()
+    command = [sys.executable, "-c", FORKING_SCRIPT, swarm.home("a").path]
+    assert swarm.spawn(command, swarm.folder / "script.log").wait() == 0
+    swarm.wait(lambda: swarm.codes("a") & {"no_trainer", "worker_silent"})
+    swarm.attach()
+    swarm.wait(lambda: swarm.trainers["a"].refusal or swarm.field("a", "round"))
+    assert not swarm.trainers["a"].refusal
+
+
+def test_a_frozen_worker_does_not_outlive_its_daemon(tmp_path):
+    (table := tmp_path / "table.csv").write_text("x,y\n1,0\n2,1\n")
+    with LocalSwarm(tmp_path, TABLE_TASK, {"a": table}) as swarm:
+        swarm.start()
+        status = swarm.wait(lambda: (now := swarm.status("a"))["round"] and now)
+        worker = os.pidfd_open(status["worker_pid"])
+        signal.pidfd_send_signal(worker, signal.SIGSTOP)
+        swarm.process("a").kill()
+        assert select.select([worker], [], [], 60)[0]
+        os.close(worker)
 
 
 def test_a_killed_worker_is_restarted_and_a_lasting_error_is_not_looped_on(tmp_path):
