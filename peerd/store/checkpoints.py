@@ -4,6 +4,7 @@ Each is a folder with the shared state, this site's optimizer state and the cert
 certificate is written last: a folder without one is a candidate that nobody has been shown.
 """
 
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,6 +22,8 @@ from peerd.store.records import Damaged, read_record
 from peerd.task.schema import Task
 
 MODEL, LOCAL, CERTIFICATE, SCORE = "model.safetensors", "local.safetensors", "head.json", "score"
+
+log = logging.getLogger("peerd")
 
 
 @dataclass(frozen=True)
@@ -148,7 +151,9 @@ def _whole_models(home: Home, checkpoints: list[Checkpoint]) -> Iterator[StoredM
     for checkpoint in checkpoints:
         try:
             certificate, state = checkpoint.open()
-        except Damaged:
+        except Damaged as error:
+            if checkpoint.committed:  # and not pruned just now
+                log.warning("Round %d is passed over: %s", checkpoint.round, error)
             continue
         charter = papers.load_charter(home, checkpoint.task_version)
         yield StoredModel(

@@ -21,6 +21,8 @@ from peerd.store.records import Damaged, write_record
 
 READ_BYTES = 1 << 22
 
+Stamp = tuple[Head, list[tuple[int, int]]]  # with the size and time of each file
+
 
 @dataclass(frozen=True)
 class Baggage:
@@ -36,7 +38,7 @@ class DiskVault:
     ) -> None:
         self._home, self._charter, self._keep, self._charge = home, charter, keep, charge
         self.damaged: list[str] = []
-        self._stamp: tuple[Head, int, int] | None = None
+        self._stamp: Stamp | None = None
 
     def restore(self, genuine: Callable[[Certificate], bool]) -> tuple[Certificate, State] | None:
         """The newest whole round of this task. Damaged ones are set aside, for peers to replace."""
@@ -45,6 +47,8 @@ class DiskVault:
                 certificate, state = checkpoint.open()
                 if genuine(certificate):
                     self._stamp = self._stamp_of(certificate.head)
+                    # A lower `keep_rounds` must free a full disk, on which nothing can commit.
+                    checkpoints.prune(self._home, certificate.head, self._keep)
                     return certificate, state
             self.damaged.append(f"round {checkpoint.round}")
             aside = checkpoint.folder.with_name("damaged")  # the last one, for inspection
@@ -53,7 +57,7 @@ class DiskVault:
         return None
 
     def scrub(self, certificate: Certificate, state: State) -> None:
-        """If anything has touched the head's file, write it again from memory."""
+        """If anything has touched the head's files, write them again from memory."""
         head = certificate.head
         if self._stamp and self._stamp[0] == head and self._stamp != self._stamp_of(head):
             if self.load(head) is None:
@@ -143,12 +147,13 @@ class DiskVault:
     def _partial(self, digest: bytes) -> Path:
         return self._home.file(digest).with_suffix(".part")
 
-    def _stamp_of(self, head: Head) -> tuple[Head, int, int]:
+    def _stamp_of(self, head: Head) -> Stamp:
+        checkpoint = checkpoint_of(self._home, head)
         try:
-            found = checkpoint_of(self._home, head).weights.stat()
+            found = [path.stat() for path in (checkpoint.weights, checkpoint.folder / CERTIFICATE)]
         except FileNotFoundError:
-            return head, 0, 0
-        return head, found.st_size, found.st_mtime_ns
+            return head, []
+        return head, [(file.st_size, file.st_mtime_ns) for file in found]
 
 
 def _settle(path: Path, place: Path) -> None:

@@ -58,3 +58,9 @@ def test_a_damaged_version_is_refused_and_can_be_deleted(home):
     assert "(damaged)" in peerd("model", "list").stdout
     peerd("model", "delete", "kept")
     assert list(listed()) == ["working"]
+
+
+def test_a_damaged_round_is_not_passed_over_in_silence(home, caplog):
+    current_model(home).weights.write_bytes(b"rot")
+    assert current_model(home).round == 2
+    assert "Round 3 is passed over" in caplog.text

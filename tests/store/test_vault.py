@@ -62,6 +62,20 @@ def test_pruning_keeps_the_best_and_the_last(home, vault):
     assert [checkpoint.round for checkpoint in committed_checkpoints(home)] == [6, 2]
 
 
+def test_a_lower_limit_frees_space_without_a_commit(home, vault):
+    for number in range(1, 6):
+        DiskVault(home, CHARTER, 9, lambda cost: None).commit(*round_of(number))
+    assert restored_round(vault) == 5
+    assert [checkpoint.round for checkpoint in committed_checkpoints(home)] == [5, 4]
+
+
+def test_a_certificate_that_was_changed_is_written_again(home, vault):
+    vault.commit(*round_of(1))
+    (committed_checkpoints(home)[0].folder / "head.json").write_text("junk")
+    vault.scrub(*round_of(1))
+    assert committed_checkpoints(home)[0].open()[0] == round_of(1)[0]
+
+
 def test_the_optimizer_state_outlives_rounds_that_the_site_sat_out(home, vault):
     (local := home.path / "handed-in").write_bytes(b"moments")
     certificate, state = round_of(1)
