@@ -2,6 +2,8 @@
 
 import errno
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
@@ -96,4 +98,6 @@ def cli() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a character
+        sys.stdout.reconfigure(errors="backslashreplace")
     cli(prog_name="peerd")

@@ -9,7 +9,7 @@ import click
 
 from peerd.cli.client import Client, start_command
 from peerd.cli.terminal import say
-from peerd.errors import ConfigError
+from peerd.errors import ConfigError, printable
 from peerd.store.home import Home
 
 if TYPE_CHECKING:
@@ -121,5 +121,8 @@ def say_how_to_start(home: Home, data: Path | None) -> None:
 
 def announce(home: Home) -> None:
     """Have the daemon pass on what the owner has just signed."""
-    if not Client(home).reload_if_running():
-        say(f"Members hear of it once this node runs; start it with `{start_command(home)}`.")
+    try:
+        if not Client(home).reload_if_running():
+            say(f"Members hear of it once this node runs; start it with `{start_command(home)}`.")
+    except ConfigError as error:
+        say(f"The daemon passes it on, but keeps its old config: {printable(str(error), 2000)}")

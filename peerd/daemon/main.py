@@ -110,7 +110,8 @@ class Daemon:
         async with self._reloading:
             self._notifier.reloading()
             try:
-                await self._serve_metrics(papers.load_config(self._node.home).metrics_listen)
+                self._node.gossip.reread()  # a revocation must not wait for a mended config
+                await self._serve_metrics(self._node.read_config().metrics_listen)
                 await self._node.reload()
             finally:
                 self._notifier.ready()
@@ -118,17 +119,17 @@ class Daemon:
     async def _serve_metrics(self, address: str | None) -> None:
         if address == self._metrics_address:
             return
-        listener = None
-        if address is not None:
-            host, _, port = address.rpartition(":")
-            family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            try:
-                listener = socket.create_server((host.strip("[]"), int(port)), family=family)
-            except OSError as error:
-                raise ConfigError(
-                    f"{self._node.home.config}: metrics_listen = '{address}' cannot be used"
-                    f" ({error.strerror}); choose another address."
-                ) from None
+        old = self._metrics_address
+        if old and address and old.rpartition(":")[2] == address.rpartition(":")[2]:
+            await self._serve_metrics(None)  # or our own listener would be in the way
+        try:
+            listener = _listen_on(address) if address else None
+        except OSError as error:
+            await self._serve_metrics(old)
+            raise ConfigError(
+                f"{self._node.home.config}: metrics_listen = '{address}' cannot be used"
+                f" ({error.strerror}); choose another address."
+            ) from None
         await self._metrics.aclose()
         self._metrics_address = address
         if listener is not None:
@@ -148,6 +149,12 @@ async def _serve(home: Home, jobs: ThreadPoolExecutor) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
     await Daemon(Node(home, jobs)).run(signals)
+
+
+def _listen_on(address: str) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host.strip("[]"), int(port)), family=family)
 
 
 def _local_socket(home: Home) -> socket.socket:

@@ -30,10 +30,10 @@ class Node:
     def __init__(self, home: Home, jobs: Executor) -> None:
         self.home, self._jobs = home, jobs
         self.identity = papers.load_identity(home)
-        self.config = papers.load_config(home)
         self.events = Events()
         self.audit = AuditLog(home.audit)
         self.gossip = Gossip(home, self._heard, self._record)
+        self.config = self.read_config()
         self.links = Links(self.identity, self.config, self.gossip)
         self.settled = asyncio.Event()  # a session for the newest task and config is running
         self._outdated = asyncio.Event()
@@ -46,11 +46,15 @@ class Node:
             await _alongside(self._run_sessions(), self.links.mesh.run())
             self.links = Links(self.identity, self.config, self.gossip)
 
-    async def reload(self) -> None:
-        """Raises before anything changes if the config is bad."""
+    def read_config(self) -> Config:
         config = papers.load_config(self.home)
+        papers.check_server_named(self.home, config, self.gossip.task)
+        return config
+
+    async def reload(self) -> None:
+        """Raises if the config is bad, and keeps the old one."""
         self.gossip.reread()
-        session = self.session
+        config, session = self.read_config(), self.session
         if config != self.config or session.coach.failure or session.exhausted:
             self.config = config
             self._replace_session()

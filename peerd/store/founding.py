@@ -1,6 +1,7 @@
 """Making a node, and the owner's acts. None of them needs a running daemon."""
 
 import json
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +16,7 @@ from peerd.store.files import make_folder, write_atomically
 from peerd.store.home import Home
 from peerd.store.records import read_record, write_record
 from peerd.task.aggregation import MAX_ROSTER
-from peerd.task.parse import parse_config, parse_task
+from peerd.task.parse import decode_text, parse_config, parse_task
 from peerd.task.schema import Task
 
 INVITATION_SECONDS = 14 * 24 * 3600
@@ -124,8 +125,15 @@ def publish(
 
     owner = _owner_key(home)
     task = parse_task(task_text, source)
+    papers.check_server_named(home, papers.load_config(home), task)
+    if task.scheme == "local":
+        if files and len({seat.id for seat in _live_seats(home)}) > 1:
+            raise ConfigError(
+                f"{source} is local, so its {' and '.join(files)} would not reach the other sites;"
+                " have each export the model and run `peerd create --weights` in a new home."
+            )
     # A second sum over another roster would give away the statistics of whoever differs.
-    if not new_statistics and (statistics := standing_statistics(home, task)):
+    elif not new_statistics and (statistics := standing_statistics(home, task)):
         files = {**files, "statistics": json.dumps(statistics).encode()}
     version = papers.load_charter(home).version + 1
     charter = sign_charter(owner, version, task_text, _attach(home, files))
@@ -171,7 +179,11 @@ def _prepare(home: Home, task: Task, name: str, signaling: str | None, data: Pat
         raise ConfigError("A hub or an external model reads no data through peerd; drop --data.")
     if data is not None and not data.exists():
         raise ConfigError(f"{data} does not exist; give this site's data with --data PATH.")
-    existing = home.config.read_text("utf-8-sig") if home.config.exists() else ""
+    for path in (home.path, data.absolute() if data else home.path):
+        if re.search("[\ud800-\udfff]", str(path)):
+            raise ConfigError(f"The path {printable(str(path))} is not UTF-8; rename it.")
+    raw = home.config.read_bytes() if home.config.exists() else b""
+    existing = decode_text(raw, str(home.config))
     given = parse_config(existing, str(home.config))
     if reads_data and data is None and given.data is None:
         raise ConfigError(f"The task '{printable(task.name)}' trains on data; give --data PATH.")

@@ -65,6 +65,13 @@ def load_config(home: Home) -> Config:
     return parse_config(decode_text(raw, str(home.config)), str(home.config))
 
 
+def check_server_named(home: Home, config: Config, task: Task) -> None:
+    if config.signaling is None and task.scheme != "local":
+        raise ConfigError(
+            f"{home.config} names no server, and the task is for a swarm; set `signaling` there."
+        )
+
+
 def save_charter(home: Home, charter: Charter) -> None:
     write_record(home.tasks / f"{charter.version}.json", charter)
 

@@ -82,3 +82,30 @@ def test_a_swarm_above_the_roster_limit_is_refused(owner):
         founding.invite(owner, f"site-{number}")
     with pytest.raises(PeerdError, match=f"at most {MAX_ROSTER}"):
         founding.invite(owner, "one too many")
+
+
+def test_a_local_task_cannot_bring_files_to_other_sites(owner):
+    local, files = task_text(scheme="local"), {"weights": b"some"}
+    assert founding.publish(owner, local, "alone.toml", files).files
+    founding.invite(owner, "b")
+    with pytest.raises(ConfigError, match="weights would not reach"):
+        founding.publish(owner, local, "alone.toml", files)
+
+
+def test_a_lone_node_needs_a_server_before_a_swarms_task(tmp_path):
+    home = Home(tmp_path / "home")
+    founding.create(home, task_text(scheme="local"), "task.toml", signaling=None, data=None)
+    with pytest.raises(ConfigError, match="names no server"):
+        founding.publish(home, task_text(), "next.toml")
+
+
+def test_a_windows_config_is_kept_and_a_path_that_is_not_utf8_is_refused(tmp_path):
+    def create(home):
+        founding.create(home, task_text(), "task.toml", signaling="ws://127.0.0.1:1", data=None)
+
+    with pytest.raises(ConfigError, match="not UTF-8"):
+        create(Home(tmp_path / "caf\udce9"))
+    assert not list(tmp_path.iterdir())
+    Home(tmp_path).config.write_bytes(b"# caf\xe9\n")
+    create(Home(tmp_path))
+    assert "# café" in Home(tmp_path).config.read_text()

@@ -38,11 +38,13 @@ def test_a_round_number_never_means_an_older_tasks_round(home):
 
 def test_statistics_carry_over_unless_new_ones_are_asked_for(home):
     swarm = task_text(TABLE).replace('scheme = "local"', "")
+    home.config.write_text('signaling = "ws://127.0.0.1:1"\n' + home.config.read_text())
     charter = founding.publish(home, swarm, "next.toml")
     last = checkpoints.current_model(home).weights.parent
     shutil.copytree(last, last.with_name(f"{charter.version}{last.name[1:]}"))
     assert "statistics of the task before" in publish(home, swarm)
     assert "statistics" in papers.load_charter(home).files
+    assert "statistics" not in publish(home, task_text(TABLE))
     assert "statistics" not in publish(home, swarm, "--new-statistics")
     assert not papers.load_charter(home).files
 

@@ -69,10 +69,11 @@ def _patient(home: Home) -> "Patient | None":
     from peerd.store import papers
 
     identity, config = papers.load_identity(home), papers.load_config(home)
+    task = papers.task_of(papers.load_charter(home))
+    papers.check_server_named(home, config, task)
     if config.signaling is None:
         return None
     registry = papers.load_registry(home)
-    task = papers.task_of(papers.load_charter(home))
     hub = task.aggregation.hub if task.scheme == "federated" else None
 
     def is_wanted(member: str, name: str) -> bool:
