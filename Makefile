@@ -21,6 +21,8 @@ lint: .venv/.developing
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(PIP) --editable .
+	@# pip compiles no editable package, and Python may be told not to keep its bytecode.
+	$(BIN)/python -m compileall -q peerd signaling
 	@touch $@
 
 .venv/.developing: .venv/.installed

@@ -1,6 +1,8 @@
 """The `peerd` command: it loads only the subcommand that was asked for, and prints all errors."""
 
+import atexit
 import errno
+import gc
 import importlib
 import io
 import sys
@@ -100,4 +102,5 @@ def cli() -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a character
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # collecting garbage at exit takes a tenth of `peerd status`
     cli(prog_name="peerd")

@@ -24,6 +24,7 @@ from peerd.training.door import Door, DoorClosed
 from peerd.training.orders import Orders
 
 MAX_MESSAGE_CHARACTERS = 1000
+NICENESS = 5
 LARGEST_REUSED_BYTES = 32 << 20  # glibc allows no more
 MAX_IDLE_HEAP_BYTES = 256 << 20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -38,6 +39,8 @@ def main() -> None:
     home = Home(Path(sys.argv[1]))
     if prctl := getattr(ctypes.CDLL(None), "prctl", None):
         prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a frozen worker would not see the door close
+    with suppress(OSError):  # heartbeats, masking and commands go first when cores are short
+        os.nice(NICENESS)
     # Threads that spin while they wait make training many times slower once cores are shared.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 

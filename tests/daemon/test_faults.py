@@ -169,11 +169,12 @@ def test_a_dead_scripts_child_does_not_keep_the_next_script_out(make_swarm):
     assert not swarm.trainers["a"].refusal
 
 
-def test_a_frozen_worker_does_not_outlive_its_daemon(tmp_path):
+def test_a_worker_yields_to_its_daemon_and_does_not_outlive_it_even_frozen(tmp_path):
     (table := tmp_path / "table.csv").write_text("x,y\n1,0\n2,1\n")
     with LocalSwarm(tmp_path, TABLE_TASK, {"a": table}) as swarm:
         swarm.start()
         status = swarm.wait(lambda: (now := swarm.status("a"))["round"] and now)
+        assert os.getpriority(os.PRIO_PROCESS, status["worker_pid"]) == min(os.nice(0) + 5, 19)
         worker = os.pidfd_open(status["worker_pid"])
         signal.pidfd_send_signal(worker, signal.SIGSTOP)
         swarm.process("a").kill()
