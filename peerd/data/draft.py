@@ -25,19 +25,25 @@ NOTICE = "# Drafted from one site's data. Every member sees these names and valu
 def draft_data(path: Path | str, label: str | None = None, kind: str | None = None) -> str:
     """TOML for the table or the images at `path`. `label` names the column to predict.
 
-    `kind` says whether a table is the data itself or lists images, which is otherwise guessed.
+    `kind` is the template's, and helps to tell a table of samples from one that lists images.
     """
     path = Path(path)
     with reading(path):
         layout, found = find_layout(path)
-        if layout == "table" and kind is None:
-            listed = path.is_dir() and next(image_files(path), None)
-            kind = "image" if listed or lists_images(found) else "table"
-        if layout == "table" and kind != "image":
+        if layout == "table" and not _is_list_of_images(found, kind, in_folder=path.is_dir()):
             lines = _draft_table(found, label)
         else:
             lines = draft_images(layout, found, label)
     return "\n".join(["[data]", NOTICE, *lines, ""])
+
+
+def _is_list_of_images(table: Path, kind: str | None, *, in_folder: bool) -> bool:
+    if kind == "table":
+        return False
+    # Names without a suffix do not look like images, so the images beside the table decide.
+    return lists_images(table) or (
+        (in_folder or kind == "image") and any(image_files(table.parent))
+    )
 
 
 def _draft_table(path: Path, label: str | None) -> list[str]:
