@@ -21,6 +21,7 @@ from peerd.daemon.node import Node
 from peerd.daemon.notify import Notifier
 from peerd.daemon.status import state_of
 from peerd.errors import ConfigError, PeerdError
+from peerd.net.addresses import split_address
 from peerd.protocol.door import MAX_LINE_BYTES
 from peerd.store import founding, papers
 from peerd.store.home import Home
@@ -110,9 +111,7 @@ class Daemon:
         async with self._reloading:
             self._notifier.reloading()
             try:
-                self._node.gossip.reread()  # a revocation must not wait for a mended config
-                await self._serve_metrics(self._node.read_config().metrics_listen)
-                await self._node.reload()
+                await self._node.reload(lambda config: self._serve_metrics(config.metrics_listen))
             finally:
                 self._notifier.ready()
 
@@ -120,7 +119,7 @@ class Daemon:
         if address == self._metrics_address:
             return
         old = self._metrics_address
-        if old and address and old.rpartition(":")[2] == address.rpartition(":")[2]:
+        if old and address and split_address(old)[1] == split_address(address)[1]:
             await self._serve_metrics(None)  # or our own listener would be in the way
         try:
             listener = _listen_on(address) if address else None
@@ -152,9 +151,10 @@ async def _serve(home: Home, jobs: ThreadPoolExecutor) -> None:
 
 
 def _listen_on(address: str) -> socket.socket:
-    host, _, port = address.rpartition(":")
+    """Not the gate's `listen`, for which `::` would open IPv4 too."""
+    host, port = split_address(address)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    return socket.create_server((host.strip("[]"), int(port)), family=family)
+    return socket.create_server((host, port), family=family)
 
 
 def _local_socket(home: Home) -> socket.socket:

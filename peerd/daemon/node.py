@@ -1,7 +1,7 @@
 """A running node: it keeps the mesh up, and one session for the task and config in force."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor
 from functools import partial
 from typing import Any
@@ -33,7 +33,7 @@ class Node:
         self.events = Events()
         self.audit = AuditLog(home.audit)
         self.gossip = Gossip(home, self._heard, self._record)
-        self.config = self.read_config()
+        self.config = self._read_config()
         self.links = Links(self.identity, self.config, self.gossip)
         self.settled = asyncio.Event()  # a session for the newest task and config is running
         self._outdated = asyncio.Event()
@@ -46,15 +46,13 @@ class Node:
             await _alongside(self._run_sessions(), self.links.mesh.run())
             self.links = Links(self.identity, self.config, self.gossip)
 
-    def read_config(self) -> Config:
-        config = papers.load_config(self.home)
-        papers.check_server_named(self.home, config, self.gossip.task)
-        return config
-
-    async def reload(self) -> None:
-        """Raises if the config is bad, and keeps the old one."""
-        self.gossip.reread()
-        config, session = self.read_config(), self.session
+    async def reload(self, prepare: Callable[[Config], Awaitable[None]] | None = None) -> None:
+        """Keeps the old config if the new one is bad, or if `prepare` raises on it."""
+        self.gossip.reread()  # first, since a revocation must not wait for a mended config
+        config = self._read_config()
+        if prepare is not None:
+            await prepare(config)
+        session = self.session
         if config != self.config or session.coach.failure or session.exhausted:
             self.config = config
             self._replace_session()
@@ -90,6 +88,11 @@ class Node:
                 self.settled.set()
             await _alongside(self._outdated.wait(), session.run())
             self._serial = session.machine.status.serial
+
+    def _read_config(self) -> Config:
+        config = papers.load_config(self.home)
+        papers.check_server_named(self.home, config, self.gossip.task)
+        return config
 
     def _replace_session(self) -> None:
         self.settled.clear()
