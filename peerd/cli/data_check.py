@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from peerd.cli.setup import attachments, read_settings
+from peerd.cli.setup import attachments, read_settings, write_files
 from peerd.cli.terminal import size, width
 from peerd.errors import DataError, PeerdError, printable
 from peerd.store import papers
@@ -70,9 +70,8 @@ def subject(
         allowed = [*allow, task.model.tag]
     with tempfile.TemporaryDirectory(prefix="peerd-check-") as scratch:
         if task_file is not None:
-            for role, content in attachments(task, Path(task_file).parent, data, None).items():
-                files[role] = Path(scratch, role)
-                files[role].write_bytes(content)
+            attached = attachments(task, Path(task_file).parent, data, None)
+            files = write_files(attached, Path(scratch))
         yield Subject(task, Site(files, config.columns, allowed), data, config.worker.device)
 
 

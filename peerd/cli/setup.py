@@ -62,6 +62,13 @@ def attachments(
     return files
 
 
+def write_files(files: Mapping[str, bytes], folder: Path) -> dict[str, Path]:
+    """A task's files as paths, which is how readers and models take them."""
+    for role, content in files.items():
+        (folder / role).write_bytes(content)
+    return {role: folder / role for role in files}
+
+
 def read_weights(path: Path) -> bytes:
     from safetensors import SafetensorError, safe_open
 
@@ -90,9 +97,7 @@ def check_weights_fit(task: "Task", files: Mapping[str, bytes]) -> None:
     from peerd.models.state import load_given
 
     with tempfile.TemporaryDirectory() as folder:
-        paths = {role: Path(folder, role) for role in files}
-        for role, path in paths.items():
-            path.write_bytes(files[role])
+        paths = write_files(files, Path(folder))
         load_given(build_model(task, Site(paths)), paths["weights"])
 
 

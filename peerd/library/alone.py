@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from peerd.cli.setup import attachments, read_settings
+from peerd.cli.setup import attachments, read_settings, write_files
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
 from peerd.models.state import digest, shared_tensors, write_tensors
@@ -45,9 +45,7 @@ class Alone:
         allowed = [task.model.factory] if isinstance(task.model, CustomModel) else None
         self._site = Site(files, allowed_models=allowed, cache=self._folder / "cache")
         weakref.finalize(self._site, shutil.rmtree, self._folder, ignore_errors=True)
-        for role, content in attachments(task, task_file.parent, data, weights).items():
-            files[role] = self._folder / role
-            files[role].write_bytes(content)
+        files.update(write_files(attachments(task, task_file.parent, data, weights), self._folder))
         self._trainer = Trainer(task, self._site, data, SITE_NAME, Team(choose_devices(device)[0]))
         self._trainer.use_statistics(self._trainer.statistics)
         self._stopped = threading.Event()
