@@ -179,7 +179,7 @@ def _prepare(home: Home, task: Task, name: str, signaling: str | None, data: Pat
         raise ConfigError("A hub or an external model reads no data through peerd; drop --data.")
     if data is not None and not data.exists():
         raise ConfigError(f"{data} does not exist; give this site's data with --data PATH.")
-    for path in (home.path, data.absolute() if data else home.path):
+    for path in filter(None, [home.path, data and data.absolute()]):
         if re.search("[\ud800-\udfff]", str(path)):
             raise ConfigError(f"The path {printable(str(path))} is not UTF-8; rename it.")
     raw = home.config.read_bytes() if home.config.exists() else b""

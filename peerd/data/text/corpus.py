@@ -67,19 +67,19 @@ class Corpus:
     def survey(self) -> Survey:
         skipped = Counter({"readme, licence or file of another kind": self.other_files})
         hasher = hashes.Hash(hashes.SHA256())
-        characters = conversations = others = 0
+        characters, conversations, has_documents = 0, 0, False
         for item in self.items(skipped):
             hasher.update(canonical(item))
             characters += sum(map(len, texts_of(item)))
             conversations += not isinstance(item, Piece)
-            others += isinstance(item, Piece)
+            has_documents |= isinstance(item, Piece)
         if not characters:
             raise DataError(
                 f"{self.path} holds no text and no conversation with an answer; "
                 "check the data path."
             )
         return Survey(
-            hasher.finalize().hex(), characters, conversations, others > 0, dict(+skipped)
+            hasher.finalize().hex(), characters, conversations, has_documents, dict(+skipped)
         )
 
 
