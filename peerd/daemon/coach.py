@@ -17,6 +17,7 @@ from peerd.protocol import blueprints, door
 from peerd.protocol.head import Head
 from peerd.protocol.machine import Machine, Order
 from peerd.protocol.messages import Activity
+from peerd.protocol.report import Problem
 from peerd.store import papers
 from peerd.store.checkpoints import LOCAL, checkpoint_of
 from peerd.store.files import make_folder
@@ -47,6 +48,7 @@ class Coach:
         self.connection: Connection | None = None
         self.blueprint: Blueprint | None = None  # once the trainer is prepared
         self.failure: door.Failed | None = None
+        self.warnings: dict[str, Problem] = {}  # by code
         self.silent_seconds = 0  # counted in ticks, so that a stall of ours is not held against it
         self.round_cost: list[float] = []
         self.updates = self.orders = 0
@@ -162,6 +164,8 @@ class Coach:
                     self.done.set()
             case door.Logged(event):
                 self._journal.logged(event)
+            case door.Warned(problem):
+                self.warnings[problem.code] = problem
             case door.Failed():
                 self.failure = message
 

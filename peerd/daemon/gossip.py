@@ -1,15 +1,16 @@
 """Passing on what the owner and the members have signed: tasks, claims and revocations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 
 import structlog
 
-from peerd.errors import ConfigError, PeerError
+from peerd.errors import ConfigError, PeerError, printable
 from peerd.membership.charter import Charter, Revocation
 from peerd.membership.seats import Credential
 from peerd.protocol.messages import News
+from peerd.protocol.report import Problem
 from peerd.store import papers
 from peerd.store.audit import AuditLog
 from peerd.store.home import Home
@@ -57,6 +58,11 @@ class Gossip:
         finally:  # what was genuine stays so, even if the rest was not
             if revoked or members or charter:
                 self._changed(News(charter, tuple(members), tuple(revoked)))
+
+    def problems(self) -> Iterator[Problem]:
+        if self.unreadable is not None:
+            message = f"The owner's newest task cannot be read: {printable(self.unreadable)}"
+            yield Problem("task_unreadable", message, "Upgrade peerd at this site.")
 
     def reread(self) -> None:
         """Take up what the owner's commands have stored in the home."""

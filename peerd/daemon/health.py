@@ -151,20 +151,13 @@ def _worth_knowing(node: Node) -> Iterator[Problem]:
             f" and by {second.fingerprint}. It counts once.",
             "The invitation may have leaked; have the owner revoke the seat and invite again.",
         )
-    if node.gossip.unreadable is not None:
-        message = f"The owner's newest task cannot be read: {printable(node.gossip.unreadable)}"
-        yield Problem("task_unreadable", message, "Upgrade peerd at this site.")
+    yield from node.gossip.problems()
+    yield from session.problems()
     statuses = [peer.status for peer in ctx.peers.values() if peer.status]
     if any(s.task == ctx.charter.version and s.charter != ctx.charter_digest for s in statuses):
         message = f"The owner signed two different tasks as version {ctx.charter.version}."
         yield Problem("task_conflict", message, "Have the owner run `peerd task publish` again.")
-    if session.vault.damaged:
-        yield Problem(
-            "checkpoint_damaged",
-            f"The checkpoint of {session.vault.damaged[-1]} was damaged, and is being or has been"
-            " replaced.",
-            "Check the disk. This warning goes with the next restart.",
-        )
+    yield from session.vault.problems()
     if ctx.task.secure and session.share is not None and session.share > DOMINANT_SHARE:
         yield Problem(
             "dominant_weight",

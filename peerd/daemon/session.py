@@ -119,6 +119,10 @@ class Session:
     def trains(self) -> bool:
         return self.refused is None and not self.machine.ctx.is_hub(self.machine.ctx.me)
 
+    def problems(self) -> list[Problem]:
+        """What is worth knowing, though rounds may go on."""
+        return list(self.coach.warnings.values())
+
     def admit(self, connection: Connection) -> None:
         if self.refused is not None:
             reason = f"{self.refused.message} {self.refused.remedy}"

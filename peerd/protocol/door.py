@@ -13,7 +13,7 @@ The built-in worker and `peerd.attach` speak the same words. Weights pass as saf
 
 from msgspec import Struct
 
-from peerd.protocol.report import Event, Metrics
+from peerd.protocol.report import Event, Metrics, Problem
 from peerd.task.config import Config
 
 DOOR_VERSION = 1
@@ -95,6 +95,12 @@ class Logged(Struct, tag=True):
     event: Event
 
 
+class Warned(Struct, tag=True):
+    """Something for the site's status that does not stop the trainer. It stays for the task."""
+
+    problem: Problem
+
+
 class Alive(Struct, tag=True):
     """Sent by a thread from the moment of connecting, so that a frozen trainer is noticed."""
 
@@ -106,4 +112,4 @@ class Failed(Struct, tag=True):
 
 
 ToTrainer = Assignment | Train | Hurry | Refused
-ToDaemon = Prepared | Trained | Evaluated | Logged | Alive | Failed
+ToDaemon = Prepared | Trained | Evaluated | Logged | Warned | Alive | Failed

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from peerd.aggregation.state import State
 from peerd.membership.charter import Charter, FileRef
 from peerd.protocol.effects import Spent
 from peerd.protocol.head import Certificate, Head
+from peerd.protocol.report import Problem
 from peerd.store import checkpoints
 from peerd.store.checkpoints import CERTIFICATE, LOCAL, Checkpoint, checkpoint_of, read_state
 from peerd.store.files import make_folder, sync, write_atomically
@@ -55,6 +56,15 @@ class DiskVault:
             shutil.rmtree(aside, ignore_errors=True)
             checkpoint.folder.rename(aside)
         return None
+
+    def problems(self) -> Iterator[Problem]:
+        if self.damaged:
+            yield Problem(
+                "checkpoint_damaged",
+                f"The checkpoint of {self.damaged[-1]} was damaged, and is being or has been"
+                " replaced.",
+                "Check the disk. This warning goes with the next restart.",
+            )
 
     def scrub(self, certificate: Certificate, state: State) -> None:
         """If anything has touched the head's files, write them again from memory."""
