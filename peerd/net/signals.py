@@ -14,7 +14,7 @@ from peerd.net.interface import LaneName
 from peerd.net.wire import MALFORMED, MAX_SIGNAL_BYTES, SealedSignal, Text, Version, encode
 
 # Covers all that members say to each other: signals, link frames and the round's messages.
-WIRE_VERSION = 1
+WIRE_VERSION = 2
 MAX_DIRECT_ADDRESSES = 16
 MAX_ADDRESS_CHARACTERS = 300
 MAX_SDP_CHARACTERS = 24_000
