@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from peerd.errors import ConfigError, PeerdError, printable
+from peerd.extras import install_command
 from peerd.task.data import ImageData
 from peerd.task.model import TimmModel
 
@@ -57,7 +58,7 @@ def import_timm() -> ModuleType:
     except (ImportError, RuntimeError) as error:  # RuntimeError: torchvision for another torch
         raise ConfigError(
             f"The task's model needs timm, which cannot be imported ({printable(str(error))}); "
-            "run `pip install 'peerd[timm]'` with a torchvision that matches your torch."
+            f"run `{install_command('timm')}`, with the package index that your torch came from."
         ) from None
     module: ModuleType = timm
     return module

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from peerd.errors import ConfigError
+from peerd.extras import install_command
 from peerd.protocol.report import Metrics
 
 
@@ -14,7 +15,7 @@ class Board:
             self._writer = SummaryWriter(str(folder))
         except ImportError:
             raise ConfigError(
-                "worker.tensorboard needs an extra; run `pip install 'peerd[tensorboard]'`."
+                f"worker.tensorboard needs an extra; run `{install_command('tensorboard')}`."
             ) from None
         except (PermissionError, NotADirectoryError, FileExistsError):
             raise ConfigError(

@@ -14,6 +14,7 @@ from peerd.aggregation.accounting import ORDERS, Cost, noise_multiplier
 from peerd.aggregation.noise import add_noise, poisson_sample
 from peerd.data.examples import Batch, Examples, Indices
 from peerd.errors import ConfigError, printable
+from peerd.extras import install_command
 from peerd.task.schema import Task
 from peerd.training.gradients import Gradients
 from peerd.training.objective import Tally
@@ -93,7 +94,7 @@ def _check_support(model: nn.Module, team: Team) -> None:
     if find_spec("opacus") is None:
         raise ConfigError(
             "The task asks for privacy per record, which needs Opacus; "
-            "install it with `pip install 'peerd[privacy]'`."
+            f"install it with `{install_command('privacy')}`."
         )
     if team.size > 1:
         raise ConfigError(

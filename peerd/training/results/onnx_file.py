@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from peerd.errors import PeerdError, printable
+from peerd.extras import install_command
 from peerd.task.data import ImageData, TableData
 from peerd.task.language import TextData
 from peerd.task.schema import Task
@@ -19,7 +20,7 @@ TRACED_BATCH = 2  # the exporter would take a size of 1 for a constant
 
 def write_onnx(model: nn.Module, task: Task, path: Path) -> None:
     if importlib.util.find_spec("onnxscript") is None:
-        raise PeerdError("--onnx needs the exporter; run `pip install 'peerd[onnx]'`.")
+        raise PeerdError(f"--onnx needs the exporter; run `{install_command('onnx')}`.")
     free = {0: "batch", 1: "tokens"} if isinstance(task.data, TextData) else {0: "batch"}
     weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
