@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from peerd.aggregation.accounting import ORDERS, Cost, epsilon, gaussian_cost, noise_multiplier
@@ -10,21 +11,22 @@ from peerd.aggregation.private_update import private_update
 from peerd.aggregation.state import State
 from peerd.aggregation.update import Update, measure
 from peerd.errors import PeerdError
-from peerd.membership.keys import sha256, statement
 from peerd.protocol.report import Metrics, PrivacyReport, Problem
 from peerd.store.ledger import Ledger, Unit, read_ledger, write_ledger
+from peerd.task.account import account_of, account_of_text
 from peerd.task.config import Policy
 from peerd.task.policy import summed_columns
 from peerd.task.schema import Task
 
 
 class Guard:
-    def __init__(self, task: Task, policy: Policy, ledger_path: Path) -> None:
+    def __init__(self, task: Task, policy: Policy, ledger_path: Path, *, text: str = "") -> None:
+        """Give the `text` of a task that came from a file: only that outlasts a changed default."""
         self._task, self._privacy, self._policy = task, task.privacy, policy
         self._path = ledger_path
         self._written = Ledger()
         # Publishing the same settings again does not renew their target.
-        self._account = sha256(statement("account", task)).hex()[:32]
+        self._account = account_of_text(text) if text else account_of(msgspec.to_builtins(task))
         self._site_cost: Cost | None = None
         if self._privacy and self._privacy.unit == "site":
             multiplier = noise_multiplier(self._privacy, task.training.rounds, gaussian_cost)

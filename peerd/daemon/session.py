@@ -64,7 +64,7 @@ class Session:
     def __init__(self, node: Services, links: Links, serial: int) -> None:
         self._node, self._links, self._serial = node, links, serial
         self.config, self.charter, self.task = links.config, node.gossip.charter, node.gossip.task
-        self.guard = Guard(self.task, self.config.policy, node.home.ledger)
+        self.guard = Guard(self.task, self.config.policy, node.home.ledger, text=self.charter.task)
         self.vault = DiskVault(node.home, self.charter, self.config.keep_rounds, self.guard.charge)
         refusal = task_refusal(self.task, self.config.policy)
         self.refused = refusal and Problem("task_held", *refusal)

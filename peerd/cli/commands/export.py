@@ -32,6 +32,6 @@ def command(home: Home, folder: Path, model: str | None, onnx: bool, merge: bool
 
     policy = papers.load_config(home).policy
     version = versions.open_version(home, model)
-    spent = Guard(version.stored.task, policy, home.ledger).report()
+    spent = Guard(version.stored.task, policy, home.ledger, text=version.stored.task_text).report()
     export(home, version, folder, onnx=onnx, merge=merge, spent=spent)
     say(f"Wrote round {version.stored.round} ({version.name}) to {folder}; see its README.md.")
