@@ -25,6 +25,10 @@ Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float64]
 
 
+class NewerFormat(ValueError):
+    """The file says that a later peerd wrote it."""
+
+
 class _Entry(msgspec.Struct):
     dtype: DType
     shape: Shape
@@ -137,6 +141,9 @@ def _read_header(data: Bytes) -> tuple[int, dict[str, _Entry], dict[str, str]]:
         raise ValueError("it is not a safetensors file")
     fields = _decode(data[8 : 8 + length].tobytes(), dict[str, msgspec.Raw])
     metadata = _decode(fields.pop("__metadata__", b"{}"), dict[str, str])
+    stated = metadata.get("peerd_format", "")
+    if stated.isdecimal() and int(stated) > int(FORMAT):  # before entries, which may have changed
+        raise NewerFormat(f"it has format {stated}, and this peerd reads format {FORMAT}")
     return 8 + length, {name: _decode(raw, _Entry) for name, raw in fields.items()}, metadata
 
 

@@ -5,20 +5,23 @@ certificate is written last: a folder without one is a candidate that nobody has
 """
 
 import logging
+import os
 import shutil
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from peerd.aggregation.state import State
-from peerd.errors import PeerdError
+from peerd.aggregation.state import NewerFormat, State
+from peerd.errors import ConfigError, PeerdError
+from peerd.membership.keys import sha256
 from peerd.protocol.head import Certificate, Head
 from peerd.store import papers
+from peerd.store.files import is_present, listing
 from peerd.store.home import Home
-from peerd.store.records import Damaged, read_record
+from peerd.store.records import Damaged, Unreadable, read_record
 from peerd.task.schema import Task
 
 MODEL, LOCAL, CERTIFICATE, SCORE = "model.safetensors", "local.safetensors", "head.json", "score"
@@ -38,23 +41,31 @@ class Checkpoint:
 
     @property
     def committed(self) -> bool:
-        return (self.folder / CERTIFICATE).exists()
+        return is_present(self.folder / CERTIFICATE)
 
     @property
     def score(self) -> float | None:
         """The loss on this site's held-out data."""
         try:
             return float((self.folder / SCORE).read_text())
-        except (OSError, ValueError):
+        except (FileNotFoundError, ValueError):
             return None
 
     def open(self) -> tuple[Certificate, State]:
-        """Read the round, and check every byte against its certificate."""
-        try:
-            certificate = read_record(self.folder / CERTIFICATE, Certificate)
-            return certificate, read_state(self.weights, certificate.head)
-        except (OSError, ValueError) as error:
-            raise Damaged(f"{self.weights} is damaged: {error}.") from None
+        """Read the round, and check every byte against its certificate.
+
+        Only `Damaged` says that the bytes are wrong. After any other error they must be left alone.
+        """
+        certificate = self.certificate()
+        return certificate, self.state(certificate.head)
+
+    def certificate(self) -> Certificate:
+        with _reading(self.folder / CERTIFICATE):
+            return read_record(self.folder / CERTIFICATE, Certificate)
+
+    def state(self, head: Head) -> State:
+        with _reading(self.weights):
+            return read_state(self.weights, head)
 
 
 @dataclass(frozen=True)
@@ -72,10 +83,37 @@ class StoredModel:
 
 
 def read_state(path: Path, head: Head) -> State:
-    state = State(np.fromfile(path, np.uint8))
+    with open(path, "rb") as file:  # `np.fromfile` would report a disk's error as a short file
+        data = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
+        data = data[: file.readinto(data.data)]
+    try:
+        state = State(data)
+    except ValueError as error:
+        if sha256(data.data) == head.digest:
+            raise NewerFormat(f"it is whole, but {error}") from None
+        raise
     if state.digests() != (head.digest, head.model_digest):
         raise ValueError("its digest is not the one that was signed")
     return state
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except NewerFormat as error:
+        raise ConfigError(
+            f"{path} is from a newer peerd ({error}); upgrade peerd at this site."
+        ) from None
+    except FileNotFoundError:
+        raise Damaged(f"{path} is missing.") from None
+    except ValueError as error:
+        raise Damaged(f"{path} is damaged: {error}.") from None
+    except (OSError, MemoryError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "out of memory"
+        raise Unreadable(
+            f"{path} cannot be read ({cause}), and is left as it is; mend that and try again."
+        ) from None
 
 
 def checkpoint_of(home: Home, head: Head) -> Checkpoint:
@@ -85,8 +123,12 @@ def checkpoint_of(home: Home, head: Head) -> Checkpoint:
 
 def all_checkpoints(home: Home) -> list[Checkpoint]:
     """Candidates too, the highest rank first."""
+    return checkpoints_in(home.rounds)
+
+
+def checkpoints_in(*places: Path) -> list[Checkpoint]:
     found = []
-    for folder in home.rounds.glob("*-*-*"):
+    for folder in (folder for place in places for folder in listing(place)):
         with suppress(ValueError):
             version, number, _ = folder.name.split("-")
             found.append(Checkpoint(folder, int(version), int(number)))
@@ -135,7 +177,11 @@ def prune(home: Home, head: Head, keep: int) -> None:
     kept = {c for c in everything if (c.task_version, c.round) > (head.task, head.round)}
     for version in {checkpoint.task_version for checkpoint in committed}:
         own = [checkpoint for checkpoint in committed if checkpoint.task_version == version]
-        best = best_checkpoint(own) or own[0]
+        try:
+            best = best_checkpoint(own) or own[0]
+        except OSError:  # a score cannot be read, so any of them may be the best
+            kept.update(own)
+            continue
         wanted = list(dict.fromkeys([own[0], best, *own]))
         kept.update([own[0], best], wanted[: keep if version == head.task else 0])
     for checkpoint in set(everything) - kept:

@@ -14,6 +14,24 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def listing(folder: Path, suffix: str = "") -> list[Path]:
+    """A folder's entries, sorted. Unlike `glob`, it never takes an unreadable folder for empty."""
+    try:
+        names = os.listdir(folder)
+    except FileNotFoundError:
+        return []
+    return [folder / name for name in sorted(names) if name.endswith(suffix) and name[0] != "."]
+
+
+def is_present(path: Path) -> bool:
+    """Unlike `exists`, it never takes a file that it cannot look at for absent."""
+    try:
+        path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def hand_over(path: Path) -> None:
     """Give what root made in a service's home to that service's user."""
     if os.geteuid() == 0:

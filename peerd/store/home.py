@@ -29,6 +29,8 @@ class Home:
         self.revoked = path / "revoked"
         self.files = path / "files"  # attached to tasks, named by digest
         self.rounds = path / "rounds"
+        self.damaged = self.rounds / "damaged"  # set aside, and never pruned
+        self.unverified = self.rounds / "unverified"  # likewise: their signatures did not hold
         self.round_log = path / "rounds.jsonl"
         self.spent = path / "spent.json"
         self.paused = path / "paused"

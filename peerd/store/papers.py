@@ -13,7 +13,7 @@ from peerd.membership.charter import Charter, Revocation
 from peerd.membership.keys import SigningKey
 from peerd.membership.registry import Registry
 from peerd.membership.seats import Credential, Identity
-from peerd.store.files import write_atomically
+from peerd.store.files import listing, write_atomically
 from peerd.store.home import Home
 from peerd.store.records import Damaged, read_record, write_record
 from peerd.task.config import Config
@@ -80,7 +80,7 @@ def load_charter(home: Home, version: int | None = None) -> Charter:
     """One version of the task; by default the newest."""
     swarm = load_credential(home).seat.swarm
     if version is None:
-        stems = (path.stem for path in home.tasks.glob("*.json"))
+        stems = (path.stem for path in listing(home.tasks, ".json"))
         version = max((int(stem) for stem in stems if stem.isdecimal()), default=1)
     path = home.tasks / f"{version}.json"
     if not path.exists() or not (charter := read_record(path, Charter)).is_signed_by(swarm):
@@ -111,9 +111,9 @@ def load_registry(home: Home) -> Registry:
     path = home.credential
     try:
         registry.add(own)
-        for path in sorted(home.members.glob("*.json")):
+        for path in listing(home.members, ".json"):
             registry.add(read_record(path, Credential))
-        for path in sorted(home.revoked.glob("*.json")):
+        for path in listing(home.revoked, ".json"):
             registry.revoke(read_record(path, Revocation))
     except (PeerError, Damaged):
         raise Damaged(

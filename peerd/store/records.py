@@ -17,9 +17,13 @@ class Damaged(PeerdError):
     """A stored file is not what peerd wrote."""
 
 
+class Unreadable(PeerdError):
+    """A stored file may be whole, but cannot be read now. The exit code lets systemd try again."""
+
+
 class _Envelope(msgspec.Struct):
     format: int
-    content: msgspec.Raw
+    content: msgspec.Raw = msgspec.Raw()  # a later format may have none
 
 
 def write_record(path: Path, content: object) -> None:

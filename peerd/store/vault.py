@@ -1,28 +1,29 @@
 """The round machine's storage, in a node's home. Every method may be slow, and runs in a job."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from cryptography.hazmat.primitives import hashes
 
 from peerd.aggregation.state import State
+from peerd.errors import PeerdError, printable
 from peerd.membership.charter import Charter, FileRef
 from peerd.protocol.effects import Spent
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.report import Problem
 from peerd.store import checkpoints
-from peerd.store.checkpoints import CERTIFICATE, LOCAL, Checkpoint, checkpoint_of, read_state
-from peerd.store.files import make_folder, sync, write_atomically
+from peerd.store.checkpoints import CERTIFICATE, LOCAL, MODEL, Checkpoint, checkpoint_of, read_state
+from peerd.store.files import is_present, make_folder, sync, write_atomically
 from peerd.store.home import Home
 from peerd.store.records import Damaged, write_record
 
 READ_BYTES = 1 << 22
 
-Stamp = tuple[Head, list[tuple[int, int]]]  # with the size and time of each file
+Stamp = tuple[Head, list[tuple[int, int]]]  # with each file's size and time of change
 
 
 @dataclass(frozen=True)
@@ -39,41 +40,88 @@ class DiskVault:
     ) -> None:
         self._home, self._charter, self._keep, self._charge = home, charter, keep, charge
         self.damaged: list[str] = []
+        self._unverified: Checkpoint | None = None  # the highest, while it is above the head
+        self._unreadable: str | None = None  # why the head's files cannot be checked
         self._stamp: Stamp | None = None
 
     def restore(self, genuine: Callable[[Certificate], bool]) -> tuple[Certificate, State] | None:
-        """The newest whole round of this task. Damaged ones are set aside, for peers to replace."""
-        for checkpoint in self._committed():
-            with suppress(Damaged):
-                certificate, state = checkpoint.open()
-                if genuine(certificate):
-                    self._stamp = self._stamp_of(certificate.head)
-                    # A lower `keep_rounds` must free a full disk, on which nothing can commit.
-                    checkpoints.prune(self._home, certificate.head, self._keep)
-                    return certificate, state
-            self.damaged.append(f"round {checkpoint.round}")
-            aside = checkpoint.folder.with_name("damaged")  # the last one, for inspection
-            shutil.rmtree(aside, ignore_errors=True)
-            checkpoint.folder.rename(aside)
-        return None
+        """The newest whole round of this task whose signatures hold.
+
+        Rounds above it are set aside, for peers to replace. If one of them cannot be read, or is
+        of a newer format, this raises and changes nothing.
+        """
+        home, damaged, unverified = self._home, [], []
+        found: tuple[Certificate, State] | None = None
+        for checkpoint in checkpoints.checkpoints_in(home.rounds, home.unverified):
+            if checkpoint.task_version != self._charter.version or not checkpoint.committed:
+                continue
+            try:
+                if genuine(certificate := checkpoint.certificate()):
+                    found = certificate, checkpoint.state(certificate.head)
+                    break
+                unverified.append(checkpoint)
+            except Damaged:
+                damaged.append(checkpoint)
+        for bad in damaged:
+            self.damaged.append(f"round {bad.round}")
+            _move(bad.folder, _free_place(home.damaged, bad))
+        for doubted in unverified:
+            if doubted.folder.parent != home.unverified:
+                _move(doubted.folder, _free_place(home.unverified, doubted))
+        if unverified and (found is None or unverified[0].round > found[0].head.round):
+            self._unverified = unverified[0]
+        if found is not None:
+            if checkpoint.folder.parent == home.unverified:  # what it lacked has come since
+                self.store(found[0].head, found[1], None)
+                self.commit(*found)
+                if is_present(local := checkpoint.folder / LOCAL):
+                    _move(local, checkpoint_of(home, found[0].head).folder / LOCAL)
+                checkpoints.discard(checkpoint)
+            self._stamp = self._stamp_of(found[0].head)
+            # A lower `keep_rounds` must free a full disk, on which nothing can commit.
+            checkpoints.prune(home, found[0].head, self._keep)
+        return found
 
     def problems(self) -> Iterator[Problem]:
         if self.damaged:
             yield Problem(
                 "checkpoint_damaged",
                 f"The checkpoint of {self.damaged[-1]} was damaged, and is being or has been"
-                " replaced.",
+                f" replaced. What was left of it is in {self._home.damaged}.",
                 "Check the disk. This warning goes with the next restart.",
             )
+        if unverified := self._unverified:
+            yield Problem(
+                "checkpoint_unverified",
+                f"The signatures of round {unverified.round} do not match this site's task and"
+                f" member list, so it is kept in {self._home.unverified} and not used.",
+                "Let the node fetch it from the others, or restore members/ and restart.",
+            )
+        if unreadable := self._unreadable:
+            remedy = "Rounds go on from memory, but the node cannot start again until it is mended."
+            yield Problem("checkpoint_unreadable", printable(unreadable, 1000), remedy)
 
     def scrub(self, certificate: Certificate, state: State) -> None:
-        """If anything has touched the head's files, write them again from memory."""
+        """If anything has damaged the head's files, write them again from memory."""
         head = certificate.head
-        if self._stamp and self._stamp[0] == head and self._stamp != self._stamp_of(head):
-            if self.load(head) is None:
-                self.damaged.append(f"round {head.round}")
-                self.store(head, state, None)
-            self.commit(certificate, state)
+        if not self._stamp or self._stamp[0] != head or self._stamp == self._stamp_of(head):
+            return
+        checkpoint, spoiled = checkpoint_of(self._home, head), []
+        readers = {CERTIFICATE: checkpoint.certificate, MODEL: lambda: checkpoint.state(head)}
+        for name, read in readers.items():
+            try:
+                read()
+            except Damaged:
+                spoiled.append(checkpoint.folder / name)
+            except PeerdError as error:
+                self._unreadable = str(error)
+                return
+        if spoiled:
+            self.damaged.append(f"round {head.round}")
+            aside = _free_place(self._home.damaged, checkpoint)
+            for path in filter(is_present, spoiled):
+                _move(path, aside / path.name)
+        self.commit(certificate, state)
 
     def charge(self, baggage: object) -> None:
         assert isinstance(baggage, Baggage)
@@ -93,7 +141,7 @@ class DiskVault:
     def commit(self, certificate: Certificate, state: State) -> None:
         head = certificate.head
         checkpoint = checkpoint_of(self._home, head)
-        if not checkpoint.weights.exists():
+        if not is_present(checkpoint.weights):
             self.store(head, state, None)
         if not (local := checkpoint.folder / LOCAL).exists():
             # This site sat the round out, so its optimizer is where it was.
@@ -101,24 +149,26 @@ class DiskVault:
             if source := next((path for path in earlier if path.exists()), None):
                 _link_or_copy(source, local)
         write_record(checkpoint.folder / CERTIFICATE, certificate)
-        self._stamp = self._stamp_of(head)
+        self._stamp, self._unreadable = self._stamp_of(head), None
+        if self._unverified and self._unverified.round <= head.round:
+            self._unverified = None
         checkpoints.prune(self._home, head, self._keep)
 
     def load(self, head: Head) -> State | None:
         checkpoint = checkpoint_of(self._home, head)
-        for path in (checkpoint.weights, self._partial(head.digest)):
-            try:
-                state = read_state(path, head)
-            except (FileNotFoundError, ValueError):
-                continue
-            _settle(path, checkpoint.weights)
-            return state
-        return None
+        with suppress(Damaged):
+            return checkpoint.state(head)
+        try:
+            state = read_state(self._partial(head.digest), head)
+        except (FileNotFoundError, ValueError):
+            return None
+        _move(self._partial(head.digest), checkpoint.weights)
+        return state
 
     def keep(self, file: FileRef) -> bool:
         for path in (self._home.file(file.digest), self._partial(file.digest)):
             if path.exists() and path.stat().st_size == file.size and _digest(path) == file.digest:
-                _settle(path, self._home.file(file.digest))
+                _move(path, self._home.file(file.digest))
                 return True
         return False
 
@@ -163,10 +213,17 @@ class DiskVault:
             found = [path.stat() for path in (checkpoint.weights, checkpoint.folder / CERTIFICATE)]
         except FileNotFoundError:
             return head, []
-        return head, [(file.st_size, file.st_mtime_ns) for file in found]
+        return head, [(file.st_size, file.st_ctime_ns) for file in found]
 
 
-def _settle(path: Path, place: Path) -> None:
+def _free_place(folder: Path, checkpoint: Checkpoint) -> Path:
+    """The round's own name, numbered if that is taken."""
+    name = checkpoint.folder.name
+    places = (folder / (name if number == 1 else f"{name}.{number}") for number in count(1))
+    return next(place for place in places if not is_present(place))
+
+
+def _move(path: Path, place: Path) -> None:
     if path != place:
         sync(path)
         make_folder(place.parent)

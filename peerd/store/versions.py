@@ -21,7 +21,7 @@ from peerd import __version__
 from peerd.errors import PeerdError, printable
 from peerd.protocol.report import RoundReport
 from peerd.store.checkpoints import MODEL, StoredModel, current_model
-from peerd.store.files import hand_over, make_folder, sync
+from peerd.store.files import hand_over, listing, make_folder, sync
 from peerd.store.home import Home
 from peerd.store.records import Damaged, read_record, write_record
 from peerd.store.round_log import read_rounds
@@ -71,10 +71,10 @@ def open_version(home: Home, name: str | None = None, round: int | None = None) 
 def saved(home: Home) -> dict[str, Manifest | None]:
     """Each saved version by name, with None for one that is damaged."""
     found: dict[str, Manifest | None] = {}
-    for folder in sorted(_shelf(home).glob("[!.]*/")):
+    for folder in filter(Path.is_dir, listing(_shelf(home))):
         try:
             found[folder.name] = read_record(folder / MANIFEST, Manifest)
-        except (PeerdError, OSError):
+        except (Damaged, FileNotFoundError):
             found[folder.name] = None
     return found
 

@@ -1,12 +1,25 @@
 """Checkpoints on a real disk."""
 
+import builtins
+import errno
+import io
+import os
+
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from peerd.errors import ConfigError
+from peerd.errors import ConfigError, PeerdError
 from peerd.membership.charter import FileRef
 from peerd.protocol.head import Certificate, Head, Outcome
-from peerd.store.checkpoints import LOCAL, SCORE, checkpoint_of, committed_checkpoints
+from peerd.store.checkpoints import (
+    CERTIFICATE,
+    LOCAL,
+    MODEL,
+    SCORE,
+    checkpoint_of,
+    committed_checkpoints,
+)
 from peerd.store.home import Home
 from peerd.store.records import read_record
 from peerd.store.vault import Baggage, DiskVault
@@ -108,3 +121,131 @@ def test_a_newer_format_is_named_rather_than_taken_for_damage(home):
     home.spent.write_text('{"format": 2, "content": {}}')
     with pytest.raises(ConfigError, match="upgrade peerd at this site"):
         read_record(home.spent, dict)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def codes(vault):
+    return [problem.code for problem in vault.problems()]
+
+
+def fail_reads(patch, name, error):
+    """Files of that name open, as on a failing disk, and then cannot be read."""
+    real = io.open
+
+    class Failing(io.FileIO):
+        def read(self, *_):
+            raise error
+
+        readinto = read
+
+    def opener(path, *arguments, **options):
+        failing = str(path).endswith(name)
+        return Failing(path) if failing else real(path, *arguments, **options)
+
+    patch.setattr(io, "open", opener)
+    patch.setattr(builtins, "open", opener)
+
+
+FAILURES = [OSError(n, os.strerror(n)) for n in (errno.EACCES, errno.EIO, errno.EMFILE)]
+NEWER = [
+    (MODEL, b'"peerd_format":"1"', b'"peerd_format":"2"'),
+    (CERTIFICATE, b'"format":1', b'"format":2'),
+    (CERTIFICATE, b'"format":1,"content"', b'"format":2,"body"'),
+]
+
+
+@pytest.mark.parametrize("file", [MODEL, CERTIFICATE])
+@pytest.mark.parametrize("error", [*FAILURES, MemoryError()], ids=repr)
+def test_a_round_that_cannot_be_read_stops_the_start_and_stays(home, vault, file, error):
+    vault.commit(*round_of(1))
+    vault.commit(*round_of(2))
+    before, path = contents(home.path), committed_checkpoints(home)[0].folder / file
+    with pytest.MonkeyPatch.context() as patch:
+        fail_reads(patch, str(path), error)
+        with pytest.raises(PeerdError, match=f"{file} cannot be read") as caught:
+            restored_round(vault)
+    assert caught.value.exit_code == 1  # systemd tries again
+    assert contents(home.path) == before and restored_round(vault) == 2
+
+
+@pytest.mark.parametrize(("file", "old", "new"), NEWER)
+def test_a_round_of_a_newer_format_stops_the_start_and_stays(home, vault, file, old, new):
+    vault.commit(*round_of(1))
+    vault.commit(*round_of(2))
+    path = committed_checkpoints(home)[0].folder / file
+    path.write_bytes(path.read_bytes().replace(old, new))
+    before = contents(home.path)
+    vault.scrub(*round_of(2))
+    assert codes(vault) == ["checkpoint_unreadable"]
+    with pytest.raises(ConfigError, match="upgrade peerd at this site"):
+        restored_round(vault)
+    assert contents(home.path) == before
+
+
+def test_a_signed_file_that_this_version_cannot_parse_is_not_damage(home, vault):
+    certificate, state = round_of(1)
+    state.data[:] = np.frombuffer(state.data.tobytes().replace(b'"dtype"', b'"dkind"'), np.uint8)
+    head = Head(1, 1, *state.digests())
+    vault.commit(Certificate(replace(certificate.outcome, head=head), {}), state)
+    with pytest.raises(ConfigError, match="it is whole"):
+        restored_round(vault)
+
+
+def test_a_folder_of_rounds_that_cannot_be_listed_is_not_taken_for_empty(vault, monkeypatch):
+    def refuse(path):
+        raise FAILURES[0]
+
+    vault.commit(*round_of(1))
+    with monkeypatch.context() as patch, pytest.raises(PermissionError):
+        patch.setattr(os, "listdir", refuse)
+        patch.setattr(os, "scandir", refuse)
+        vault.restore(lambda certificate: True)
+
+
+def test_damage_is_kept_under_the_rounds_name_and_never_overwritten(home, vault):
+    for junk in (b"first", b"second"):
+        for number in (1, 2):
+            vault.commit(*round_of(number))
+        names = [checkpoint.folder.name for checkpoint in committed_checkpoints(home)]
+        for checkpoint in committed_checkpoints(home):
+            checkpoint.weights.write_bytes(junk)
+        assert vault.restore(lambda certificate: True) is None
+    vault.commit(*round_of(2))
+    committed_checkpoints(home)[0].weights.write_bytes(b"third")
+    vault.scrub(*round_of(2))
+    assert restored_round(vault) == 2
+    assert {path.parent.name: path.read_bytes() for path in home.damaged.glob(f"*/{MODEL}")} == {
+        **dict.fromkeys(names, b"first"),
+        **{f"{name}.2": b"second" for name in names},
+        f"{names[0]}.3": b"third",
+    }
+
+
+def test_a_round_whose_signatures_do_not_hold_is_kept_and_tried_again(home, vault):
+    vault.commit(*round_of(1))
+    vault.commit(*round_of(9))
+    (committed_checkpoints(home)[0].folder / LOCAL).write_bytes(b"moments")
+    before = contents(home.path)
+    assert vault.restore(lambda certificate: certificate.head.round < 9)[0].head.round == 1
+    for number in range(2, 6):
+        vault.commit(*round_of(number))
+    assert codes(vault) == ["checkpoint_unverified"]
+    assert restored_round(vault) == 9 and not codes(vault)
+    newest = committed_checkpoints(home)[0].folder
+    assert contents(newest) == {
+        path: data for path, data in before.items() if path.parent == newest
+    }
+
+
+def test_nothing_is_pruned_while_a_score_cannot_be_read(home, vault):
+    vault.commit(*round_of(1))
+    (committed_checkpoints(home)[0].folder / SCORE).write_text("0.1")
+    with pytest.MonkeyPatch.context() as patch:
+        fail_reads(patch, SCORE, FAILURES[1])
+        for number in (2, 3, 4):
+            vault.commit(*round_of(number))
+    vault.commit(*round_of(5))
+    assert [checkpoint.round for checkpoint in committed_checkpoints(home)] == [5, 1]

@@ -48,12 +48,13 @@ def list_models(home: Home, as_json: bool) -> None:
 
 def describe_models(home: Home) -> list[dict[str, Any]]:
     from peerd.store import versions
+    from peerd.store.records import Unreadable
 
     found: dict[str, tuple[Any, ...]] = {}
     try:
         working = versions.open_version(home, versions.WORKING).stored
         found[versions.WORKING] = working.task.name, working.round, working.model_digest, None
-    except ConfigError:
+    except (ConfigError, Unreadable):
         raise
     except PeerdError:
         pass  # no round is committed yet
