@@ -153,7 +153,7 @@ class Directory:
             return
         peer = self._peer(sender, of_probe=signal.parties == "from probe")
         if signal.version != signals.WIRE_VERSION:
-            peer.version = signal.version  # our own greetings tell the other side
+            peer.speaks(sender, signal.version)
             return
         try:
             peer.received(sender, signal.read())

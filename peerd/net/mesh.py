@@ -1,10 +1,14 @@
 """The daemon's one door to the network: a link to each member, over the best lane there is.
 
-Between `link_up` and `link_down`, messages arrive once and in order. Bulk arrives at least once,
-in any order. Neither `send` nor `drop` calls the listener back before it returns.
+Between `link_up` and `link_down`, messages arrive once and in order, except that one above
+`MAX_MESSAGE_BYTES` is left out and reported. Bulk arrives at least once, in any order. Neither
+`send` nor `drop` calls the listener back before it returns.
 """
 
 import asyncio
+import time
+
+import structlog
 
 from peerd.membership.seats import Identity, MemberId
 from peerd.net.directory import Directory
@@ -23,6 +27,10 @@ from peerd.net.problems import find_problems
 from peerd.protocol.report import Problem
 from peerd.task.config import NetworkConfig
 
+OVERSIZE_SHOWN_SECONDS = 600.0
+
+log = structlog.get_logger()
+
 
 class Mesh:
     """With `probe`, it tries the lanes beside this seat's daemon, and no daemon sees its links."""
@@ -39,6 +47,8 @@ class Mesh:
         self._directory = Directory(identity, signaling_url, config, listener, probe)
         self._lanes = self._directory.lanes
         self._peers = self._directory.peers
+        self._oversize: Problem | None = None
+        self._oversize_until = 0.0
         self.set_upload_limit(config.upload_mb_per_second)
 
     async def run(self) -> None:
@@ -55,8 +65,9 @@ class Mesh:
 
     def send(self, member: MemberId, data: bytes) -> None:
         if len(data) > MAX_MESSAGE_BYTES:
-            raise ValueError(f"a message of {len(data)} bytes exceeds {MAX_MESSAGE_BYTES}")
-        if link := self._link(member):
+            # What others sent can make it so large, so this must not end the daemon.
+            self._left_out(len(data))
+        elif link := self._link(member):
             link.outbox.send(Kind.MESSAGE, data)
 
     def send_bulk(self, member: MemberId, header: bytes, payload: Buffer) -> None:
@@ -92,7 +103,8 @@ class Mesh:
         return dict(self._peers[member].lane_failures) if member in self._peers else {}
 
     def problems(self) -> list[Problem]:
-        return find_problems(self._directory)
+        recent = self._oversize if time.monotonic() < self._oversize_until else None
+        return find_problems(self._directory) + ([recent] if recent else [])
 
     def set_upload_limit(self, mb_per_second: float | None) -> None:
         self._lanes.throttle.set_limit(mb_per_second)
@@ -109,6 +121,16 @@ class Mesh:
     @property
     def bytes_received(self) -> int:
         return self._lanes.traffic.received
+
+    def _left_out(self, size: int) -> None:
+        if (now := time.monotonic()) >= self._oversize_until:
+            log.error("message not sent", bytes=size, limit=MAX_MESSAGE_BYTES)
+            self._oversize_until = now + OVERSIZE_SHOWN_SECONDS
+            self._oversize = Problem(
+                "message_too_large",
+                f"A message of {size} bytes was not sent: a link takes {MAX_MESSAGE_BYTES}.",
+                "If rounds do not go on, report this as a bug, with the log.",
+            )
 
     def _link(self, member: MemberId) -> Link | None:
         peer = self._peers.get(member)

@@ -33,6 +33,7 @@ CONFIRM_TICKS = 10
 FIRST_LANE_TICKS = 80
 GOSSIP_BYTES_PER_SECOND, GOSSIP_BURST_BYTES = 1 << 19, 4 << 20
 REMEMBERED_PROCESSES = 8
+VERSION_REPLIES_PER_SECOND = 0.5
 
 log = structlog.get_logger()
 
@@ -66,7 +67,8 @@ class Peer:
         self.wanted = False
         # Why there is no link, for the operator.
         self.missed_ticks = 0
-        self.version: int | None = None
+        self.version: int | None = None  # if it is not ours
+        self.has_answered = False  # in our version, since it came online
         self.refuses_us: str | None = None
         self.dropped_for: str | None = None
         self.lane_failures: dict[LaneName, str] = {}
@@ -84,6 +86,7 @@ class Peer:
         self._retry = Backoff(GREET_FIRST_SECONDS, GREET_CAP_SECONDS)
         self._cool_off = Backoff(COOL_OFF_FIRST_SECONDS, COOL_OFF_CAP_SECONDS)
         self._greet_at = self._cool_until = 0.0
+        self._version_replies = Bucket(VERSION_REPLIES_PER_SECOND, 1)
 
     @property
     def linked(self) -> Session | None:
@@ -96,6 +99,7 @@ class Peer:
     def appeared(self) -> None:
         self._retry.reset()
         self._greet_at = 0.0
+        self.version, self.has_answered = None, False  # it may have been upgraded meanwhile
 
     def vanished(self) -> None:
         if self.linked:
@@ -136,8 +140,17 @@ class Peer:
             self.end("no lane opened")
         session.open_lanes()
 
+    def speaks(self, sender: Credential, version: int) -> None:
+        """A signal of another version came. It is never read, and may be a recorded one."""
+        if self.linked or self._listener.refusal(sender) is not None:
+            return
+        self.version = version
+        # Under a hub we may never greet this member, and it would not learn why it waits.
+        if self._version_replies.allows():
+            self._greet(None)
+
     def received(self, sender: Credential, body: AnyBody) -> None:
-        self.version = None
+        self.version, self.has_answered = None, True
         session = self.session
         is_partner = session is not None and sender == session.credential
         match body:
@@ -238,7 +251,7 @@ class Peer:
         self._retry.reset()
         self._opened_at = time.monotonic()
         self.greetings = self.missed_ticks = 0
-        self.dropped_for = None
+        self.dropped_for = self.version = None
         try:
             self._listener.link_up(self.credential)
         except Exception as error:

@@ -44,12 +44,13 @@ def find_problems(directory: Directory) -> list[Problem]:
 
 def _about(peer: Peer, directory: Directory) -> Problem | None:
     name = printable(peer.credential.name)
-    if not peer.missed_ticks:
+    if not peer.missed_ticks or peer.is_refused:  # a revoked member is not missed
         return None
     if peer.version is not None:
         us = printable(directory.lanes.identity.credential.name)
-        return Problem("version_mismatch", *version_mismatch(WIRE_VERSION, peer.version, us, name))
-    if not peer.wanted or peer.is_refused:  # a revoked member is not missed
+        cause, remedy = version_mismatch(WIRE_VERSION, peer.version, us, name)
+        return Problem("version_mismatch", f"{cause} They wait for each other.", remedy)
+    if not peer.wanted:
         return None
     if peer.dropped_for is not None and peer.session is None:
         return Problem(
@@ -71,6 +72,9 @@ def _about(peer: Peer, directory: Directory) -> Problem | None:
         )
     if peer.missed_ticks < UNREACHABLE_TICKS:
         return None
+    others = directory.peers.values()
+    if not peer.has_answered and any(other.version and other.missed_ticks for other in others):
+        return None  # a member of version 1 that wants only its hub does not answer us at all
     causes = "; ".join(f"{lane}: {cause}" for lane, cause in peer.lane_failures.items())
     remedy = "Run `peerd doctor` at both sites."
     if not directory.lanes.services.relay:

@@ -122,6 +122,13 @@ def read_gossip(data: bytes) -> Neighbours | Carried:
     return gossip
 
 
+def _signed(
+    version: int, swarm: bytes, sender: MemberId, to: MemberId, parties: str, body: bytes
+) -> tuple[int, bytes, str, str, str, bytes]:
+    """Frozen, so that every version can check whose signal it cannot read. The body is as sent."""
+    return version, swarm, sender, to, parties, body
+
+
 def seal(
     identity: Identity,
     to: MemberId,
@@ -130,7 +137,7 @@ def seal(
     version: int = WIRE_VERSION,
 ) -> bytes:
     content = encode(body)
-    signed = (version, identity.swarm, identity.id, to, parties, content)
+    signed = _signed(version, identity.swarm, identity.id, to, parties, content)
     signature = identity.key.sign("signal", signed)
     return encode(Signal(version, identity.credential, to, parties, content, signature))
 
@@ -144,7 +151,7 @@ def unseal(data: bytes, swarm: bytes) -> Signal:
     except MALFORMED as error:
         raise PeerError("passed on a malformed signal") from error
     sender = signal.sender
-    signed = (signal.version, swarm, sender.id, signal.to, signal.parties, signal.body)
+    signed = _signed(signal.version, swarm, sender.id, signal.to, signal.parties, signal.body)
     if not (is_member(sender, swarm) and verify(sender.key, signal.signature, "signal", signed)):
         raise PeerError("passed on a wrongly signed signal")
     return signal

@@ -144,3 +144,13 @@ async def test_a_redirect_to_another_address_is_not_followed(network):
         await until(lambda: server.logins or "HTTP 302" in str(a.mesh.problems()))
         await cancel(a.task)
     assert not server.logins
+
+
+async def test_an_oversized_message_is_left_out_and_reported(network):
+    network.start_server()
+    a, b = await network.pair()
+    a.mesh.send(b.id, bytes(MAX_MESSAGE_BYTES + 1))
+    a.mesh.send(b.id, largest := bytes(MAX_MESSAGE_BYTES))
+    await until(lambda: b.messages)
+    assert b.messages == [largest] and a.history(b) == ["up"]
+    assert str(MAX_MESSAGE_BYTES + 1) in a.problem("message_too_large").message
