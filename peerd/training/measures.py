@@ -13,7 +13,7 @@ from peerd.models.state import plain
 from peerd.protocol.report import Metrics
 from peerd.task.language import TextData
 from peerd.task.schema import Task
-from peerd.training.gradients import forward
+from peerd.training.forward import forward
 from peerd.training.objective import Tally, finite, guesses, score
 
 MAX_CONFUSION_CLASSES = 100  # a larger matrix would swamp the status
@@ -44,7 +44,7 @@ def validate(
         if abandoned():
             return Validation({})
         batch = examples.batch(held_out[start : start + size])
-        outputs, targets = forward(task, model, batch)
+        outputs, targets = forward(task, model, batch, examples.vocabulary)
         tally.add(Tally.of(score(outputs, targets), len(batch.targets)))
         if classes and counts is not None:
             cells = (targets * classes + guesses(outputs)).cpu()

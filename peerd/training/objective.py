@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from peerd.data.examples import IGNORED
-from peerd.errors import ConfigError
 from peerd.protocol.report import Metrics
 from peerd.task.language import TextData
 from peerd.task.schema import Task
@@ -30,7 +29,6 @@ def count_targets(targets: Tensor) -> int:
 
 def score(outputs: Tensor, targets: Tensor, label_smoothing: float = 0.0) -> Score:
     """Score logits (B, classes) or (B, T, vocab), or for float targets, values (B,)."""
-    _check_shape(outputs, targets)
     if targets.is_floating_point():
         loss = (outputs.float().reshape(targets.shape) - targets).square().sum()
         return Score(loss, 0, targets.numel(), loss)
@@ -49,21 +47,6 @@ def guesses(logits: Tensor) -> Tensor:
         # Ten times as fast as torch's argmax, which is not vectorised.
         return torch.from_numpy(logits.detach().numpy().argmax(axis=-1))
     return logits.argmax(dim=-1)
-
-
-def _check_shape(outputs: object, targets: Tensor) -> None:
-    regression = targets.is_floating_point()
-    if not isinstance(outputs, Tensor):
-        given = f"a {type(outputs).__name__}"
-    elif outputs.numel() == targets.numel() if regression else outputs.shape[:-1] == targets.shape:
-        return
-    else:
-        given = f"the shape {list(outputs.shape)}"
-    wanted = "one value" if regression else "one row of logits"
-    raise ConfigError(
-        f"The model returned {given} for targets of the shape {list(targets.shape)}; "
-        f"make its forward return a tensor with {wanted} for each target."
-    )
 
 
 @dataclass

@@ -4,6 +4,7 @@ The samples and the noise come from the operating system, never from the task's 
 """
 
 import secrets
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -16,6 +17,7 @@ from peerd.data.examples import Batch, Examples, Indices
 from peerd.errors import ConfigError, printable
 from peerd.extras import install_command
 from peerd.task.schema import Task
+from peerd.training.forward import run_model
 from peerd.training.gradients import Gradients
 from peerd.training.objective import Tally
 from peerd.training.schedule import Shuffle, steps_per_round
@@ -57,7 +59,8 @@ class PrivateGradients(Gradients):
         self.deviation = multiplier * privacy.radius
         self._step_cost = step_cost(self.rate, multiplier)
         probe = self._batch(np.resize(indices, PROBE_RECORDS), None)
-        self.records = RecordGradients(model, privacy.radius, training.label_smoothing, probe)
+        run = partial(run_model, task, vocabulary=examples.vocabulary)
+        self.records = RecordGradients(model, run, privacy.radius, training.label_smoothing, probe)
 
     def draw(self, planned: Indices) -> Indices:
         return self.indices[poisson_sample(len(self.indices), self.rate)]

@@ -30,8 +30,15 @@ register_grad_sampler(nn.Conv2d)(_convolution_gradients)
 
 
 class RecordGradients:
-    def __init__(self, model: nn.Module, radius: float, smoothing: float, probe: Batch) -> None:
-        self._model, self._smoothing = model, smoothing
+    def __init__(
+        self,
+        model: nn.Module,
+        run: Callable[[nn.Module, Tensor], Tensor],
+        radius: float,
+        smoothing: float,
+        probe: Batch,
+    ) -> None:
+        self._model, self._run, self._smoothing = model, run, smoothing
         self._parameters = _trainable(model)
         room = MAX_GRADIENT_VALUES // sum(parameter.numel() for parameter in self._parameters)
         self.batched = room >= len(probe.targets) and _opacus_is_right(model, probe, self._backward)
@@ -72,7 +79,7 @@ class RecordGradients:
         return sums
 
     def _backward(self, model: nn.Module, batch: Batch) -> Tally:
-        outputs, targets = model(batch.inputs), batch.targets
+        outputs, targets = self._run(model, batch.inputs), batch.targets
         scored = score(outputs, targets, self._smoothing)
         objective = scored.objective
         if targets.dim() > 1:  # a text record's loss is the mean over its own tokens
@@ -112,7 +119,10 @@ def _opacus_is_right(
         alone.append([p.grad if p.grad is not None else torch.zeros_like(p) for p in parameters])
     twin.zero_grad()
     try:
-        backward(GradSampleModule(twin, loss_reduction="sum"), probe)
+        hooked = GradSampleModule(twin, loss_reduction="sum")
+        backward(hooked, Batch(probe.inputs[:1], probe.targets[:1]))  # a layer may squeeze it away
+        hooked.zero_grad(set_to_none=True)
+        backward(hooked, probe)
     except Exception:  # the model ran without Opacus, so this is a layer that it cannot handle
         return False
     floor = PROBE_TOLERANCE * max(float(gradient.norm()) for row in alone for gradient in row)

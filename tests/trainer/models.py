@@ -87,5 +87,18 @@ def failing():
     raise ValueError("no such width")
 
 
-def bigrams():
-    return nn.Embedding(265, 256)
+def bigrams(reads=265, predicts=256):
+    return nn.Embedding(reads, predicts)
+
+
+class SqueezedBigrams(nn.Embedding):
+    def __init__(self):
+        super().__init__(265, 265)
+
+    def forward(self, tokens):
+        return super().forward(tokens).squeeze()
+
+
+def recurrent():
+    """Returns a tuple."""
+    return nn.RNN(4, 2)

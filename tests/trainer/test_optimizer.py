@@ -8,7 +8,6 @@ from torch import nn
 from torch.nn import functional
 
 from peerd.data.examples import IGNORED
-from peerd.errors import ConfigError
 from peerd.models.state import NotFiniteError
 from peerd.task.training import Training
 from peerd.training.objective import score
@@ -37,10 +36,6 @@ def test_ignored_targets_count_nowhere():
 
 def test_regression_does_not_broadcast():
     assert score(torch.tensor([[1.0], [3.0]]), torch.tensor([0.0, 1.0])).loss == 5
-    with pytest.raises(ConfigError, match=r"shape \[2, 2\]"):
-        score(torch.ones(2, 2), torch.ones(2))
-    with pytest.raises(ConfigError, match="a dict"):
-        score({}, torch.ones(2))
 
 
 @pytest.mark.parametrize(

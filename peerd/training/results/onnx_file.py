@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +14,21 @@ from peerd.extras import install_command
 from peerd.task.data import ImageData, TableData
 from peerd.task.language import TextData
 from peerd.task.schema import Task
+from peerd.training.forward import run_model
 
 MAX_INLINE_BYTES = 1_500_000_000  # a protobuf holds 2 GB, so larger weights get a file of their own
 TRACED_BATCH = 2  # the exporter would take a size of 1 for a constant
+
+
+class Exported(nn.Module):
+    """The model as peerd calls it, so that the file's outputs have the same shape."""
+
+    def __init__(self, model: nn.Module, task: Task) -> None:
+        super().__init__()
+        self.model, self.task = model, task
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return run_model(self.task, self.model, inputs)
 
 
 def write_onnx(model: nn.Module, task: Task, path: Path) -> None:
@@ -27,13 +40,14 @@ def write_onnx(model: nn.Module, task: Task, path: Path) -> None:
     try:
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(
-                model,
+                Exported(model, task).eval(),
                 (example_input(model, task),),
                 path,
                 input_names=["inputs"],
                 output_names=["outputs"],
                 dynamic_shapes=(free,),
                 external_data=weight_bytes > MAX_INLINE_BYTES,
+                custom_translation_table={torch.ops.aten.squeeze.default: _squeeze_as_traced},
                 dynamo=True,
                 verbose=False,
             )
@@ -42,6 +56,14 @@ def write_onnx(model: nn.Module, task: Task, path: Path) -> None:
         raise PeerdError(
             f"PyTorch cannot write this model as ONNX ({printable(cause)}); leave out --onnx."
         ) from None
+
+
+def _squeeze_as_traced(value: Any) -> Any:
+    """ONNX's bare Squeeze would drop a batch of one, which the traced graph does not expect."""
+    from onnxscript import opset18
+
+    axes = [axis for axis, size in enumerate(value.shape) if size == 1]
+    return opset18.Squeeze(value, axes) if axes else opset18.Identity(value)
 
 
 def example_input(model: nn.Module, task: Task) -> Tensor:
