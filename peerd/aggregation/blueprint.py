@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from peerd.membership.keys import sha256, statement
+from peerd.membership.keys import Plain, sha256, statement
 
 MAX_TENSORS = 8192
 MAX_VALUES = 1 << 34
@@ -64,9 +64,16 @@ class Blueprint(Struct, frozen=True, dict=True):
     def starts(self) -> list[int]:
         return [0, *accumulate(spec.size for spec in self.tensors)]
 
+    def plain(self) -> Plain:
+        return {
+            "tensors": [(t.name, t.dtype, t.shape, t.parameter) for t in self.tensors],
+            "frozen": dict(sorted(self.frozen.items())),
+            "statistics": self.statistics,
+        }
+
     @cached_property
     def digest(self) -> bytes:
-        return sha256(statement("blueprint", self))
+        return sha256(statement("blueprint", self.plain()))
 
     @cached_property
     def weight_bytes(self) -> int:

@@ -63,14 +63,15 @@ class State:
             TensorSpec(STATISTICS, "F64", (blueprint.statistics,), False),
             TensorSpec(MOMENTUM, "F32", (blueprint.size * momentum,), False),
         ]
-        described = msgspec.json.encode(blueprint, order="deterministic").decode()
+        described = msgspec.json.encode(blueprint.plain()).decode()
         header: dict[str, object] = {
             "__metadata__": {"peerd_format": FORMAT, "blueprint": described}
         }
         end = 0
         for spec in (*blueprint.tensors, *(extra for extra in extras if extra.size)):
             start, end = end, end + spec.size * spec.item_bytes
-            header[spec.name] = _Entry(spec.dtype, spec.shape, (start, end))
+            entry = {"dtype": spec.dtype, "shape": spec.shape, "data_offsets": (start, end)}
+            header[spec.name] = entry
         text = msgspec.json.encode(header)
         text += b" " * (-len(text) % 8)
         data = zero_bytes(8 + len(text) + end)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from peerd.membership.keys import Bytes32, Signature, SigningKey, sha256, statement, verify
+from peerd.membership.keys import Bytes32, Plain, Signature, SigningKey, sha256, statement, verify
 from peerd.membership.seats import MemberId, Name
 
 MAX_FILE_BYTES = 1 << 38
@@ -19,6 +19,9 @@ class FileRef(Struct, frozen=True):
     digest: Bytes32
     size: Annotated[int, Meta(ge=1, le=MAX_FILE_BYTES)]
 
+    def plain(self) -> Plain:
+        return {"digest": self.digest, "size": self.size}
+
 
 class Charter(Struct, frozen=True):
     """One version of the swarm's task. A higher version replaces a lower one, never the reverse."""
@@ -28,12 +31,21 @@ class Charter(Struct, frozen=True):
     files: dict[FileRole, FileRef]  # "tokenizer", "weights", "statistics"
     signature: Signature
 
+    def plain(self) -> Plain:
+        return {
+            "version": self.version,
+            "task": self.task,
+            "files": _plain_files(self.files),
+            "signature": self.signature,
+        }
+
     @property
     def digest(self) -> bytes:
-        return sha256(statement("charter", self))
+        return sha256(statement("charter", self.plain()))
 
     def is_signed_by(self, owner: bytes) -> bool:
-        return verify(owner, self.signature, "task", (self.version, self.task, self.files))
+        content = (self.version, self.task, _plain_files(self.files))
+        return verify(owner, self.signature, "task", content)
 
 
 class Revocation(Struct, frozen=True):
@@ -50,9 +62,13 @@ class Revocation(Struct, frozen=True):
 
 
 def sign_charter(owner: SigningKey, version: int, task: str, files: dict[str, FileRef]) -> Charter:
-    return Charter(version, task, files, owner.sign("task", (version, task, files)))
+    return Charter(version, task, files, owner.sign("task", (version, task, _plain_files(files))))
 
 
 def sign_revocation(owner: SigningKey, member: str, name: str, task_version: int) -> Revocation:
     signature = owner.sign("revocation", (member, name, task_version))
     return Revocation(member, name, task_version, signature)
+
+
+def _plain_files(files: dict[str, FileRef]) -> Plain:
+    return {role: files[role].plain() for role in sorted(files)}

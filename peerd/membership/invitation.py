@@ -24,7 +24,13 @@ class Invitation(msgspec.Struct, frozen=True):
     charter: Charter
 
     def line(self) -> str:
-        packed = zlib.compress(msgspec.msgpack.encode(self), level=9)
+        content = {
+            "signaling": self.signaling,
+            "seat": self.seat.plain(),
+            "secret": self.secret,
+            "charter": self.charter.plain(),
+        }
+        packed = zlib.compress(msgspec.msgpack.encode(content), level=9)
         return f"peerd{VERSION}-{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
 
 

@@ -1,6 +1,7 @@
 """Ed25519 keys, and signatures that are bound to a purpose."""
 
-from typing import Annotated, Self
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Self, TypeAlias
 
 import msgspec
 from cryptography.exceptions import InvalidSignature
@@ -10,7 +11,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 Bytes32 = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
 Signature = Annotated[bytes, msgspec.Meta(min_length=64, max_length=64)]
 
-_canonical = msgspec.msgpack.Encoder(order="deterministic")
+# All that may be signed or hashed. No struct is among it, so that adding or renaming a field can
+# void no stored signature: each type spells out its `plain` form, and that form never changes.
+# A mapping is encoded in the order given.
+Plain: TypeAlias = bytes | str | int | Sequence["Plain"] | Mapping[str, "Plain"] | None
 
 
 def sha256(*parts: bytes | memoryview) -> bytes:
@@ -20,12 +24,12 @@ def sha256(*parts: bytes | memoryview) -> bytes:
     return hasher.finalize()
 
 
-def statement(purpose: str, content: object) -> bytes:
+def statement(purpose: str, content: Plain) -> bytes:
     """The bytes that get signed or hashed. The purpose keeps one use from serving as another."""
-    return _canonical.encode(("peerd", purpose, content))
+    return msgspec.msgpack.encode(("peerd", purpose, content))
 
 
-def verify(public: bytes, signature: bytes, purpose: str, content: object) -> bool:
+def verify(public: bytes, signature: bytes, purpose: str, content: Plain) -> bool:
     try:
         Ed25519PublicKey.from_public_bytes(public).verify(signature, statement(purpose, content))
     except (InvalidSignature, ValueError):
@@ -52,5 +56,5 @@ class SigningKey:
     def secret(self) -> bytes:
         return self.private.private_bytes_raw()
 
-    def sign(self, purpose: str, content: object) -> bytes:
+    def sign(self, purpose: str, content: Plain) -> bytes:
         return self.private.sign(statement(purpose, content))

@@ -2,7 +2,7 @@
 
 from peerd.errors import PeerError
 from peerd.membership.charter import Revocation
-from peerd.membership.keys import verify
+from peerd.membership.keys import Plain, verify
 from peerd.membership.seats import Credential, MemberId
 
 
@@ -46,10 +46,6 @@ class Registry:
     def name(self, member: MemberId) -> str:
         return self.members[member].name if member in self.members else member[:8]
 
-    def signed(self, member: MemberId, signature: bytes, purpose: str, content: object) -> bool:
-        """Whether the seat signed this. Sites may have met a doubled seat's claims in any order."""
-        return any(
-            verify(claims[member].key, signature, purpose, content)
-            for claims in (self.members, self.rivals)
-            if member in claims
-        )
+    def signed(self, member: MemberId, signature: bytes, purpose: str, content: Plain) -> bool:
+        """Only the key that this site admitted speaks for a seat, never a later claim."""
+        return verify(self.members[member].key, signature, purpose, content)

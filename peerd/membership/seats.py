@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from peerd.membership.keys import Bytes32, Signature, SigningKey, fingerprint, sha256, verify
+from peerd.membership.keys import Bytes32, Plain, Signature, SigningKey, fingerprint, sha256, verify
 
 MAX_NAME_CHARACTERS = 64
 
@@ -25,6 +25,15 @@ class Seat(Struct, frozen=True):
     @property
     def id(self) -> MemberId:
         return sha256(self.key).hex()[:32]
+
+    def plain(self) -> Plain:
+        return {
+            "swarm": self.swarm,
+            "name": self.name,
+            "key": self.key,
+            "expires": self.expires,
+            "signature": self.signature,
+        }
 
     def is_genuine(self) -> bool:
         return verify(self.swarm, self.signature, "seat", (self.name, self.key, self.expires))

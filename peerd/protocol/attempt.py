@@ -13,7 +13,7 @@ from peerd.aggregation.fixed_point import Rounding
 from peerd.aggregation.masks import Pairs, Secrets, Words, seed_hash
 from peerd.aggregation.setup import Setup
 from peerd.errors import PeerError
-from peerd.membership.keys import verify
+from peerd.membership.keys import Plain
 from peerd.membership.seats import MemberId
 from peerd.protocol.context import Context
 from peerd.protocol.effects import SendBulk
@@ -84,7 +84,7 @@ class Attempt:
             pledge = Pledge(public, hashed, 1, (), content.model_digest)
         else:
             pledge = Pledge(public, hashed, content.weight, content.bounds, None)
-        signature = self.ctx.identity.key.sign("keys", (self.proposal.id, pledge))
+        signature = self.ctx.identity.key.sign("keys", (self.proposal.id, pledge.plain()))
         keys = Keys(self.proposal, self.ctx.me, pledge, signature)
         self.ctx.send(self.ctx.neighbours(self.proposal), keys)
         self._note_pledge(self.ctx.me, pledge)
@@ -92,7 +92,7 @@ class Attempt:
     def on_keys(self, sender: MemberId, keys: Keys) -> None:
         if self._pledges.get(keys.member) == keys.pledge:
             return
-        self._verify(sender, keys, "keys", keys.pledge)
+        self._verify(sender, keys, "keys", keys.pledge.plain())
         tensors = 0 if self.proposal.base is None else len(self.blueprint.tensors)
         if len(keys.pledge.bounds) != tensors:
             raise PeerError("it sent bounds for another model")
@@ -131,14 +131,13 @@ class Attempt:
         self.ctx.forward(self.proposal, sender, message)
 
     def _verify(
-        self, sender: MemberId, message: Keys | Confirm, purpose: str, content: object
+        self, sender: MemberId, message: Keys | Confirm, purpose: str, content: Plain
     ) -> None:
-        """Only the key that this site admitted counts, never a second claim of the seat."""
         member, signed = message.member, (self.proposal.id, content)
         if (
             member not in self.proposal.roster
             or sender not in (member, self.proposal.hub)
-            or not verify(self.ctx.registry.members[member].key, message.signature, purpose, signed)
+            or not self.ctx.registry.signed(member, message.signature, purpose, signed)
         ):
             raise PeerError(f"it sent a '{purpose}' message that its member did not sign")
 

@@ -25,13 +25,14 @@ def checked(ctx: Context, certificate: Certificate) -> Certificate | None:
         or not certificate.votes.keys() <= set(outcome.roster)
     ):
         raise PeerError("it sent a head that contradicts itself or the task")
-    votes = {
-        member: vote
-        for member, vote in certificate.votes.items()
-        if registry.was_admitted(member, outcome.head.task) and not ctx.is_hub(member)
-    }
-    if not all(registry.signed(member, vote, "head", outcome) for member, vote in votes.items()):
-        raise PeerError("it sent a head with a forged signature")
+    votes = {}
+    for member, vote in certificate.votes.items():
+        if not registry.was_admitted(member, outcome.head.task) or ctx.is_hub(member):
+            continue
+        if registry.signed(member, vote, "head", outcome.plain()):
+            votes[member] = vote
+        elif member not in registry.rivals:  # or else the sender may have admitted another claim
+            raise PeerError("it sent a head with a forged signature")
     return Certificate(outcome, votes)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from peerd.membership.charter import FileRef, Serial
-from peerd.membership.keys import Bytes32, Signature
+from peerd.membership.keys import Bytes32, Plain, Signature
 from peerd.membership.seats import MemberId
 from peerd.task.aggregation import MAX_ROSTER
 
@@ -20,6 +20,14 @@ class Head(Struct, frozen=True, order=True):
     digest: Bytes32  # of the state's file
     model_digest: Bytes32  # of the weights in it
 
+    def plain(self) -> Plain:
+        return {
+            "task": self.task,
+            "round": self.round,
+            "digest": self.digest,
+            "model_digest": self.model_digest,
+        }
+
 
 class Outcome(Struct, frozen=True):
     """What a member signs once it has stored a round's result."""
@@ -28,6 +36,14 @@ class Outcome(Struct, frozen=True):
     head: Head
     file: FileRef
     roster: Roster
+
+    def plain(self) -> Plain:
+        return {
+            "charter": self.charter,
+            "head": self.head.plain(),
+            "file": self.file.plain(),
+            "roster": self.roster,
+        }
 
 
 class Certificate(Struct, frozen=True):

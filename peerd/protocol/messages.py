@@ -12,7 +12,7 @@ from peerd.aggregation.blueprint import MAX_TENSORS, Blueprint
 from peerd.aggregation.update import MAX_BOUND, MAX_WEIGHT, MIN_BOUND
 from peerd.errors import PeerError, printable
 from peerd.membership.charter import Charter, Revocation, Serial
-from peerd.membership.keys import Bytes32, Signature, sha256, statement
+from peerd.membership.keys import Bytes32, Plain, Signature, sha256, statement
 from peerd.membership.seats import Credential, MemberId
 from peerd.protocol.head import Certificate, Head, Roster
 from peerd.task.aggregation import MAX_ROSTER
@@ -82,7 +82,17 @@ class Proposal(Struct, frozen=True, tag=True, dict=True):
 
     @cached_property
     def id(self) -> AttemptId:
-        return sha256(statement("proposal", self))
+        content: Plain = {
+            "type": "Proposal",
+            "nonce": self.nonce,
+            "charter": self.charter,
+            "base": self.base and self.base.plain(),
+            "blueprint": self.blueprint,
+            "roster": self.roster,
+            "hub": self.hub,
+            "tickets": dict(sorted(self.tickets.items())),
+        }
+        return sha256(statement("proposal", content))
 
     @property
     def round(self) -> int:
@@ -97,6 +107,9 @@ class Pledge(Struct, frozen=True):
     weight: Annotated[int, Meta(ge=1, le=MAX_WEIGHT)]
     bounds: Bounds
     first_weights: Bytes32 | None  # round 0: the digest of what it would donate
+
+    def plain(self) -> Plain:
+        return self.exchange_key, self.seed_hash, self.weight, self.bounds, self.first_weights
 
 
 class Keys(Struct, frozen=True, tag=True):

@@ -188,7 +188,7 @@ class Opening:
     def _vote(self, outcome: Outcome) -> None:
         self._outcome = outcome
         if self.ctx.me in self.proposal.roster:
-            vote = self.ctx.identity.key.sign("head", outcome)
+            vote = self.ctx.identity.key.sign("head", outcome.plain())
             self._votes[self.ctx.me] = (outcome, vote)
             message = Votes(Certificate(outcome, {self.ctx.me: vote}))
             self.ctx.send(self.ctx.neighbours(self.proposal), message)

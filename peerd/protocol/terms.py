@@ -47,7 +47,8 @@ class Terms:
     @cached_property
     def context(self) -> bytes:
         """Every mask and confirmation is bound to this."""
-        return sha256(statement("terms", (self.plan.proposal.id, list(self.pledges.values()))))
+        pledges = [pledge.plain() for pledge in self.pledges.values()]
+        return sha256(statement("terms", (self.plan.proposal.id, pledges)))
 
     def share(self, member: MemberId) -> float:
         return self.pledges[member].weight / sum(p.weight for p in self.pledges.values())

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 from peerd.membership import keys, registry
-from peerd.protocol import attempt, inbox
+from peerd.protocol import inbox
 from peerd.protocol.effects import AttemptFailed, SendBulk
 from peerd.protocol.messages import Bulk
 from tests.simulator.node import Node
@@ -227,7 +227,7 @@ def remembered_signatures():
             answers[key] = keys.verify(public, signature, purpose, content)
         return answers[key]
 
-    with patch.object(attempt, "verify", remembered), patch.object(registry, "verify", remembered):
+    with patch.object(registry, "verify", remembered):
         yield
 
 

@@ -82,7 +82,9 @@ def proposal_of(nodes, members):
 def keys_of(identity, proposal, weight=1, bounds=(0,)):
     secrets = Secrets(os.urandom(32), os.urandom(32))
     pledge = Pledge(secrets.public, seed_hash(secrets.seed), weight, bounds, None)
-    return Keys(proposal, identity.id, pledge, identity.key.sign("keys", (proposal.id, pledge)))
+    return Keys(
+        proposal, identity.id, pledge, identity.key.sign("keys", (proposal.id, pledge.plain()))
+    )
 
 
 async def deliver(nodes, name, *messages):
@@ -225,12 +227,12 @@ async def test_a_forged_head_is_never_fetched(swarm_of):
         state.arrays[0][:] = 666
         head = Head(1, 1, *state.digests())
         outcome = replace(genuine.outcome, head=head, file=FileRef(head.digest, len(state.data)))
-        own = ctx.identity.key.sign("head", outcome)
+        own = ctx.identity.key.sign("head", outcome.plain())
         padded = replace(outcome, roster=(ctx.me, "e" * 32, "f" * 32))
         forgeries = [
             Certificate(outcome, {ctx.me: own}),
             Certificate(
-                padded, dict.fromkeys(padded.roster, ctx.identity.key.sign("head", padded))
+                padded, dict.fromkeys(padded.roster, ctx.identity.key.sign("head", padded.plain()))
             ),
             Certificate(outcome, dict.fromkeys(outcome.roster, own)),
             Certificate(outcome, genuine.votes),
