@@ -25,6 +25,8 @@ def test_two_wait_and_a_third_starts_the_rounds(make_swarm):
     for name, other in ("ab", "ba"):
         swarm.wait(lambda n=name, o=other: swarm.peer(n, o).get("state") == "waiting_for_peers")
         swarm.wait(lambda n=name: swarm.codes(n) == {"below_min_peers"})
+        # That warning shows once a trainer connects, which is `training` until it is prepared.
+        swarm.wait(lambda n=name: swarm.field(n, "state") != "training")
         status = swarm.status(name)
         assert (status["state"], status["round"], status["min_peers"]) == (
             "waiting_for_peers",
