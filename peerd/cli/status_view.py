@@ -114,6 +114,8 @@ def member(node: Json, link: str) -> list[str]:
         for key, title in (("awaited", "awaited"), ("left_out", "left out"))
         if node.get(key)
     ]
+    if node.get("contributed") is False:
+        notes.append("in no round")
     return [
         printable(node["name"]),
         short_fingerprint(node["fingerprint"]),

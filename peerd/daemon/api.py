@@ -6,6 +6,7 @@ import socket
 import struct
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Annotated
 
 import msgspec
 from aiohttp import web
@@ -13,23 +14,35 @@ from aiohttp import web
 from peerd.daemon.metrics import CONTENT_TYPE, render_metrics
 from peerd.daemon.node import Node
 from peerd.daemon.status import status_of
-from peerd.errors import ConfigError, PeerdError
-from peerd.store.round_log import read_rounds
+from peerd.errors import ConfigError, PeerdError, printable
 
 KEEP_ALIVE_SECONDS = 10.0  # a comment on a quiet event stream, which also finds dead listeners
+MAX_LISTENERS = 16
+MAX_LOCAL_CONNECTIONS = 2 * MAX_LISTENERS
+MAX_METRICS_CONNECTIONS = 16
+ROUNDS_A_WRITE = 256
+EVENTS_ROUTE = "/v1/events"
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+class RoundsQuery(msgspec.Struct, forbid_unknown_fields=True):
+    first: Annotated[int, msgspec.Meta(ge=0)] = msgspec.field(default=0, name="from")
+    to: Annotated[int, msgspec.Meta(ge=0)] | None = None
+    last: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    points: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
 
 class Api:
     def __init__(self, node: Node, reload: Callable[[], Awaitable[None]]) -> None:
         self._node, self._reload = node, reload
+        self._listeners: dict[int, web.Request] = {}
 
     def local(self) -> web.Application:
         app = web.Application(middlewares=[_guard])
         app.router.add_get("/v1/status", self._status)
         app.router.add_get("/v1/rounds", self._rounds)
-        app.router.add_get("/v1/events", self._events)
+        app.router.add_get(EVENTS_ROUTE, self._events)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_post("/v1/{action:pause|resume|reload}", self._act)
         return app
@@ -42,13 +55,44 @@ class Api:
     async def _status(self, request: web.Request) -> web.Response:
         return _json(status_of(self._node))
 
-    async def _rounds(self, request: web.Request) -> web.Response:
-        ctx = self._node.session.machine.ctx
-        newest = ctx.head.round if ctx.head else 0
-        rounds = await asyncio.to_thread(read_rounds, self._node.home, ctx.charter.version)
-        return _json([report for report in rounds if report.round <= newest])
+    async def _rounds(self, request: web.Request) -> web.StreamResponse:
+        try:
+            query = msgspec.convert(dict(request.query), RoundsQuery, strict=False)
+        except msgspec.ValidationError as error:
+            raise ConfigError(
+                f"{printable(str(error))}; /v1/rounds takes the whole numbers"
+                " from, to, last and points."
+            ) from None
+        session = self._node.session
+        head, index = session.machine.ctx.head, session.journal.rounds
+        newest = head.round if head else 0
+        final = newest if query.to is None else min(query.to, newest)
+        places = index.select(query.first, final, last=query.last, points=query.points)
+        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        await response.prepare(request)
+        try:
+            await response.write(b"[")
+            comma = b""
+            for start in range(0, len(places), ROUNDS_A_WRITE):
+                part = places[start : start + ROUNDS_A_WRITE]
+                if reports := await asyncio.to_thread(index.read, part):
+                    await response.write(comma + msgspec.json.encode(reports)[1:-1])
+                    comma = b","
+            await response.write(b"]\n")
+        except OSError:  # too late for a status code; the open list shows that it is cut short
+            response.force_close()
+        return response
 
     async def _events(self, request: web.Request) -> web.StreamResponse:
+        if sum(other.transport is not None for other in self._listeners.values()) >= MAX_LISTENERS:
+            return _error(503, f"{MAX_LISTENERS} clients follow the events already; close one.")
+        self._listeners[id(request)] = request
+        try:
+            return await self._stream_events(request)
+        finally:
+            del self._listeners[id(request)]
+
+    async def _stream_events(self, request: web.Request) -> web.StreamResponse:
         headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-store"}
         response = web.StreamResponse(headers=headers)
         with self._node.events.listen() as queue, suppress(ConnectionError):

@@ -25,6 +25,8 @@ def problems(node: Node) -> list[Problem]:
         return [Problem("revoked", "The swarm's owner has revoked this site's seat.", remedy)]
     own = [*_of_disk(node)] or [*_of_trainer(node)]
     swarm = [] if own or ctx.finished or node.session.machine.paused else [*_of_swarm(node)]
+    if ctx.finished:
+        swarm = [*_of_finished_task(node)]
     return [*own, *node.links.mesh.problems(), *swarm, *_worth_knowing(node)]
 
 
@@ -96,17 +98,16 @@ def _of_swarm(node: Node) -> Iterator[Problem]:
             "Start the owner's daemon until one other site has fetched it.",
         )
     elif hub is not None and not any(map(ctx.is_hub, statuses)):
-        message = f"The hub, {printable(hub)}, is not connected, and rounds go through it."
-        yield Problem(
-            "hub_missing", message, "Start the hub's daemon; rounds resume by themselves."
-        )
+        yield _hub_missing(node, hub)
     elif len(able) < ctx.task.min_peers:
         yield _below_threshold(node, able)
     elif (pinned := machine.pinned) and (absent := set(pinned) - able):
+        publish = "the owner run `peerd task publish` to start anew."
+        gone = absent & ctx.registry.revoked.keys()
         yield Problem(
             "statistics_pinned",
             f"The table statistics can be summed again only with {printable(ctx.names(absent))}.",
-            "Bring that site back, or have the owner run `peerd task publish` to start anew.",
+            f"Have {publish}" if gone else f"Bring that site back, or have {publish}",
         )
     elif reason := machine.left_out.get(ctx.me):
         message = f"This site is left out of rounds {printable(reason)}."
@@ -118,6 +119,37 @@ def _of_swarm(node: Node) -> Iterator[Problem]:
             "attempts_failing",
             f"{session.failures_in_a_row} attempts in a row failed: {printable(failure.reason)}.",
             "Run `peerd doctor` here and at the site named; the node keeps trying.",
+        )
+
+
+def _hub_missing(node: Node, hub: str) -> Problem:
+    registry = node.session.machine.ctx.registry
+    revoked = any(revocation.name == hub for revocation in registry.revoked.values())
+    if revoked and hub not in map(registry.name, filter(registry.admitted, registry.members)):
+        cause = "was revoked"
+        remedy = "Have the owner invite a new hub under that name, or publish a task without it."
+    else:
+        cause, remedy = "is not connected", "Start the hub's daemon; rounds resume by themselves."
+    message = f"The hub, {printable(hub)}, {cause}, and rounds go through it."
+    return Problem("hub_missing", message, remedy)
+
+
+def _of_finished_task(node: Node) -> Iterator[Problem]:
+    """Every site ends on the final model and says `finished`, whether or not it gave anything."""
+    journal, me = node.session.journal, node.identity.credential.name
+    absent = {name for name in node.sites() if journal.contributed(name) is False}
+    if me in absent:
+        yield Problem(
+            "never_contributed",
+            "This site took part in no round, so the final model was not trained on its data.",
+            "Fix the cause, which the log has; then have the owner run `peerd task publish`.",
+        )
+    if names := ", ".join(sorted(absent - {me})):
+        yield Problem(
+            "site_never_contributed",
+            f"{printable(names)} took part in none of the rounds that this site saw"
+            f" ({len(journal.rounds)} of {node.session.task.training.rounds}).",
+            "Run `peerd status` there. The owner can then publish the task again, or revoke it.",
         )
 
 
@@ -153,6 +185,9 @@ def _worth_knowing(node: Node) -> Iterator[Problem]:
         )
     yield from node.gossip.problems()
     yield from session.problems()
+    yield from node.data.problems()
+    if node.metrics_problem is not None:
+        yield node.metrics_problem
     statuses = [peer.status for peer in ctx.peers.values() if peer.status]
     if any(s.task == ctx.charter.version and s.charter != ctx.charter_digest for s in statuses):
         message = f"The owner signed two different tasks as version {ctx.charter.version}."

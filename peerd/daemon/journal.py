@@ -4,7 +4,7 @@ import asyncio
 import statistics
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import structlog
@@ -15,7 +15,7 @@ from peerd.protocol.head import Head
 from peerd.protocol.report import Event, Metrics, RoundReport
 from peerd.store.checkpoints import SCORE, checkpoint_of
 from peerd.store.home import Home
-from peerd.store.round_log import append_round, read_rounds
+from peerd.store.round_log import RoundIndex, append_round
 
 MAX_QUEUED_EVENTS = 1024  # for each listener; a slower one loses the oldest
 PACE_ROUNDS = 9  # the time left is judged by this many
@@ -46,7 +46,9 @@ class Events:
 class Journal:
     def __init__(self, home: Home, task_version: int, events: Events, mesh: Mesh) -> None:
         self._home, self._events, self._mesh = home, events, mesh
-        earlier = read_rounds(home, task_version)
+        self.rounds = RoundIndex(home, task_version)
+        self.sites: Callable[[], set[str]] = set  # the names of all that could take part now
+        earlier = self.rounds.read(self.rounds.select(last=PACE_ROUNDS))
         self.latest = earlier[-1] if earlier else None
         self.metrics: Metrics = self.latest.metrics if self.latest else {}
         self.confusion: list[list[int]] | None = None
@@ -61,6 +63,14 @@ class Journal:
 
     def seconds_left(self, rounds: int) -> float | None:
         return rounds * statistics.median(self._pace) if self._pace else None
+
+    def contributed(self, name: str) -> bool | None:
+        """Whether a site was in any round's roster. None if this site's log cannot tell."""
+        if name in self.rounds.participants:
+            return True
+        # A node that came only for the newest model knows nothing of the rounds before it.
+        followed = len(self.rounds) > 1 or (self.latest is not None and self.latest.round == 1)
+        return False if followed and name in self.rounds.absentees else None
 
     def enter(self, phase: str | None) -> None:
         now = time.monotonic()
@@ -95,6 +105,7 @@ class Journal:
                 task_version=head.task,
                 round=head.round,
                 participants=participants,
+                absent=sorted(self.sites().difference(participants)),
                 model_digest=head.model_digest.hex(),
                 time=time.time(),
                 seconds=time.monotonic() - self._round_began,
@@ -149,8 +160,10 @@ class Journal:
         )
 
     def _append(self, report: RoundReport) -> None:
+        self.rounds.participants.update(report.participants)  # even if the line is lost
         with suppress(OSError):  # the round itself is safe, and status warns of a full disk
             append_round(self._home, report)
+            self.rounds.catch_up()
 
     def _begin_round(self) -> None:
         self._phases: defaultdict[str, float] = defaultdict(float)

@@ -5,28 +5,31 @@ import fcntl
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from pathlib import Path
 
 import structlog
 import uvloop
-from aiohttp import web
 
-from peerd.daemon.api import Api
+from peerd.daemon.api import EVENTS_ROUTE, MAX_LOCAL_CONNECTIONS, MAX_METRICS_CONNECTIONS, Api
 from peerd.daemon.door import listen
 from peerd.daemon.logs import configure_logging
 from peerd.daemon.node import Node
 from peerd.daemon.notify import Notifier
+from peerd.daemon.serving import serving
 from peerd.daemon.status import state_of
 from peerd.errors import ConfigError, PeerdError
 from peerd.net.addresses import split_address
 from peerd.protocol.door import MAX_LINE_BYTES
+from peerd.protocol.report import Problem
 from peerd.store import founding, papers
 from peerd.store.home import Home
+from peerd.task.config import Config
 
 SOCKET_MODE = 0o660 if hasattr(socket, "SO_PEERCRED") else 0o600
+METRICS_RETRY_SECONDS = 2.0
 
 log = structlog.get_logger()
 
@@ -89,8 +92,13 @@ class Daemon:
                 stack.callback(tasks.create_task(work).cancel)
             await node.settled.wait()
             await stack.enter_async_context(self._metrics)
-            await self._serve_metrics(node.config.metrics_listen)
-            await stack.enter_async_context(_serving(self._api.local(), _local_socket(home)))
+            await self._try_metrics()
+            stack.callback(tasks.create_task(self._retry_metrics()).cancel)
+            await stack.enter_async_context(
+                serving(
+                    self._api.local(), _local_socket(home), MAX_LOCAL_CONNECTIONS, [EVENTS_ROUTE]
+                )
+            )
             self._greet()
             self._notifier.ready()
             while await signals.get() == signal.SIGHUP:
@@ -111,28 +119,54 @@ class Daemon:
         async with self._reloading:
             self._notifier.reloading()
             try:
-                await self._node.reload(lambda config: self._serve_metrics(config.metrics_listen))
+                await self._node.reload(self._move_metrics)
             finally:
                 self._notifier.ready()
 
-    async def _serve_metrics(self, address: str | None) -> None:
-        if address == self._metrics_address:
+    async def _move_metrics(self, config: Config) -> None:
+        if (address := config.metrics_listen) == self._node.config.metrics_listen:
             return
-        old = self._metrics_address
-        if old and address and split_address(old)[1] == split_address(address)[1]:
-            await self._serve_metrics(None)  # or our own listener would be in the way
         try:
-            listener = _listen_on(address) if address else None
+            await self._serve_metrics(address)
         except OSError as error:
-            await self._serve_metrics(old)
+            await self._try_metrics()
             raise ConfigError(
-                f"{self._node.home.config}: metrics_listen = '{address}' cannot be used"
-                f" ({error.strerror}); choose another address."
+                f"{self._node.home.config}: {_unusable(address, error)}; choose another address."
             ) from None
-        await self._metrics.aclose()
-        self._metrics_address = address
-        if listener is not None:
-            await self._metrics.enter_async_context(_serving(self._api.metrics_only(), listener))
+
+    async def _retry_metrics(self) -> None:
+        while True:
+            await asyncio.sleep(METRICS_RETRY_SECONDS)
+            async with self._reloading:
+                await self._try_metrics()
+
+    async def _try_metrics(self) -> None:
+        """The address may be of an interface that is not up yet, and training need not wait."""
+        node, address = self._node, self._node.config.metrics_listen
+        try:
+            await self._serve_metrics(address)
+        except OSError as error:
+            if node.metrics_problem is None:
+                log.warning("serving no metrics for now", cause=_unusable(address, error))
+            node.metrics_problem = Problem(
+                "metrics_unavailable",
+                f"{_unusable(address, error)}.",
+                "The node keeps trying. If the address is wrong, change it and run `peerd reload`.",
+            )
+
+    async def _serve_metrics(self, address: str | None) -> None:
+        if address != (old := self._metrics_address):
+            if old and address and split_address(old)[1] == split_address(address)[1]:
+                await self._serve_metrics(None)  # or our own listener would be in the way
+            # In a thread, since a host's name may take long to resolve.
+            listener = await asyncio.to_thread(_listen_on, address) if address else None
+            await self._metrics.aclose()
+            self._metrics_address = address
+            if listener is not None:
+                await self._metrics.enter_async_context(
+                    serving(self._api.metrics_only(), listener, MAX_METRICS_CONNECTIONS)
+                )
+        self._node.metrics_problem = None
 
     async def _report(self) -> None:
         node = self._node
@@ -150,6 +184,10 @@ async def _serve(home: Home, jobs: ThreadPoolExecutor) -> None:
     await Daemon(Node(home, jobs)).run(signals)
 
 
+def _unusable(address: str | None, error: OSError) -> str:
+    return f"metrics_listen = '{address}' cannot be used ({error.strerror})"
+
+
 def _listen_on(address: str) -> socket.socket:
     """Not the gate's `listen`, for which `::` would open IPv4 too."""
     host, port = split_address(address)
@@ -163,14 +201,3 @@ def _local_socket(home: Home) -> socket.socket:
         alias.unlink(missing_ok=True)
         alias.symlink_to(home.socket)
     return listener
-
-
-@asynccontextmanager
-async def _serving(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=False)
-    await runner.setup()
-    try:
-        await web.SockSite(runner, listener).start()
-        yield
-    finally:
-        await runner.cleanup()

@@ -9,12 +9,14 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
+from peerd.daemon.data_watch import DataWatch
 from peerd.daemon.door import Connection
 from peerd.daemon.gossip import Gossip
 from peerd.daemon.journal import Events
 from peerd.daemon.links import Links
 from peerd.daemon.session import Services, Session
 from peerd.protocol.messages import News
+from peerd.protocol.report import Problem
 from peerd.store import papers
 from peerd.store.audit import AuditLog
 from peerd.store.files import write_atomically
@@ -26,6 +28,7 @@ log = structlog.get_logger()
 
 class Node:
     session: Session
+    data: DataWatch
 
     def __init__(self, home: Home, jobs: Executor) -> None:
         self.home, self._jobs = home, jobs
@@ -39,6 +42,7 @@ class Node:
         self._outdated = asyncio.Event()
         self._services = Services(home, self.identity, self.gossip, self.events, jobs, self._record)
         self._serial = 0
+        self.metrics_problem: Problem | None = None
         self.gossip.record_missed(self.audit)
 
     async def run(self) -> None:
@@ -52,11 +56,18 @@ class Node:
         config = self._read_config()
         if prepare is not None:
             await prepare(config)
-        session = self.session
-        if config != self.config or session.coach.failure or session.exhausted:
+        data_changed = await self.data.has_changed()
+        session, self.data.unacknowledged = self.session, False
+        if config != self.config or data_changed or session.coach.failure or session.exhausted:
             self.config = config
             self._replace_session()
         await self.settled.wait()
+
+    def sites(self) -> set[str]:
+        """The names of the members that could take part in a round."""
+        ctx = self.session.machine.ctx
+        admitted = filter(ctx.registry.admitted, ctx.registry.members)
+        return {ctx.registry.name(member) for member in admitted if not ctx.is_hub(member)}
 
     def set_paused(self, paused: bool) -> None:
         """It is stored, so that a restart does not undo it."""
@@ -83,7 +94,9 @@ class Node:
             self.links.enforce()
             session = Session(self._services, self.links, self._serial)
             await session.open()
-            self.session = session
+            self.session, self.data = session, DataWatch(self.home, session.config.data)
+            session.journal.sites = self.sites
+            session.supervisor.before_start = self.data.worker_starts
             if not self._outdated.is_set():
                 self.settled.set()
             await _alongside(self._outdated.wait(), session.run())

@@ -48,6 +48,7 @@ def status_of(node: Node) -> StatusReport:
         min_peers=task.min_peers,
         peers=[_peer(node, member) for member in sorted(others, key=lambda c: c.name)],
         warnings=problems(node),
+        contributed=journal.contributed(node.identity.credential.name),
         signaling_connected=mesh.signaling_connected,
         pid=os.getpid(),
         worker_pid=session.supervisor.pid,
@@ -85,6 +86,7 @@ def _peer(node: Node, member: Credential) -> PeerReport:
     report = PeerReport(
         name=member.name, id=member.id, fingerprint=member.fingerprint, connected=link is not None
     )
+    report.contributed = node.session.journal.contributed(member.name)
     if link is not None:
         report.lane, report.route = link.lane, link.route
         report.round_trip_seconds = link.round_trip_seconds

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import structlog
@@ -27,12 +27,16 @@ class Supervisor:
         self._home, self._coach, self._wake = home, coach, wake
         self.pid: int | None = None
         self.restarts = 0
+        # Awaited before each start, with whether an earlier worker got as far as training.
+        self.before_start: Callable[[bool], Awaitable[None]] | None = None
 
     async def run(self) -> None:
         """Until the final model is evaluated, or the worker has failed for good."""
         coach, pause = self._coach, FIRST_PAUSE_SECONDS
         while True:
             updates, orders, earlier = coach.updates, coach.orders, coach.failure
+            if self.before_start is not None:
+                await self.before_start(orders > 0)
             cause = await self._run_once()
             if coach.done.is_set():
                 return

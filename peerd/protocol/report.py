@@ -38,6 +38,7 @@ class PeerReport(Struct, kw_only=True):
     model_digest: str | None = None
     awaited: str | None = None  # why this node waits for it
     left_out: str | None = None  # why it is left out of rosters
+    contributed: bool | None = None  # to any round of the task; None if this node cannot tell
     metrics: Metrics = {}  # only if that site shares them
 
 
@@ -55,6 +56,7 @@ class RoundReport(Struct, kw_only=True):
     task_version: int
     round: int
     participants: list[str]
+    absent: list[str] = []  # the other sites that this node knew of at the commit
     model_digest: str
     time: float  # Unix time of the commit at this node
     seconds: float = 0.0  # since the commit before it
@@ -82,6 +84,7 @@ class StatusReport(Struct, kw_only=True):
     min_peers: int
     peers: list[PeerReport]
     warnings: list[Problem]
+    contributed: bool | None = None  # as for a peer
     signaling_connected: bool = False
     pid: int = 0
     worker_pid: int | None = None

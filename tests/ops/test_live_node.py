@@ -18,9 +18,10 @@ from peerd.protocol import door
 from peerd.protocol.report import Event
 from peerd.store import papers
 from peerd.store.home import Home
+from peerd.store.round_log import append_round
 from tests.ops.browser import chromium
-from tests.ops.reports import MARKUP, external_task
-from tests.standin import Standin
+from tests.ops.reports import MARKUP, external_task, sample_round
+from tests.standin import Standin, task_text
 
 
 class Scoring(Standin):
@@ -104,6 +105,38 @@ def test_the_page_follows_a_run(swarm):
         expect(page.locator("#outage")).to_contain_text("No daemon runs")
         swarm.start("north")
         expect(page.locator("#state")).to_have_text("finished")
+
+
+def test_the_page_fetches_only_the_newest_rounds_of_a_long_run(tmp_path):
+    go_on = threading.Event()
+
+    def train(weights, order):
+        if order.round == 45:
+            go_on.wait(90)
+        return {"w": weights["w"] + 1}
+
+    with contextlib.ExitStack() as stack:
+        page = stack.enter_context(chromium()).new_page()
+        from playwright.sync_api import expect
+
+        task = task_text(rounds=47, scheme="local")
+        swarm = stack.enter_context(LocalSwarm(tmp_path, task, {"a": None}))
+        swarm.start()
+        stack.enter_context(Standin(swarm.home("a"), train=train))
+        stack.callback(go_on.set)
+        swarm.wait(lambda: (swarm.status("a") or {}).get("round") == 45)
+        for number in (1, 2):
+            append_round(swarm.home("a"), sample_round(number, 1 / number))
+        urls = []
+        page.on("request", lambda request: urls.append(urlsplit(request.url)))
+        page.goto(stack.enter_context(serve_in_background(swarm.home("a"))))
+        expect(page.locator("#summary")).to_contain_text("45 of 47")
+        go_on.set()
+        expect(page.locator("#summary")).to_contain_text("47 of 47")
+        expect(page.locator("#summary")).to_contain_text("1 in round 1")
+        expect(page.locator("#time .probe")).to_have_count(40)
+    first, overview, *later = [url.query for url in urls if url.path.endswith("/rounds")]
+    assert overview == "to=5&points=520" and {first} == set(later) == {"last=40"}
 
 
 def test_the_dashboard_wants_its_token_and_a_loopback_name(tmp_path):

@@ -11,7 +11,7 @@ from peerd.store.home import Home
 @click.command("reload")
 @pass_home
 def command(home: Home) -> None:
-    """Have the daemon read config.toml again.
+    """Have the daemon read config.toml again, and the data if that has changed.
 
     If the file is wrong, the daemon keeps the settings that it had.
 

@@ -9,7 +9,7 @@ import click
 
 from peerd.cli.client import Client
 from peerd.cli.options import pass_home
-from peerd.cli.status_view import render_status
+from peerd.cli.status_view import TREND_ROUNDS, render_status
 from peerd.errors import PeerdError, printable
 from peerd.store.home import Home
 
@@ -73,10 +73,9 @@ def screens(client: Client) -> Iterator[str]:
     while True:
         try:
             status = client.get("/v1/status")
-            # The list grows long, so it is fetched only when it has changed.
             newest = (status["task_version"], status["round"], status["metrics"])
             if newest != seen:
-                rounds, seen = client.get("/v1/rounds"), newest
+                rounds, seen = client.get(f"/v1/rounds?last={TREND_ROUNDS}"), newest
             screen = render_status(status, rounds)
         except PeerdError as error:
             screen = click.style(printable(str(error)), fg="red")

@@ -15,9 +15,10 @@ from http.server import BaseHTTPRequestHandler
 from importlib import resources
 from pathlib import PurePath
 from typing import Any
+from urllib.parse import quote
 
 from peerd.cli.client import Client
-from peerd.errors import PeerdError
+from peerd.errors import ConfigError, PeerdError
 from peerd.store.home import Home
 
 IDLE_SECONDS = 30.0
@@ -76,7 +77,8 @@ class Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        token, slash, route = self.path.partition("?")[0].removeprefix("/").partition("/")
+        path, mark, query = self.path.partition("?")
+        token, slash, route = path.removeprefix("/").partition("/")
         name = route or "index.html"
         if not LOOPBACK_HOST.fullmatch(self.headers.get("Host", "")):
             self.refuse(HTTPStatus.FORBIDDEN, "Open the dashboard as 127.0.0.1 or localhost.")
@@ -86,7 +88,7 @@ class Handler(BaseHTTPRequestHandler):
             self.begin(HTTPStatus.OK, CONTENT_TYPES[PurePath(name).suffix])
             self.wfile.write(self.server.files[name])
         elif route in ("v1/status", "v1/rounds"):
-            self.pass_on(route)
+            self.pass_on(route + mark + quote(query, safe="=&"))
         elif route == "v1/events":
             self.pass_on_events()
         else:
@@ -95,6 +97,8 @@ class Handler(BaseHTTPRequestHandler):
     def pass_on(self, route: str) -> None:
         try:
             content = self.server.client.get(f"/{route}")
+        except ConfigError as error:
+            self.refuse(HTTPStatus.BAD_REQUEST, str(error))
         except PeerdError as error:
             self.refuse(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
         else:

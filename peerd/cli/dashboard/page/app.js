@@ -1,6 +1,6 @@
 // Keeps the page in step with the daemon: status by polling, batches as events.
 
-import { confusionMatrix, curves, phaseBars } from "./charts.js";
+import { confusionMatrix, curves, MAX_BARS, MAX_POINTS, phaseBars } from "./charts.js";
 import { html, show } from "./dom.js";
 import { number, percent } from "./format.js";
 import { members, stateBadge, summary, warnings } from "./panels.js";
@@ -8,6 +8,7 @@ import { members, stateBadge, summary, warnings } from "./panels.js";
 const POLL_MILLISECONDS = 1000;
 const MIN_CHART_PIXELS = 240;
 const MAX_BATCHES = 2000;
+const OVERVIEW_ROUNDS = MAX_POINTS - 2 * MAX_BARS;
 
 const main = document.querySelector("main");
 const outage = document.getElementById("outage");
@@ -25,6 +26,18 @@ async function get(route) {
   const body = await response.json();
   if (!response.ok) throw new Error(body.error);
   return body;
+}
+
+// The newest rounds whole, after a thinned list of the earlier ones that is seldom fetched again.
+async function freshRounds() {
+  const recent = await get(`rounds?last=${MAX_BARS}`);
+  if (recent.length < MAX_BARS) return recent;
+  const [first] = recent;
+  const joint = rounds.findIndex(
+    (known) => ["task_version", "round", "model_digest"].every((key) => known[key] === first[key]),
+  );
+  if (joint >= 0 && joint + recent.length <= MAX_POINTS) return [...rounds.slice(0, joint), ...recent];
+  return [...(await get(`rounds?to=${first.round - 1}&points=${OVERVIEW_ROUNDS}`)), ...recent];
 }
 
 function series(key) {
@@ -57,9 +70,8 @@ function draw() {
 async function poll() {
   try {
     const fresh = await get("status");
-    // The list grows long, so it is fetched only when it has changed.
     const asOf = JSON.stringify([fresh.task_version, fresh.round, fresh.model_digest, fresh.metrics]);
-    if (asOf !== roundsAsOf) [rounds, roundsAsOf] = [await get("rounds"), asOf];
+    if (asOf !== roundsAsOf) [rounds, roundsAsOf] = [await freshRounds(), asOf];
     status = fresh;
     outage.hidden = true;
     draw();

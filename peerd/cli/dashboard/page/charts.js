@@ -4,8 +4,8 @@ import { empty, html, svg } from "./dom.js";
 import { clip, duration, percent } from "./format.js";
 
 const MARGIN = { top: 12, right: 12, bottom: 22, left: 48 };
-const MAX_POINTS = 600;
-const MAX_BARS = 40;
+export const MAX_POINTS = 600;
+export const MAX_BARS = 40;
 const MAX_CLASSES = 24;
 const MAX_NAME_CHARACTERS = 12;
 const CHARACTER_WIDTH = 6.4;
