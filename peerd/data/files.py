@@ -13,6 +13,7 @@ import numpy as np
 from cryptography.hazmat.primitives import hashes
 from numpy.typing import NDArray
 
+from peerd.data.expansion import check_gzip
 from peerd.errors import DataError, printable
 
 MAX_FILE_BYTES = 64 * 2**30
@@ -50,6 +51,8 @@ def open_unpacked(path: Path) -> Iterator[io.BufferedReader]:
             raise too_large(path)
         with path.open("rb") as file:
             if file.peek(2).startswith(b"\x1f\x8b"):
+                if file.seekable():  # a pipe can be read only once
+                    check_gzip(path, file)
                 yield io.BufferedReader(gzip.GzipFile(fileobj=file))
             else:
                 yield file

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from peerd.data.expansion import check_zip
 from peerd.data.files import MAX_FILE_BYTES, MAX_SAMPLES, open_unpacked, problem, reading, too_large
 from peerd.data.images.pixels import MAX_IMAGE_PIXELS, Pixels, UnusableImage, fit, to_bytes
 from peerd.data.images.store import MEMORY_BYTES, ImageSet, PixelStore
@@ -96,6 +97,7 @@ def open_array(layout: str, path: Path, name: Literal["images", "labels"]) -> It
             yield stored
     else:
         with reading(path), zipfile.ZipFile(path) as archive:
+            check_zip(path, archive.infolist(), "write it with numpy.savez, uncompressed")
             yield _member(path, archive, name)
 
 

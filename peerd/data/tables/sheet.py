@@ -8,6 +8,7 @@ from io import BufferedReader
 from itertools import chain, islice
 from pathlib import Path
 
+from peerd.data.expansion import without_blanks
 from peerd.data.files import ZIP_MAGIC, open_unpacked, problem
 from peerd.data.tables.delimited import DELIMITERS, Row, split_rows, text_lines
 from peerd.errors import DataError
@@ -51,7 +52,7 @@ def open_sheet(path: Path, wanted: Set[str] = frozenset()) -> Iterator[Sheet]:
             start = list(islice(lines, HEADER_SEARCH_ROWS))
             delimiter = max(DELIMITERS, key=lambda d: _fit(_try(path, start, d), wanted))
             rows = split_rows(path, chain(start, lines), delimiter)
-        rows = filter(_filled, rows)
+        rows = without_blanks(name, rows, _filled)
         first = list(islice(rows, HEADER_SEARCH_ROWS))
         if not first:
             raise problem(name, "is empty; give a table with a header and a row for each sample")
@@ -64,7 +65,9 @@ def _best_sheet(path: Path, file: BufferedReader, wanted: Set[str]) -> tuple[str
 
     book = Workbook(path, file)
     fits = {
-        name: _fit(list(filter(_filled, islice(book.rows(name), HEADER_SEARCH_ROWS))), wanted)
+        name: _fit(
+            [r for r in islice(book.rows(name), HEADER_SEARCH_ROWS) if _filled(r[1])], wanted
+        )
         for name in book.sheet_names
     }
     if not fits:
@@ -80,13 +83,13 @@ def _best_sheet(path: Path, file: BufferedReader, wanted: Set[str]) -> tuple[str
 def _try(path: Path, lines: list[str], delimiter: str) -> list[Row]:
     rows: list[Row] = []
     with suppress(DataError):  # a wrong delimiter, or a quote that closes further down
-        rows.extend(filter(_filled, split_rows(path, lines, delimiter)))
+        rows.extend(without_blanks(path, split_rows(path, lines, delimiter), _filled))
     return rows
 
 
-def _filled(row: Row) -> bool:
-    text = "".join(row[1]).strip(" \t\n\xa0\x1a\ufeff")
-    return bool(text) and not (len(row[1]) == 1 and text.startswith("```"))
+def _filled(cells: list[str]) -> bool:
+    text = "".join(cells).strip(" \t\n\xa0\x1a\ufeff")
+    return bool(text) and not (len(cells) == 1 and text.startswith("```"))
 
 
 def _fit(rows: list[Row], wanted: Set[str]) -> _Fit:

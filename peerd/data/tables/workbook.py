@@ -14,10 +14,14 @@ from typing import Any
 import openpyxl
 from openpyxl.utils import column_index_from_string
 
+from peerd.data.expansion import check_zip
 from peerd.data.files import problem
 from peerd.data.tables.delimited import Row
+from peerd.errors import DataError
 
 MAX_WORKBOOK_BYTES = 2**30  # unpacked
+MAX_SHEET_ROWS = 2**20  # Excel's own
+MAX_SHEET_CELLS = 50_000_000  # with the empty ones before each row's last
 
 _MERGE = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]+):[A-Z]{1,3}([0-9]+)"')
 
@@ -31,6 +35,7 @@ class Workbook:
             raise problem(path, "is an archive but no .xlsx workbook; unpack it or save it as CSV")
         if sum(entry.file_size for entry in entries) > MAX_WORKBOOK_BYTES:
             raise problem(path, f"unpacks to over {MAX_WORKBOOK_BYTES >> 30} GiB; save it as CSV")
+        check_zip(path, entries, "save it as CSV")
         with self._reading():
             self._formulas = self._load(data_only=False)
         sheets = self._formulas.worksheets
@@ -41,7 +46,14 @@ class Workbook:
             results = None  # read alongside, from the first formula on
             merges = _tall_merges(self._formulas[name])
             carried: dict[int, tuple[int, object]] = {}  # column -> last line, value
+            room = MAX_SHEET_CELLS
             for line, cells in _numbered(self._formulas[name]):
+                # The file stores no gaps, so one cell can stand for any number of empty ones.
+                if line > MAX_SHEET_ROWS or room < 0:
+                    raise self._too_large(name)
+                if not cells and not merges:  # a gap, passed quickly
+                    yield line, []
+                    continue
                 values = [cell.value for cell in cells]
                 if formulas := [i for i, cell in enumerate(cells) if cell.data_type == "f"]:
                     results = results or _numbered(self._results[name])
@@ -57,7 +69,13 @@ class Workbook:
                 for at, (_, value) in carried.items():
                     values += [None] * (at + 1 - len(values))
                     values[at] = value
+                room -= len(values)
                 yield line, [_text(value) for value in values]
+
+    def _too_large(self, name: str) -> DataError:
+        limit = f"{MAX_SHEET_ROWS:,} rows or {MAX_SHEET_CELLS:,} cells"
+        fix = "delete stray cells far from the table, or save it as CSV"
+        return problem(f'{self._path}, sheet "{name}"', f"passes the limit of {limit}; {fix}")
 
     @cached_property
     def _results(self) -> Any:
@@ -71,6 +89,8 @@ class Workbook:
     def _reading(self) -> Iterator[None]:
         try:
             yield
+        except DataError:
+            raise
         except Exception:  # openpyxl passes on whatever its XML and zip readers raise
             sentence = "the workbook is damaged; save it again as .xlsx or CSV"
             raise problem(self._path, sentence) from None

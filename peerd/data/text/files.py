@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
+from peerd.data.expansion import check_gzip
 from peerd.errors import DataError
 
 TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".rst", ".raw", ".tokens")
@@ -65,8 +66,11 @@ def refuse_folder(error: OSError) -> None:
 def open_decoded(path: Path) -> Iterator[IO[str]]:
     """The file as text, with every kind of line ending turned into a line feed."""
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            raw = cast(IO[bytes], file)
+        with path.open("rb") as file:
+            raw: IO[bytes] = file
+            if path.suffix.lower() == ".gz":
+                check_gzip(path, file)
+                raw = cast(IO[bytes], gzip.GzipFile(fileobj=file))
             encoding = detect_encoding(raw, path)
             raw.seek(0)
             yield io.TextIOWrapper(raw, encoding)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
+from peerd.data.expansion import without_blanks
 from peerd.data.text.files import suffix
 from peerd.errors import DataError, printable
 
@@ -51,7 +52,7 @@ def read_records(file: IO[str], path: Path) -> Iterator[list[Turn] | str]:
 def json_values(file: IO[str], path: Path) -> Iterator[tuple[int, Any]]:
     """Each record with the line that it starts on. JSON is often named JSONL, and the reverse."""
     lines = enumerate(iter(lambda: bounded(file.readline(MAX_JSON_CHARACTERS), path), ""), 1)
-    filled = ((number, line) for number, line in lines if line.strip())
+    filled = without_blanks(path, lines, str.strip)
     number, first = next(filled, (0, ""))
     if not first:
         return
