@@ -49,20 +49,21 @@ class Ranks:
 
     def share_weights(self, model: nn.Module) -> None:
         if self._several:
-            broadcast_weights(model, _device())
+            broadcast_weights(model, collective_device())
 
     def _broadcast(self, news: News) -> News:
         if not self._several:
             return news
         padded = bytearray(msgspec.json.encode(news).ljust(MAX_NEWS_BYTES))
-        data = torch.frombuffer(padded, dtype=torch.uint8).to(_device())
+        data = torch.frombuffer(padded, dtype=torch.uint8).to(collective_device())
         distributed.broadcast(data, src=0)
         return msgspec.json.decode(data.cpu().numpy().tobytes(), type=News)
 
 
-def _device() -> torch.device:
-    on_gpu = distributed.get_backend() == "nccl"
-    return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
+def collective_device() -> torch.device:
+    """The CPU if the group serves it. A bare init_process_group() serves only the accelerator."""
+    kinds = [pair.partition(":")[0] for pair in distributed.get_backend_config().split(",")]
+    return torch.device("cpu" if "cpu" in kinds else kinds[0])
 
 
 def broadcast_weights(model: nn.Module, device: torch.device) -> None:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -11,15 +12,15 @@ from msgspec.structs import replace
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
 from peerd.models.state import Tensors, check_finite, load_shared, shared_tensors
-from peerd.protocol.door import Assignment, Evaluated, Logged, Train, Trained
-from peerd.protocol.report import Event
+from peerd.protocol.door import Assignment, Evaluated, Logged, Train, Trained, Warned
+from peerd.protocol.report import Event, Problem
 from peerd.store.home import Home
 from peerd.task.parse import parse_task
 from peerd.training.board import Board
 from peerd.training.door import Door
 from peerd.training.exchange import describe, fresh_path, write_weights
 from peerd.training.orders import Orders
-from peerd.training.team import Team, choose_devices
+from peerd.training.team import Team, check_gpu, choose_devices, log_problem
 from peerd.training.trainer import Trainer
 
 BATCH_EVENT_SECONDS = 0.05
@@ -33,7 +34,7 @@ def serve(home: Home, door: Door, assignment: Assignment, orders: Orders) -> Non
         raise ConfigError(f"{home.config} names no data; set `data` there, then `peerd reload`.")
     config = replace(config, data=str(home.path / Path(config.data).expanduser()))
     assignment = replace(assignment, config=config)
-    devices = choose_devices(config.worker.device)
+    devices = choose_devices(config.worker.device, partial(warn, door))
     if len(devices) == 1:
         team = Team(devices[0])
     else:
@@ -47,11 +48,17 @@ def serve(home: Home, door: Door, assignment: Assignment, orders: Orders) -> Non
         service.obey(order)
 
 
+def warn(door: Door, problem: Problem) -> None:
+    log_problem(problem)
+    door.send(Warned(problem))
+
+
 def build_trainer(assignment: Assignment, team: Team) -> Trainer:
     config = assignment.config
     if config.worker.threads:
         torch.set_num_threads(config.worker.threads)
     if team.device.type == "cuda":
+        check_gpu(team.device)  # a failure before the first round stops the worker for good
         torch.cuda.set_device(team.device)
     site = Site(
         files={role: Path(path) for role, path in assignment.files.items()},
@@ -112,7 +119,7 @@ class Service:
         trainer.team.begin(order, trainer.model)
         if order.local is None and order.round:
             log.warning("Round %d has no optimizer state here; starting a fresh one.", order.round)
-        trainer.restore(order.local)
+        trainer.restore(order.local, partial(warn, self._door))
         for event in thin_out(trainer.train_round(order.round, order.salt, interrupted)):
             self._door.send(Logged(event))
             if self._board:

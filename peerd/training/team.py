@@ -1,12 +1,20 @@
 """The devices of one site that train together. This base class is a team of one."""
 
+import logging
+import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 
 import torch
 from torch import nn
 
 from peerd.errors import ConfigError, printable
 from peerd.protocol.door import Train
+from peerd.protocol.report import Problem
+from peerd.training.device_faults import first_line, is_mismatch, mismatch_error
+
+PCI_DRIVERS = Path("/sys/bus/pci/drivers")  # visible also where a sandbox hides the devices
 
 
 class Team:
@@ -36,10 +44,16 @@ class Team:
         return self.total(*(value if self.rank == 0 else 0.0 for value in values))
 
 
-def choose_devices(setting: str | list[str]) -> list[torch.device]:
+def log_problem(problem: Problem) -> None:
+    logging.getLogger("peerd").warning("%s %s", problem.message, problem.remedy)
+
+
+def choose_devices(
+    setting: str | list[str], warn: Callable[[Problem], None] = log_problem
+) -> list[torch.device]:
     """The devices that `worker.device` names, checked against this machine."""
     names = [setting] if isinstance(setting, str) else setting
-    devices = [_choose_device(name) for name in names or ["auto"]]
+    devices = [_best(warn) if name == "auto" else _named(name) for name in names or ["auto"]]
     on_cuda = [device for device in devices if device.type == "cuda"]
     if on_cuda and len(set(on_cuda)) != len(devices):
         raise ConfigError(
@@ -49,12 +63,50 @@ def choose_devices(setting: str | list[str]) -> list[torch.device]:
     return devices
 
 
-def _choose_device(name: str) -> torch.device:
+def check_gpu(device: torch.device) -> None:
+    """PyTorch lists a GPU that it has no code for, and fails only at the first kernel."""
+    try:
+        torch.ones(1, device=device).item()
+    except RuntimeError as error:
+        if is_mismatch(error):
+            raise mismatch_error(error) from error
+        raise
+
+
+def _best(warn: Callable[[Problem], None]) -> torch.device:
+    """The first GPU if it works. Otherwise the CPU, with a warning if a GPU is left idle."""
+    if torch.cuda.device_count() and torch.cuda.is_available():
+        try:
+            check_gpu(gpu := torch.device("cuda:0"))
+            return gpu
+        except ConfigError as error:
+            cause = f"this PyTorch cannot run on the GPU ({first_line(error.__cause__ or error)})"
+            fix = "Install a PyTorch and a driver that support the GPU"
+    elif not _has_gpu():
+        return torch.device("cpu")
+    elif torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+        cause = "PyTorch cannot reach this machine's GPU"
+        fix = "Check the driver and, for a service, run `sudo peerd service install --gpu`"
+    else:
+        cause = "this PyTorch was built without support for this machine's GPU"
+        fix = "Install a PyTorch with CUDA"
+    remedy = f'{fix}; or set worker.device = "cpu" in config.toml. Then restart peerd.'
+    warn(Problem("gpu_unused", f"The model runs on the CPU, because {cause}.", remedy))
+    return torch.device("cpu")
+
+
+def _has_gpu() -> bool:
+    """Many processors hold a small AMD GPU, so those count only with a PyTorch for ROCm."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):  # hidden on purpose
+        return False
+    driver = PCI_DRIVERS / ("amdgpu" if torch.version.hip else "nvidia")
+    return bool(torch.cuda.device_count()) or any(driver.glob("*:*"))
+
+
+def _named(name: str) -> torch.device:
     if name == "cpu":
         return torch.device("cpu")
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    if name == "auto":
-        return torch.device("cuda:0" if gpus and torch.cuda.is_available() else "cpu")
     chosen = "cuda:0" if name == "cuda" else name
     if chosen not in gpus:
         raise ConfigError(

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from peerd.data.examples import Site
 from peerd.data.open import open_examples
-from peerd.errors import ConfigError, DataError
+from peerd.errors import ConfigError, DataError, printable
 from peerd.models.build import build_model
 from peerd.models.state import all_tensors, load_given
-from peerd.protocol.report import Event, Metrics
+from peerd.protocol.report import Event, Metrics, Problem
 from peerd.task.language import TextData
 from peerd.task.schema import Task
 from peerd.training.gradients import Gradients
@@ -23,7 +23,7 @@ from peerd.training.measures import Validation, peak_memory, tensor_statistics, 
 from peerd.training.objective import Tally, finite
 from peerd.training.optimizer import Optimizer
 from peerd.training.schedule import Position, RoundClock, Shuffle, derive_seed, steps_per_round
-from peerd.training.team import Team, choose_devices
+from peerd.training.team import Team, choose_devices, log_problem
 
 log = logging.getLogger("peerd")
 
@@ -87,14 +87,21 @@ class Trainer:
         if self.statistics:
             self.examples.use_statistics(totals)
 
-    def restore(self, local: str | None) -> None:
+    def restore(self, local: str | None, warn: Callable[[Problem], None] = log_problem) -> None:
         """Go on from a stored optimizer and position, or start afresh."""
         if local is not None:
             try:
                 self.position = read_local(Path(local), self.optimizer)
                 return
             except UnusableState as error:
-                log.warning("Starting with a fresh optimizer, because of %s", error)
+                warn(
+                    Problem(
+                        "optimizer_reset",
+                        "This site went on with a fresh optimizer and data order, because of "
+                        f"{printable(str(error), 700).rstrip('.')}.",
+                        "The shared model is whole. Check the disk if this happens again.",
+                    )
+                )
         self.position = Position()
         self.optimizer.reset()
 

@@ -20,6 +20,7 @@ from typing import NoReturn
 from peerd.errors import DataError, PeerdError, printable
 from peerd.protocol.door import Assignment, Failed
 from peerd.store.home import Home
+from peerd.training.device_faults import is_mismatch, is_passing, mismatch_error
 from peerd.training.door import Door, DoorClosed
 from peerd.training.orders import Orders
 
@@ -30,7 +31,6 @@ MAX_IDLE_HEAP_BYTES = 256 << 20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _PR_SET_PDEATHSIG = 1
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "Cannot allocate memory", "bad_alloc")
-_DEVICE_FAULTS = ("CUDA", "NCCL", "gloo", "by peer")  # these come and go
 
 
 def main() -> None:
@@ -103,6 +103,8 @@ def explain(error: Exception) -> Failed:
     if isinstance(error, PeerdError):
         passing = isinstance(error.__cause__, OSError | MemoryError)
         return Failed(text, permanent=not passing, about_data=isinstance(error, DataError))
+    if is_mismatch(error):
+        return Failed(str(mismatch_error(error)), permanent=True)
     if isinstance(error, MemoryError) or any(sign in text for sign in _OUT_OF_MEMORY):
         return Failed(
             "Training ran out of memory; free some, or have the task lower training.batch_size "
@@ -118,7 +120,7 @@ def explain(error: Exception) -> Failed:
     sys.stderr.flush()
     return Failed(
         f"Training raised {type(error).__name__}: {text.rstrip('.')}; the log has the traceback.",
-        permanent=not any(sign in text for sign in _DEVICE_FAULTS),
+        permanent=not is_passing(error),
     )
 
 

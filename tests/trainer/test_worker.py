@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from peerd.errors import DataError
 from peerd.models.state import digest, load_shared, read_tensors, shared_tensors, write_tensors
-from peerd.protocol.door import Evaluated, Failed, Hurry, Logged, Prepared, Trained
+from peerd.protocol.door import Evaluated, Failed, Hurry, Logged, Prepared, Trained, Warned
 from peerd.protocol.report import Event
 from peerd.training.service import thin_out
 from peerd.training.worker import explain
@@ -51,11 +51,16 @@ def test_a_round_depends_on_its_order_alone(tmp_path, capfd):
         fresh = train(first.weights, round=1)
         assert bits(fresh) != bits(second)
         assert "no optimizer state" in capfd.readouterr().err
-        damaged = bytearray(Path(first.local).read_bytes())
-        damaged[-5] ^= 1
-        Path(first.local).write_bytes(damaged)
-        assert bits(train(first.weights, round=1, local=first.local)) == bits(fresh)
-        assert "checksum is wrong" in capfd.readouterr().err
+        assert not any(isinstance(message, Warned) for message in daemon.heard)
+        flipped = bytearray(Path(first.local).read_bytes())
+        flipped[-5] ^= 1
+        for damaged, said in ((flipped, "checksum is wrong"), (bytes(len(flipped)), first.local)):
+            Path(first.local).write_bytes(damaged)
+            daemon.heard.clear()
+            assert bits(train(first.weights, round=1, local=first.local)) == bits(fresh)
+            (problem,) = (m.problem for m in daemon.heard if isinstance(m, Warned))
+            assert problem.code == "optimizer_reset" and said in problem.message
+            assert said in capfd.readouterr().err
 
         scalars = EventAccumulator(str(daemon.home.path / "board")).Reload()
         assert scalars.Scalars("epoch/loss")[0].value == pytest.approx(first.metrics["loss"])
