@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from peerd.errors import ConfigError, PeerdError, printable
+from peerd.data.text.hub import WEIGHTS, download
+from peerd.errors import ConfigError, printable
 from peerd.extras import install_command
 from peerd.task.data import ImageData
 from peerd.task.model import TimmModel
-
-WEIGHTS_FILE = "model.safetensors"
 
 
 class Standardise(nn.Module):
@@ -66,20 +65,12 @@ def import_timm() -> ModuleType:
 
 def fetch_weights(name: str, repository: str | None) -> str:
     """Download safetensors only: left to itself, timm falls back to files that are pickles."""
-    from huggingface_hub import hf_hub_download
-
     if not repository:
         raise ConfigError(
             f"timm has no safetensors weights for the task's model.name {name}; "
             "choose another name or set model.pretrained = false."
         )
-    try:
-        return str(hf_hub_download(repository, WEIGHTS_FILE))
-    except Exception as error:  # the hub's client raises those of its HTTP library too
-        raise PeerdError(
-            f"{WEIGHTS_FILE} of {repository} cannot be fetched ({type(error).__name__}); "
-            "let this machine reach the Hugging Face hub once, or copy the model into HF_HOME."
-        ) from None
+    return str(download(repository, WEIGHTS))
 
 
 def timm_layers(spec: TimmModel, data: ImageData, outputs: int, fetch: bool) -> list[nn.Module]:

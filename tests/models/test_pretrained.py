@@ -7,10 +7,12 @@ from unittest.mock import MagicMock
 
 import pytest
 import torch
+from safetensors.torch import save
 
 from peerd.data.examples import Site
 from peerd.errors import ConfigError, PeerdError
 from peerd.models.build import build_model
+from tests.language.mock_hub import point_client, serving
 from tests.models.test_build import CLASSES, images, task_of
 
 TORCHVISION_PARTS = ["", ".datasets", ".ops", ".ops.misc", ".transforms", ".transforms.functional"]
@@ -39,7 +41,7 @@ def test_published_weights_load_without_unpickling_and_freeze(timm, monkeypatch)
     try:
         model = build_model(timm_task('name = "resnet18.a1_in1k"\nfreeze = true'), Site())
     except PeerdError as error:
-        if "cannot be fetched" not in str(error):
+        if "Cannot fetch" not in str(error):
             raise
         pytest.skip("needs the Hugging Face hub")
     network = model[1].network
@@ -49,6 +51,20 @@ def test_published_weights_load_without_unpickling_and_freeze(timm, monkeypatch)
     before = network.bn1.running_mean.clone()
     assert model.train()(torch.rand(2, 3, 32, 32)).shape == (2, 3)
     assert torch.equal(before, network.bn1.running_mean)
+
+
+def test_weights_are_fetched_once_and_without_the_sites_token(timm, monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_TOKEN", "hf_of_this_site")
+    published, task = timm.create_model("test_resnet"), timm_task('name = "test_resnet"')
+    with serving() as hub:
+        point_client(monkeypatch, hub.url, tmp_path)
+        hub.files["model.safetensors"] = save(published.state_dict())
+        build_model(task, Site())
+        assert hub.requests and not any("Authorization" in headers for headers in hub.requests)
+        hub.requests.clear()
+        network = build_model(task, Site())[1]
+        assert not hub.requests
+    assert torch.equal(network.layer1[0].conv1.weight, published.layer1[0].conv1.weight)
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit"])

@@ -1,9 +1,32 @@
-"""Fetch one file of a published model, from the Hugging Face hub or a folder."""
+"""Fetch one file of a published model, from the Hugging Face hub or a folder.
 
+A fault that lasts is a ConfigError. One that may pass has an OSError as its cause, on which the
+worker tries again.
+"""
+
+import errno
 import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from peerd.errors import ConfigError, PeerdError
+
+WEIGHTS = "model.safetensors"
+CACHE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR)
+
+_preferred_cache: ContextVar[Path | None] = ContextVar("preferred_cache", default=None)
+
+
+@contextmanager
+def preferring_cache(folder: Path | None) -> Iterator[None]:
+    """Look in another user's hub cache before our own. Nothing is written there."""
+    before = _preferred_cache.set(folder)
+    try:
+        yield
+    finally:
+        _preferred_cache.reset(before)
 
 
 def published_file(source: str, name: str) -> Path:
@@ -12,28 +35,87 @@ def published_file(source: str, name: str) -> Path:
         return download(source, name)
     path = Path(source, name)
     if not path.is_file():
-        raise ConfigError(f"{path} is missing; name a folder that save_pretrained has written.")
+        raise other_format(source, name, lambda file: Path(source, file).is_file()) or ConfigError(
+            f"{path} is missing; name a folder that save_pretrained has written."
+        )
     return path
 
 
 def download(source: str, name: str) -> Path:
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    import huggingface_hub as hub
+    from huggingface_hub import errors
 
-    repository, _, revision = source.partition("@")
+    repository, revision = source.partition("@")[0], source.partition("@")[2] or None
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it would ask for a token
-    try:
+
+    def exists(file: str) -> bool:
+        return hub.HfApi().file_exists(repository, file, revision=revision, token=False)
+
+    with explained(source, name):
         # A copy on disk comes first, so that a restart neither needs the hub nor follows its news.
-        cached = try_to_load_from_cache(repository, name, revision=revision or None)
-        if isinstance(cached, str):
-            return Path(cached)
-        # No token: the task's author must not reach this site's private repositories.
-        return Path(hf_hub_download(repository, name, revision=revision or None, token=False))
-    except errors.LocalEntryNotFoundError:
-        raise PeerdError(
-            f"Cannot fetch {name} of {source} from the Hugging Face hub; "
-            "check the name and the network, or copy the model into this machine's hub cache."
-        ) from None
-    except (errors.HfHubHTTPError, errors.HFValidationError):
+        for cache in (_preferred_cache.get(), None):
+            cached = hub.try_to_load_from_cache(repository, name, cache, revision)
+            if isinstance(cached, str):
+                return Path(cached)
+        try:
+            # No token: the task's author must not reach this site's private repositories.
+            return Path(hub.hf_hub_download(repository, name, revision=revision, token=False))
+        except errors.LocalEntryNotFoundError as error:  # it only wraps the true fault
+            raise error.__cause__ or error from None
+        except errors.EntryNotFoundError:
+            raise other_format(source, name, exists) or ConfigError(
+                f"{source} has no {name} on the Hugging Face hub; choose a model that has one."
+            ) from None
+
+
+def other_format(source: str, name: str, exists: Callable[[str], bool]) -> ConfigError | None:
+    """The refusal of weights that are published, but not as the one file that we read."""
+    if name == WEIGHTS and exists(f"{WEIGHTS}.index.json"):
+        return ConfigError(
+            f"{source} is sharded, and peerd reads only a single {WEIGHTS}; "
+            "choose another model, or save this one with a larger max_shard_size."
+        )
+    if name == WEIGHTS and exists("pytorch_model.bin"):
+        return ConfigError(
+            f"{source} has its weights only as a pickle, which peerd never reads; "
+            f"choose a model that has a {WEIGHTS}."
+        )
+    return None
+
+
+@contextmanager
+def explained(source: str, name: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    try:
+        yield
+    except PeerdError:
+        raise
+    except errors.GatedRepoError:
         raise ConfigError(
-            f"The Hugging Face hub has no public {name} for {source}; check the name."
+            f"{source} is gated, and peerd sends the hub no token; "
+            "download it into this node's hub cache with your own, or choose an open model."
         ) from None
+    except errors.DisabledRepoError:
+        raise ConfigError(f"The Hugging Face hub has disabled {source}; choose another.") from None
+    except errors.RevisionNotFoundError:
+        raise ConfigError(
+            f"The Hugging Face hub has no such revision as {source}; check what follows the @."
+        ) from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise ConfigError(
+            f"The Hugging Face hub has no public model {source}; check the name."
+        ) from None
+    except Exception as error:  # the client also raises those of its HTTP library, which varies
+        if isinstance(error, OSError) and error.errno in CACHE_FAULTS:
+            raise PeerdError(
+                f"Cannot write {name} of {source} to the hub cache ({error.strerror}); "
+                "free some space, or set HF_HOME to a folder that can be written."
+            ) from error
+        # Not the error's text, which can hold a proxy's password or a signed address.
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        cause = f"HTTP {status}" if status else type(error).__name__
+        raise PeerdError(
+            f"Cannot fetch {name} of {source} from the Hugging Face hub ({cause}); try later, "
+            "check the network and the proxy, or copy the model into this node's hub cache."
+        ) from ConnectionError(cause)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from peerd.data.examples import Site
-from peerd.data.text.hub import published_file
+from peerd.data.text.hub import WEIGHTS, published_file
 from peerd.data.text.tokenizer import load_tokenizer
 from peerd.errors import ConfigError
 from peerd.models.gpt.blocks import Shape
@@ -41,7 +41,7 @@ def build_gpt(task: Task, site: Site, *, pretrained: bool = True) -> Gpt:
 
     base = list(model.state_dict())
     if source is not None:
-        published = read_gpt2(source_file(source, "model.safetensors", site), base)
+        published = read_gpt2(source_file(source, WEIGHTS, site), base)
         assign(model, published, source, whole=True)
     elif spec.fine_tune == "full" or not pretrained:
         model.initialise()
