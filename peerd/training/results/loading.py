@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
+from peerd.aggregation.state import State
 from peerd.data.examples import Examples, Site
 from peerd.data.open import open_examples, part_to_score
-from peerd.errors import ConfigError, PeerdError
+from peerd.data.text.hub import preferring_cache
+from peerd.errors import ConfigError, PeerdError, printable
 from peerd.models import state
 from peerd.models.build import build_model
 from peerd.store import papers, versions
@@ -21,6 +24,8 @@ from peerd.task.model import CustomModel
 from peerd.task.schema import Task
 from peerd.training.results.evaluation import evaluate
 from peerd.training.results.prediction import Prediction, predict
+
+SYSTEM_CACHES = Path("/var/cache")  # the units make CacheDirectory their XDG_CACHE_HOME
 
 
 @dataclass(frozen=True)
@@ -97,19 +102,36 @@ def rebuild_at(home: Home, version: Version) -> TrainedModel:
     config = papers.load_config(home)
     # No cache: a command that root or a colleague runs must leave nothing in the daemon's home.
     site = Site(version.stored.files, config.columns, config.policy.allowed_models)
-    return rebuild(version, site)
+    services = SYSTEM_CACHES / home.path.name / "huggingface/hub" if home.is_system else None
+    with preferring_cache(services):
+        return rebuild(version, site)
 
 
 def rebuild(version: Version, site: Site) -> TrainedModel:
     stored = version.stored
     # Before the model is built, which can take longer than a running daemon keeps the round.
     weights = state.read_tensors(stored.weights)
+    file = np.memmap(stored.weights, np.uint8, "r")
     model = build_model(stored.task, site, pretrained=not version.whole)
     if "weights" in site.files:
         state.load_given(model, site.files["weights"])
     targets = whole_tensors(model) if version.whole else state.shared_tensors(model)
     state.copy_into(targets, weights, str(stored.weights))
+    if not version.whole:
+        check_frozen(model, State(file).blueprint.frozen)
     return TrainedModel(model.eval(), site, version)
+
+
+def check_frozen(model: nn.Module, trained_on: Mapping[str, str]) -> None:
+    """A round holds only the digests of frozen tensors, whose source may have changed since."""
+    here = state.frozen_digests(model)
+    for name, digest in trained_on.items():
+        if here.get(name) != digest:
+            raise ConfigError(
+                f"The base model here is not the one that was trained on ({printable(name)} "
+                "differs); put back the folder or the code that the node used, or set HF_HOME "
+                "to its hub cache."
+            )
 
 
 def whole_tensors(model: nn.Module) -> state.Tensors:
