@@ -1,8 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PLAIN ?= build/plain
+LOWEST ?= build/lowest
+# A few minutes of tests that between them use every dependency, over real links too.
+QUICK := tests/install tests/data tests/language tests/models tests/signaling tests/task \
+	tests/webrtc tests/net/test_mesh.py tests/daemon/test_rounds.py tests/ops/test_reporting.py \
+	tests/protocol/test_stories.py tests/results/test_export.py tests/trainer/test_optimizer.py \
+	tests/trainer/test_state.py tests/trainer/test_worker.py tests/trust/test_dp_sgd.py
+PARALLEL ?= --numprocesses 2 --dist worksteal
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-quick test-plain test-lowest lint
 
 install: .venv/.installed
 
@@ -10,7 +18,23 @@ demo: .venv/.installed
 	@$(BIN)/peerd demo
 
 test: .venv/.developing
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest $(PARALLEL)
+
+test-quick: .venv/.developing
+	$(BIN)/pytest $(PARALLEL) $(QUICK)
+
+# What a user gets: the built package with no extras, and the newest dependencies that it allows.
+test-plain:
+	test -x $(PLAIN)/bin/pip || $(PYTHON) -m venv $(PLAIN)
+	rm -rf build/lib
+	$(PLAIN)/bin/pip install --quiet --upgrade --upgrade-strategy eager --constraint constraints.txt .
+	env -u PYTHONPATH $(PLAIN)/bin/python tests/install/use_plain.py
+
+test-lowest:
+	test -x $(LOWEST)/bin/pip || $(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet --constraint constraints-lowest.txt --editable '.[test]'
+	$(LOWEST)/bin/pip install --quiet --constraint constraints-lowest.txt --no-deps timm
+	env -u CI $(LOWEST)/bin/pytest $(PARALLEL) $(QUICK)
 
 lint: .venv/.developing
 	$(BIN)/ruff check .
