@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ import click
 
 from peerd.cli.client import Client, start_command
 from peerd.cli.terminal import say
-from peerd.errors import ConfigError, printable
+from peerd.errors import ConfigError, PeerdError, printable
 from peerd.store.home import Home
 
 if TYPE_CHECKING:
@@ -82,23 +83,46 @@ def read_weights(path: Path) -> bytes:
         ) from None
 
 
-def check_weights_fit(task: "Task", files: Mapping[str, bytes]) -> None:
-    """Before every member gets them. Only for models that need no download and no site's code."""
+def check_model(home: Home, task: "Task", files: Mapping[str, bytes]) -> None:
+    """Build the model as `peerd data check` does, before every member is bound to it."""
+    from peerd.store import papers
     from peerd.task.language import GptModel
-    from peerd.task.model import CnnModel, MlpModel, MobileNetModel
+    from peerd.task.model import CustomModel, ExternalModel, TimmModel
+    from peerd.task.policy import model_names, model_refusal
 
     spec = task.model
-    own_gpt = isinstance(spec, GptModel) and not spec.pretrained
-    built_in = own_gpt or isinstance(spec, MlpModel | CnnModel | MobileNetModel)
-    if "weights" not in files or not built_in:
+    if isinstance(spec, ExternalModel):
         return
+    own_gpt = isinstance(spec, GptModel) and not spec.pretrained
+    if own_gpt and getattr(spec, "fine_tune", None) == "full" and "weights" not in files:
+        return  # parsing has checked its shape, and a hub may lack the memory to build it
+    allowed = papers.load_config(home).policy.allowed_models if home.config.exists() else None
+    unchecked = "Warning: the model was not tried; run `peerd data check` at a site that trains."
+    # Code and folders are opened only with the site's consent, and a hub need not have them.
+    if model_refusal(task, None) and model_refusal(task, allowed):
+        return say(f"{unchecked} {model_refusal(task, allowed)}")
+    package = "timm" if isinstance(spec, TimmModel) else "torch"
+    if isinstance(spec, CustomModel):
+        package = spec.factory.split(":")[0].split(".")[0]
+    if find_spec(package) is None:
+        return say(f"{unchecked} It needs {package}, which is not installed here.")
+
     from peerd.data.examples import Site
     from peerd.models.build import build_model
-    from peerd.models.state import load_given
+    from peerd.models.state import all_tensors, load_given
 
     with tempfile.TemporaryDirectory() as folder:
         paths = write_files(files, Path(folder))
-        load_given(build_model(task, Site(paths)), paths["weights"])
+        try:  # published weights are not fetched
+            site = Site(paths, allowed_models=model_names(task))
+            model = build_model(task, site, pretrained=own_gpt)
+        except ConfigError:
+            raise
+        except PeerdError as error:  # the model's hub is out of reach
+            return say(f"{unchecked} {printable(str(error), 1000)}")
+        all_tensors(model)
+        if "weights" in paths:
+            load_given(model, paths["weights"])
 
 
 def warn_if_not_private(task: "Task") -> None:

@@ -1,18 +1,20 @@
-"""Passing on what the owner and the members have signed: tasks, claims and revocations."""
+"""Passing on what the owner and the members have signed: tasks, seats, claims, revocations."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 
 import structlog
 
-from peerd.errors import ConfigError, PeerError, printable
+from peerd.errors import ConfigError, PeerdError, PeerError, printable
 from peerd.membership.charter import Charter, Revocation
-from peerd.membership.seats import Credential
+from peerd.membership.seats import Credential, MemberId, Seat
 from peerd.protocol.messages import News
 from peerd.protocol.report import Problem
-from peerd.store import papers
+from peerd.store import owner_acts, papers
 from peerd.store.audit import AuditLog
+from peerd.store.files import listing
 from peerd.store.home import Home
 
 ENTRIES_PER_MESSAGE = 512
@@ -30,6 +32,10 @@ class Gossip:
         self.registry = papers.load_registry(home)
         self.charter = papers.load_charter(home)
         self.task = papers.task_of(self.charter)
+        self.registry.note_task(self.charter)
+        self._seat_files = listing(home.seats, ".json")
+        self._seats: dict[MemberId, Seat] = {seat.id: seat for seat in papers.load_seats(home)}
+        self._other_charter: Charter | None = None  # signed too, but not taken up
         self.unreadable: str | None = None  # why a newer task could not be taken up
         self._unsaved: list[Callable[[], None]] = []
 
@@ -44,25 +50,37 @@ class Gossip:
         news += [
             News(members=c) for c in iter(lambda: tuple(islice(claims, ENTRIES_PER_MESSAGE)), ())
         ]
+        settled = registry.members.keys() | registry.revoked.keys()
+        unused = (seat for seat in self._seats.values() if seat.id not in settled)
+        news += [
+            News(seats=s) for s in iter(lambda: tuple(islice(unused, ENTRIES_PER_MESSAGE)), ())
+        ]
         return [*news, News(charter=self.charter)]
 
     def hear(self, news: News) -> None:
         revoked: list[Revocation] = []
         members: list[Credential] = []
+        seats: list[Seat] = []
         charter = None
         try:
             revoked.extend(filter(self._revoke, news.revoked))
             members.extend(filter(self._add, news.members))
+            seats.extend(filter(self._note_seat, news.seats))
             if news.charter is not None and self._adopt(news.charter):
                 charter = news.charter
         finally:  # what was genuine stays so, even if the rest was not
-            if revoked or members or charter:
-                self._changed(News(charter, tuple(members), tuple(revoked)))
+            if revoked or members or seats or charter:
+                self._changed(News(charter, tuple(members), tuple(revoked), tuple(seats)))
 
     def problems(self) -> Iterator[Problem]:
         if self.unreadable is not None:
             message = f"The owner's newest task cannot be read: {printable(self.unreadable)}"
             yield Problem("task_unreadable", message, "Upgrade peerd at this site.")
+        seats = [*self._seats.values(), *(claim.seat for claim in self.registry.members.values())]
+        live = {seat.id: seat for seat in seats if seat.id not in self.registry.revoked}
+        with suppress(OSError, PeerdError):  # status must answer on a failing disk
+            charters = filter(None, [self.charter, self._other_charter])
+            yield from owner_acts.undone(self._home, charters, live)
 
     def reread(self) -> None:
         """Take up what the owner's commands have stored in the home."""
@@ -79,6 +97,16 @@ class Gossip:
             self._record_task()
 
     def save(self) -> None:
+        """Called every second: retry writes, and pass on the seats that `peerd invite` stored."""
+        self._write_unsaved()
+        with suppress(OSError, PeerdError):  # tried again
+            if (files := listing(self._home.seats, ".json")) != self._seat_files:
+                for seat in papers.load_seats(self._home):
+                    if self._seats.setdefault(seat.id, seat) is seat:
+                        self._changed(News(seats=(seat,)))
+                self._seat_files = files
+
+    def _write_unsaved(self) -> None:
         """A full disk must not keep a revocation from taking effect, so writes are retried."""
         try:
             while self._unsaved:
@@ -89,7 +117,7 @@ class Gossip:
 
     def _store(self, write: Callable[[], None]) -> None:
         self._unsaved.append(write)
-        self.save()
+        self._write_unsaved()
 
     def _revoke(self, revocation: Revocation) -> bool:
         if not self.registry.revoke(revocation):
@@ -110,17 +138,30 @@ class Gossip:
         self._record("double_claim" if rival else "member", member=credential.id, **who)
         return True
 
+    def _note_seat(self, seat: Seat) -> bool:
+        if seat.id in self._seats:
+            return False
+        if seat.swarm != self.registry.swarm or not seat.is_genuine():
+            raise PeerError("it sent a seat that the owner did not sign")
+        self._seats[seat.id] = seat
+        self._store(partial(papers.save_seat, self._home, seat))
+        return True
+
     def _adopt(self, charter: Charter) -> bool:
-        if charter.version <= self.charter.version:
+        if charter.version < self.charter.version or charter == self.charter:
             return False
         if not charter.is_signed_by(self.registry.swarm):
             raise PeerError("it sent a task that the owner did not sign")
+        if charter.version == self.charter.version:
+            self._other_charter = charter
+            return False
         try:
             self.task = papers.task_of(charter)
         except ConfigError as error:
-            self.unreadable = str(error)
+            self.unreadable, self._other_charter = str(error), charter
             return False
         self.charter, self.unreadable = charter, None
+        self.registry.note_task(charter)
         log.info("new task", name=self.task.name, version=charter.version)
         self._store(partial(papers.save_charter, self._home, charter))
         self._record_task()

@@ -1,5 +1,6 @@
 """What the owner signs besides seats: tasks and revocations."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -8,8 +9,9 @@ from peerd.membership.keys import Bytes32, Plain, Signature, SigningKey, sha256,
 from peerd.membership.seats import MemberId, Name
 
 MAX_FILE_BYTES = 1 << 38
+MAX_SERIAL = 2**53
 
-Serial = Annotated[int, Meta(ge=0, le=2**53)]
+Serial = Annotated[int, Meta(ge=0, le=MAX_SERIAL)]
 FileRole = Annotated[str, Meta(pattern=r"^[a-z]{1,32}\Z")]
 
 
@@ -23,13 +25,14 @@ class FileRef(Struct, frozen=True):
         return {"digest": self.digest, "size": self.size}
 
 
-class Charter(Struct, frozen=True):
+class Charter(Struct, frozen=True, omit_defaults=True):
     """One version of the swarm's task. A higher version replaces a lower one, never the reverse."""
 
     version: Serial
     task: str  # the text of the task file
     files: dict[FileRole, FileRef]  # "tokenizer", "weights", "statistics"
     signature: Signature
+    revoked: tuple[MemberId, ...] = ()  # before this task, so their signatures do not count on it
 
     def plain(self) -> Plain:
         return {
@@ -37,6 +40,7 @@ class Charter(Struct, frozen=True):
             "task": self.task,
             "files": _plain_files(self.files),
             "signature": self.signature,
+            **({"revoked": self.revoked} if self.revoked else {}),
         }
 
     @property
@@ -44,7 +48,7 @@ class Charter(Struct, frozen=True):
         return sha256(statement("charter", self.plain()))
 
     def is_signed_by(self, owner: bytes) -> bool:
-        content = (self.version, self.task, _plain_files(self.files))
+        content = _task_content(self.version, self.task, self.files, self.revoked)
         return verify(owner, self.signature, "task", content)
 
 
@@ -53,7 +57,9 @@ class Revocation(Struct, frozen=True):
 
     member: MemberId
     name: Name
-    task_version: Serial  # the member's signatures still count on heads up to this task
+    # The member's signatures count on no task after this one. An owner may not know the newest
+    # task, so `peerd revoke` sets no such bound, and later tasks list the seat instead.
+    task_version: Serial
     signature: Signature
 
     def is_signed_by(self, owner: bytes) -> bool:
@@ -61,13 +67,30 @@ class Revocation(Struct, frozen=True):
         return verify(owner, self.signature, "revocation", content)
 
 
-def sign_charter(owner: SigningKey, version: int, task: str, files: dict[str, FileRef]) -> Charter:
-    return Charter(version, task, files, owner.sign("task", (version, task, _plain_files(files))))
+def sign_charter(
+    owner: SigningKey,
+    version: int,
+    task: str,
+    files: dict[str, FileRef],
+    revoked: Iterable[MemberId] = (),
+) -> Charter:
+    seats = tuple(sorted(revoked))
+    signature = owner.sign("task", _task_content(version, task, files, seats))
+    return Charter(version, task, files, signature, seats)
 
 
-def sign_revocation(owner: SigningKey, member: str, name: str, task_version: int) -> Revocation:
+def sign_revocation(
+    owner: SigningKey, member: str, name: str, task_version: int = MAX_SERIAL
+) -> Revocation:
     signature = owner.sign("revocation", (member, name, task_version))
     return Revocation(member, name, task_version, signature)
+
+
+def _task_content(
+    version: int, task: str, files: dict[str, FileRef], revoked: tuple[MemberId, ...]
+) -> Plain:
+    content = (version, task, _plain_files(files))
+    return (*content, revoked) if revoked else content
 
 
 def _plain_files(files: dict[str, FileRef]) -> Plain:

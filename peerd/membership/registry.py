@@ -1,7 +1,7 @@
 """Who is in the swarm, as far as this node has heard."""
 
 from peerd.errors import PeerError
-from peerd.membership.charter import Revocation
+from peerd.membership.charter import Charter, Revocation
 from peerd.membership.keys import Plain, verify
 from peerd.membership.seats import Credential, MemberId
 
@@ -14,6 +14,7 @@ class Registry:
         self.members: dict[MemberId, Credential] = {}  # the first claim of each seat
         self.rivals: dict[MemberId, Credential] = {}  # a second claim, kept as evidence
         self.revoked: dict[MemberId, Revocation] = {}
+        self._revoked_before: dict[int, frozenset[MemberId]] = {}  # by task version
 
     def add(self, credential: Credential) -> bool:
         """Learn of a claim. Returns whether it was news."""
@@ -34,10 +35,16 @@ class Registry:
         self.revoked[revocation.member] = revocation
         return True
 
+    def note_task(self, charter: Charter) -> None:
+        """Learn whose signatures do not count on a task that the caller has verified."""
+        self._revoked_before[charter.version] = frozenset(charter.revoked)
+
     def admitted(self, member: MemberId) -> bool:
         return member in self.members and member not in self.revoked
 
     def was_admitted(self, member: MemberId, task_version: int) -> bool:
+        if member in self._revoked_before.get(task_version, ()):
+            return False
         revocation = self.revoked.get(member)
         return member in self.members and (
             revocation is None or task_version <= revocation.task_version

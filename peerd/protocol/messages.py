@@ -13,7 +13,7 @@ from peerd.aggregation.update import MAX_BOUND, MAX_WEIGHT, MIN_BOUND
 from peerd.errors import PeerError, printable
 from peerd.membership.charter import Charter, Revocation, Serial
 from peerd.membership.keys import Bytes32, Plain, Signature, sha256, statement
-from peerd.membership.seats import Credential, MemberId
+from peerd.membership.seats import Credential, MemberId, Seat
 from peerd.protocol.head import Certificate, Head, Roster
 from peerd.task.aggregation import MAX_ROSTER
 
@@ -174,6 +174,7 @@ class News(Struct, frozen=True, tag=True):
     charter: Charter | None = None
     members: Annotated[tuple[Credential, ...], Meta(max_length=1024)] = ()
     revoked: Annotated[tuple[Revocation, ...], Meta(max_length=1024)] = ()
+    seats: Annotated[tuple[Seat, ...], Meta(max_length=1024)] = ()  # issued, and not yet claimed
 
 
 Message = (

@@ -1,20 +1,22 @@
 """Making a node, and the owner's acts. None of them needs a running daemon."""
 
+import fcntl
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from peerd.errors import ConfigError, PeerdError, printable
-from peerd.membership.charter import Charter, FileRef, sign_charter, sign_revocation
+from peerd.membership.charter import Charter, FileRef, Revocation, sign_charter, sign_revocation
 from peerd.membership.invitation import Invitation, parse_invitation
 from peerd.membership.keys import SigningKey, sha256
 from peerd.membership.seats import MAX_NAME_CHARACTERS, Identity, Seat, claim_seat, issue_seat
-from peerd.store import papers
-from peerd.store.files import make_folder, write_atomically
+from peerd.store import owner_acts, papers
+from peerd.store.files import listing, make_folder, write_atomically
 from peerd.store.home import Home
-from peerd.store.records import read_record, write_record
+from peerd.store.records import write_record
 from peerd.task.aggregation import MAX_ROSTER
 from peerd.task.parse import decode_text, parse_config, parse_task
 from peerd.task.schema import Task
@@ -53,7 +55,7 @@ def create(
     owner, seat_key, now = SigningKey.generate(), SigningKey.generate(), int(time.time())
     seat = issue_seat(owner, name, seat_key, now)
     papers.write_key(home.owner_key, owner)
-    write_record(home.seats / f"{seat.id}.json", seat)
+    papers.save_seat(home, seat)
     charter = sign_charter(owner, 1, task_text, _attach(home, files))
     return _settle(home, config, charter, claim_seat(seat, seat_key, SigningKey.generate(), now))
 
@@ -71,45 +73,49 @@ def join(home: Home, text: str, source: str, *, data: Path | None) -> Identity:
 
 
 def invite(home: Home, name: str, valid_seconds: int = INVITATION_SECONDS) -> str:
-    owner = _owner_key(home)
-    _check_name(name)
-    signaling = papers.load_config(home).signaling
-    if signaling is None:
-        raise ConfigError(f"{home.config} names no server; set `signaling` there, then invite.")
-    seats = {seat.name for seat in _live_seats(home)}
-    hub = papers.task_of(papers.load_charter(home)).aggregation.hub
-    if len((seats | {name}) - {hub}) > MAX_ROSTER:
-        raise PeerdError(
-            f"A swarm holds at most {MAX_ROSTER} training members, and this one is full;"
-            " free a seat with `peerd revoke`."
-        )
-    if name in seats:
-        raise PeerdError(
-            f"'{name}' already has a seat; choose another name, or run `peerd revoke` on it first."
-        )
-    seat_key = SigningKey.generate()
-    seat = issue_seat(owner, name, seat_key, min(int(time.time()) + valid_seconds, 2**37))
-    invitation = Invitation(signaling, seat, seat_key.secret, papers.load_charter(home))
-    write_record(home.seats / f"{seat.id}.json", seat)
-    return invitation.line()
+    with _as_owner(home) as owner:
+        _check_name(name)
+        signaling = papers.load_config(home).signaling
+        if signaling is None:
+            raise ConfigError(f"{home.config} names no server; set `signaling` there, then invite.")
+        seats = {seat.name for seat in _live_seats(home)}
+        hub = papers.task_of(papers.load_charter(home)).aggregation.hub
+        if len((seats | {name}) - {hub}) > MAX_ROSTER:
+            raise PeerdError(
+                f"A swarm holds at most {MAX_ROSTER} training members, and this one is full;"
+                " free a seat with `peerd revoke`."
+            )
+        if name in seats:
+            raise PeerdError(
+                f"'{name}' already has a seat; choose another name, or run `peerd revoke` on it"
+                " first."
+            )
+        seat_key = SigningKey.generate()
+        seat = issue_seat(owner, name, seat_key, min(int(time.time()) + valid_seconds, 2**37))
+        invitation = Invitation(signaling, seat, seat_key.secret, papers.load_charter(home))
+        owner_acts.note_seat(home, name, seat.id)
+        papers.save_seat(home, seat)
+        return invitation.line()
 
 
-def revoke(home: Home, name: str) -> Seat:
-    """Take a seat away, claimed or not."""
-    owner = _owner_key(home)
-    seats = {seat.name: seat for seat in _live_seats(home)}
-    if (seat := seats.get(name)) is None:
-        raise PeerdError(
-            f"No seat is named '{printable(name)}'; the seats are {', '.join(sorted(seats))}."
-        )
-    if seat.id == papers.load_credential(home).id:
-        raise PeerdError(
-            f"'{name}' is this node's seat, which carries the owner's word; use `peerd pause`, or"
-            " join in a new home, copy owner.key and seats/ there, and revoke it from there."
-        )
-    version = papers.load_charter(home).version
-    papers.save_revocation(home, sign_revocation(owner, seat.id, name, version))
-    return seat
+def revoke(home: Home, name: str) -> Seat | Revocation:
+    """Take away every seat of that name, claimed or not. A seat's id serves as its name too."""
+    with _as_owner(home) as owner:
+        live, own = _live_seats(home), papers.load_credential(home).id
+        named = {seat.id: seat for seat in live if name in (seat.name, seat.id)}
+        seats = [seat for seat in named.values() if seat.id != own]
+        if named and not seats:
+            raise PeerdError(
+                f"'{name}' is this node's seat, which carries the owner's word; use `peerd pause`,"
+                " or join in a new home, copy owner.key and seats/ there, and revoke it from there."
+            )
+        if not seats:
+            return _revoke_damaged(home, owner, name, live)
+        for seat in seats:
+            papers.save_revocation(home, sign_revocation(owner, seat.id, seat.name))
+        if name == seats[0].name:
+            owner_acts.note_seat(home, name, own if own in named else None)
+        return seats[0]
 
 
 def publish(
@@ -123,33 +129,60 @@ def publish(
     """Sign the swarm's next task."""
     from peerd.store.checkpoints import standing_statistics  # numpy is slow to import
 
-    owner = _owner_key(home)
-    task = parse_task(task_text, source)
-    papers.check_server_named(home, papers.load_config(home), task)
-    if task.scheme == "local":
-        if files and len({seat.id for seat in _live_seats(home)}) > 1:
-            raise ConfigError(
-                f"{source} is local, so its {' and '.join(files)} would not reach the other sites;"
-                " have each export the model and run `peerd create --weights` in a new home."
-            )
-    # A second sum over another roster would give away the statistics of whoever differs.
-    elif not new_statistics and (statistics := standing_statistics(home, task)):
-        files = {**files, "statistics": json.dumps(statistics).encode()}
-    version = papers.load_charter(home).version + 1
-    charter = sign_charter(owner, version, task_text, _attach(home, files))
-    papers.save_charter(home, charter)
-    return charter
+    with _as_owner(home) as owner:
+        task = parse_task(task_text, source)
+        papers.check_server_named(home, papers.load_config(home), task)
+        if task.scheme == "local":
+            if files and len({seat.id for seat in _live_seats(home)}) > 1:
+                raise ConfigError(
+                    f"{source} is local, so its {' and '.join(files)} would not reach the other"
+                    " sites; have each export the model and run `peerd create --weights` in a new"
+                    " home."
+                )
+        # A second sum over another roster would give away the statistics of whoever differs.
+        elif not new_statistics and (statistics := standing_statistics(home, task)):
+            files = {**files, "statistics": json.dumps(statistics).encode()}
+        version = papers.load_charter(home).version + 1
+        revoked = papers.load_registry(home).revoked
+        charter = sign_charter(owner, version, task_text, _attach(home, files), revoked)
+        papers.save_charter(home, charter)
+        published = owner_acts.Published(version, charter.digest, task.name, task.training.rounds)
+        owner_acts.note_task(home, published)
+        return charter
 
 
 def issued_seats(home: Home) -> list[Seat]:
     """At the owner, every seat that was ever issued; elsewhere, none."""
-    return [read_record(path, Seat) for path in sorted(home.seats.glob("*.json"))]
+    return papers.load_seats(home) if home.owner_key.exists() else []
 
 
 def _live_seats(home: Home) -> list[Seat]:
     registry = papers.load_registry(home)
     seats = [*issued_seats(home), *(member.seat for member in registry.members.values())]
     return [seat for seat in seats if seat.id not in registry.revoked]
+
+
+def _revoke_damaged(home: Home, owner: SigningKey, member: str, live: list[Seat]) -> Revocation:
+    """A damaged file in seats/ still bears its seat's id."""
+    stored = {path.stem for path in listing(home.seats, ".json")}
+    stored -= papers.load_registry(home).revoked.keys()
+    if not re.fullmatch("[0-9a-f]{32}", member) or member not in stored:
+        names = ", ".join(sorted({seat.name for seat in live}))
+        raise PeerdError(
+            f"No seat is named '{printable(member)}'; the seats are {names}. A home restored from"
+            " a backup learns of later seats once its node has reached a member."
+        )
+    papers.save_revocation(home, revocation := sign_revocation(owner, member, member))
+    return revocation
+
+
+@contextmanager
+def _as_owner(home: Home) -> Iterator[SigningKey]:
+    """One act at a time, or two would take the same version or name."""
+    key = _owner_key(home)
+    with open(home.owner_key, "rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield key
 
 
 def _owner_key(home: Home) -> SigningKey:

@@ -24,7 +24,8 @@ class Home:
         self.owner_key = path / "owner.key"
         self.credential = path / "credential.json"
         self.tasks = path / "tasks"  # each signed version
-        self.seats = path / "seats"  # at the owner: every seat issued
+        self.seats = path / "seats"  # every seat issued, so that a restored owner learns of them
+        self.owner_acts = path / "owner-acts.json"
         self.members = path / "members"
         self.revoked = path / "revoked"
         self.files = path / "files"  # attached to tasks, named by digest

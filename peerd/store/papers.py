@@ -3,6 +3,7 @@
 Each signed statement has its own file, so the daemon and a command never overwrite each other.
 """
 
+import logging
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
@@ -12,13 +13,15 @@ from peerd.errors import ConfigError, PeerError
 from peerd.membership.charter import Charter, Revocation
 from peerd.membership.keys import SigningKey
 from peerd.membership.registry import Registry
-from peerd.membership.seats import Credential, Identity
+from peerd.membership.seats import Credential, Identity, Seat
 from peerd.store.files import listing, write_atomically
 from peerd.store.home import Home
 from peerd.store.records import Damaged, read_record, write_record
 from peerd.task.config import Config
 from peerd.task.parse import decode_text, parse_config, parse_task
 from peerd.task.schema import Task
+
+log = logging.getLogger("peerd")
 
 
 def write_key(path: Path, key: SigningKey) -> None:
@@ -99,6 +102,29 @@ def attached_files(home: Home, charter: Charter) -> dict[str, Path]:
 
 def save_member(home: Home, credential: Credential, *, rival: bool = False) -> None:
     write_record(home.members / f"{credential.id}.{2 if rival else 1}.json", credential)
+
+
+def save_seat(home: Home, seat: Seat) -> None:
+    write_record(home.seats / f"{seat.id}.json", seat)
+
+
+def load_seats(home: Home) -> list[Seat]:
+    """Every seat known to be issued. A damaged file is passed over, and members send it again."""
+    swarm, seats = load_credential(home).seat.swarm, []
+    for path in listing(home.seats, ".json"):
+        try:
+            seat = read_record(path, Seat)
+        except Damaged:
+            seat = None
+        if seat is not None and seat.swarm == swarm and seat.is_genuine():
+            seats.append(seat)
+        else:
+            log.warning(
+                "%s is damaged and is passed over; `peerd revoke %s` voids its seat.",
+                path,
+                path.stem,
+            )
+    return seats
 
 
 def save_revocation(home: Home, revocation: Revocation) -> None:

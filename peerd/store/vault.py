@@ -107,7 +107,10 @@ class DiskVault:
         if not self._stamp or self._stamp[0] != head or self._stamp == self._stamp_of(head):
             return
         checkpoint, spoiled = checkpoint_of(self._home, head), []
-        readers = {CERTIFICATE: checkpoint.certificate, MODEL: lambda: checkpoint.state(head)}
+        readers: dict[str, Callable[[], object]] = {
+            CERTIFICATE: checkpoint.certificate,
+            MODEL: lambda: checkpoint.state(head),
+        }
         for name, read in readers.items():
             try:
                 read()

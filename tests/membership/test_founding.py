@@ -2,6 +2,7 @@
 
 import stat
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
@@ -109,3 +110,37 @@ def test_a_windows_config_is_kept_and_a_path_that_is_not_utf8_is_refused(tmp_pat
     Home(tmp_path).config.write_bytes(b"# caf\xe9\n")
     create(Home(tmp_path))
     assert "# café" in Home(tmp_path).config.read_text()
+
+
+def test_acts_at_the_same_moment_never_share_a_version_or_a_name(owner):
+    texts = [task_text(rounds) for rounds in range(1, 9)]
+    with ThreadPoolExecutor(8) as pool:
+        charters = list(pool.map(lambda text: founding.publish(owner, text, "next.toml"), texts))
+        invitations = [pool.submit(founding.invite, owner, "b") for _ in texts]
+    assert sorted(charter.version for charter in charters) == list(range(2, 10))
+    assert all(papers.load_charter(owner, charter.version) == charter for charter in charters)
+    assert sum(invitation.exception() is None for invitation in invitations) == 1
+
+
+def test_a_damaged_seat_blocks_nothing_and_can_be_revoked_by_its_id(owner, caplog):
+    lost = parse_invitation(founding.invite(owner, "b"), "").seat.id
+    (owner.seats / f"{lost}.json").write_bytes(b"\0" * 40)
+    founding.invite(owner, "c")
+    assert f"`peerd revoke {lost}`" in caplog.text
+    revoked = founding.revoke(owner, "c")
+    founding.revoke(owner, lost)
+    assert papers.load_registry(owner).revoked.keys() == {revoked.id, lost}
+
+
+def test_a_revoked_seats_signatures_count_until_the_owner_publishes(owner, tmp_path):
+    member = founding.join(Home(tmp_path / "b"), founding.invite(owner, "b"), "", data=None)
+    papers.save_member(owner, member.credential)
+    before = founding.publish(owner, task_text(), "next.toml")
+    founding.revoke(owner, "b")
+    after, registry = founding.publish(owner, task_text(), "next.toml"), papers.load_registry(owner)
+    for charter in (before, after):
+        registry.note_task(charter)
+    assert registry.was_admitted(member.id, before.version)
+    assert not registry.was_admitted(member.id, after.version)
+    stripped = replace(after, revoked=())
+    assert after.is_signed_by(member.swarm) and not stripped.is_signed_by(member.swarm)

@@ -6,7 +6,7 @@ import pytest
 
 from peerd.errors import PeerdError
 from peerd.store import checkpoints, founding, papers
-from tests.results.homes import TABLE, peerd, task_text, trained_home
+from tests.results.homes import IMAGES, TABLE, peerd, task_text, trained_home, write_images
 
 
 def publish(home, text, *options, code=0):
@@ -59,3 +59,39 @@ def test_lora_adapters_are_not_handed_to_a_task_without_them(tmp_path, monkeypat
     monkeypatch.setenv("PEERD_HOME", str(home.path))
     assert "LoRA" in publish(home, task_text(data, gpt), "--from-round", 3, code=78)
     assert "version 2" in publish(home, lora, "--from-round", 3)
+
+
+def test_publishing_over_an_unfinished_task_says_so(home):
+    assert "unfinished" not in publish(home, task_text(TABLE))
+    said = publish(home, task_text(TABLE))
+    assert "replaces version 2, 'trial', which is unfinished at round 0 of 3" in said
+    assert papers.load_charter(home).version == 3
+
+
+TEXT = 'kind = "text"\ncontext_length = 8'
+HUGE_IMAGES = IMAGES.replace("[8, 12]", "[512, 512]")
+UNBUILDABLE = {
+    "above the limit": task_text(HUGE_IMAGES, 'kind = "mlp"\nhidden = [4096]'),
+    "would freeze random weights": task_text(TEXT, 'kind = "gpt"\nlayers = 1\nfine_tune = "lora"'),
+    "is not a function": task_text(TABLE, 'kind = "custom"\nfactory = "json:no_such_model"'),
+}
+
+
+@pytest.mark.parametrize("complaint", UNBUILDABLE)
+def test_a_model_that_data_check_refuses_is_not_signed(home, tmp_path, complaint):
+    policy = '[policy]\nallowed_models = ["mlp", "gpt", "json:no_such_model"]\n'
+    (new := tmp_path / "new").mkdir()
+    for config in (home.config, new / "config.toml"):
+        config.write_text(policy)
+    (data := tmp_path / "a.txt").write_text("some text " * 200)
+    sources = {TEXT: data, TABLE: tmp_path / "train.csv", HUGE_IMAGES: write_images(tmp_path / "i")}
+    data = next(path for kind, path in sources.items() if kind in UNBUILDABLE[complaint])
+    assert complaint in publish(home, UNBUILDABLE[complaint], code=78)
+    task = home.path / "next.toml"
+    assert complaint in peerd("data", "check", "--task", task, "--data", data, code=78).stderr
+    assert complaint in peerd("create", task, "--data", data, "--home", new, code=78).stderr
+    assert papers.load_charter(home).version == 1 and not (new / "owner.key").exists()
+
+
+def test_a_factory_that_the_site_has_not_allowed_is_signed_untried(home):
+    assert "the model was not tried" in publish(home, UNBUILDABLE["is not a function"])

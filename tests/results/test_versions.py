@@ -64,3 +64,11 @@ def test_a_damaged_round_is_not_passed_over_in_silence(home, caplog):
     current_model(home).weights.write_bytes(b"rot")
     assert current_model(home).round == 2
     assert "Round 3 is passed over" in caplog.text
+
+
+def test_a_round_that_cannot_be_read_is_never_replaced_by_an_older_one(home):
+    weights = current_model(home).weights
+    weights.unlink()
+    weights.mkdir()  # fails to open for root too
+    for command in (("model", "save"), ("model", "list")):
+        assert f"{weights} cannot be read" in peerd(*command, code=1).stderr

@@ -38,7 +38,7 @@ def command(
     text, source = setup.read_settings(task_file)
     task = parse_task(text, source)
     files = setup.attachments(task, Path(task_file).parent, data, weights)
-    setup.check_weights_fit(task, files)
+    setup.check_model(home, task, files)
     identity = founding.create(
         home, text, source, signaling=signaling, data=data, name=name, files=files
     )

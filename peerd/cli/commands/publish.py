@@ -1,6 +1,7 @@
 """`peerd task publish`."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ import click
 from peerd.cli import setup
 from peerd.cli.options import pass_home
 from peerd.cli.terminal import say
-from peerd.errors import ConfigError, printable
+from peerd.errors import ConfigError, PeerdError, printable
 from peerd.store.home import Home
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def command(
     """Give the swarm its next task (owner only).
 
     Members switch to it by themselves and count rounds from 1 again. The model starts afresh
-    unless --from-round or --weights is given.
+    unless --from-round or --weights is given. An unfinished task ends, with a warning.
 
     \b
     Example:
@@ -56,13 +57,27 @@ def command(
         files = setup.attachments(task, Path(task_file).parent, own, weights)
     else:
         files = files_of_round(home, from_round, task, source)
-    setup.check_weights_fit(task, files)
+    setup.check_model(home, task, files)
     charter = founding.publish(home, text, source, files, new_statistics=new_statistics)
     say(f"Published '{printable(task.name)}' as version {charter.version}.")
+    with suppress(PeerdError, OSError):  # it is signed, so the daemon must still be told
+        warn_if_unfinished(home, charter.version - 1)
     if "statistics" in charter.files:
         say("It scales its columns by the statistics of the task before.")
     setup.warn_if_not_private(task)
     setup.announce(home)
+
+
+def warn_if_unfinished(home: Home, version: int) -> None:
+    from peerd.store import checkpoints, papers
+
+    task = papers.task_of(papers.load_charter(home, version))
+    own = (c.round for c in checkpoints.committed_checkpoints(home) if c.task_version == version)
+    if (done := max(own, default=0)) < task.training.rounds:
+        say(
+            f"Warning: it replaces version {version}, '{printable(task.name)}', which is unfinished"
+            f" at round {done} of {task.training.rounds} here. Tasks do not queue."
+        )
 
 
 def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[str, bytes]:

@@ -15,6 +15,8 @@ from peerd.store.home import Home
 def command(home: Home, name: str) -> None:
     """Take a site's seat or unused invitation away for good (owner only).
 
+    NAME may also be a seat's id, as `peerd members --json` shows it.
+
     \b
     Example:
       peerd revoke site-b

@@ -1,0 +1,85 @@
+"""What the owner's commands reported as done in this home, to be held against what members know.
+
+The commands need no daemon, so a home that was restored from a backup signs in ignorance.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from peerd.errors import PeerdError, printable
+from peerd.membership.charter import Charter
+from peerd.membership.seats import MemberId, Seat
+from peerd.protocol.report import Problem
+from peerd.store.home import Home
+from peerd.store.records import Damaged, read_record, write_record
+
+
+class Published(Struct, frozen=True):
+    version: int
+    digest: bytes
+    name: str
+    rounds: int
+
+
+class OwnerActs(Struct, frozen=True):
+    published: Published | None = None  # the last task
+    seats: dict[str, MemberId | None] = {}  # the seat that each name was left with
+
+
+def read_acts(home: Home) -> OwnerActs:
+    """The record only feeds warnings, so its loss must not stop the owner."""
+    try:
+        return read_record(home.owner_acts, OwnerActs)
+    except (FileNotFoundError, Damaged):
+        return OwnerActs()
+
+
+def note_task(home: Home, task: Published) -> None:
+    write_record(home.owner_acts, replace(read_acts(home), published=task))
+
+
+def note_seat(home: Home, name: str, member: MemberId | None) -> None:
+    acts = read_acts(home)
+    write_record(home.owner_acts, replace(acts, seats=acts.seats | {name: member}))
+
+
+def undone(
+    home: Home, charters: Iterable[Charter], live: Mapping[MemberId, Seat]
+) -> Iterator[Problem]:
+    """The acts that did not take effect, given the newest tasks and the seats in force."""
+    acts, accept = read_acts(home), f"; if all is as it should be, delete {home.owner_acts}."
+    if own := acts.published:
+        others = [
+            c.version for c in charters if c.version >= own.version and c.digest != own.digest
+        ]
+        if others and not _finished(home, own):
+            yield Problem(
+                "task_displaced",
+                f"'{printable(own.name)}' was published here as version {own.version}, but members"
+                f" hold a version {max(others)} that this home did not know of.",
+                f"Run `peerd task publish` again{accept}",
+            )
+    for member, seat in live.items():
+        meant = acts.seats.get(seat.name, member)
+        if meant is None or (meant != member and meant in live):
+            yield Problem(
+                "seat_unexpected",
+                f"'{printable(seat.name)}' was {'invited' if meant else 'revoked'} here, but has"
+                " another seat that this home did not know of.",
+                f"Run `peerd revoke {member}`{accept}",
+            )
+
+
+def _finished(home: Home, task: Published) -> bool:
+    from peerd.store.checkpoints import committed_checkpoints  # numpy is slow to import
+
+    with suppress(PeerdError):
+        return any(
+            checkpoint.certificate().outcome.charter == task.digest
+            for checkpoint in committed_checkpoints(home)
+            if (checkpoint.task_version, checkpoint.round) == (task.version, task.rounds)
+        )
+    return False
