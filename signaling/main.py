@@ -34,6 +34,14 @@ Address = tuple[str, int]
 Command = Callable[..., None]
 log = structlog.get_logger()
 
+# What aiortc parses and can then use: no IPv6 literal, STUN over UDP only, and TLS over TCP only.
+SERVER_FORM = r"[A-Za-z0-9_.-]+(:(?P<port>[0-9]{1,5}))?"
+ICE_URL_FORMS = {
+    "stun": ["stun:{}"],
+    "turn": [r"turn:{}(\?transport=(udp|tcp))?", r"turns:{}(\?transport=tcp)?"],
+}
+MAX_SEGMENT_BYTES = 1200  # with all headers, this fits IPv6's smallest MTU
+
 
 def _address(context: click.Context, option: click.Parameter, text: str | None) -> Address | None:
     try:
@@ -135,12 +143,18 @@ def _check(settings: Settings) -> None:
         raise ConfigError("A relay quota has no effect without --relay; add that flag.")
     for scheme, url in [("stun", settings.stun_url), ("turn", settings.turn_url)]:
         if url is not None and not _is_ice_url(url, scheme):
-            raise ConfigError(f"--{scheme}-url is not understood; write it as {scheme}:HOST:PORT.")
+            raise ConfigError(
+                f"--{scheme}-url is not one that members can use; write it as {scheme}:HOST:PORT, "
+                "with a name or an IPv4 address."
+            )
 
 
 def _is_ice_url(url: str, scheme: str) -> bool:
-    parts = re.fullmatch(rf"{scheme}s?:(\[.+\]|[\w.-]+)(:(\d+))?(\?transport=(udp|tcp))?", url)
-    return parts is not None and 0 < int(parts[3] or 1) <= 65535
+    return any(
+        (parts := re.fullmatch(form.format(SERVER_FORM), url))
+        and 0 < int(parts["port"] or 1) <= 65535
+        for form in ICE_URL_FORMS[scheme]
+    )
 
 
 def _read_secret(path: str | None) -> str | None:
@@ -193,6 +207,9 @@ async def _run(
     async with contextlib.AsyncExitStack() as cleanup:
         listener = cleanup.enter_context(_listen(address, "--listen"))
         host, port = listener.getsockname()[:2]
+        if not is_loopback(host):
+            # Or a path that drops large packets in silence would stall a member's signals.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, MAX_SEGMENT_BYTES)
         if stun:
             try:
                 cleanup.callback((await serve_stun(host, port)).close)

@@ -24,10 +24,9 @@ def command(address, port, folder):
         "--denied-peer-ip=192.168.0.0-192.168.255.255",
         "--no-tls",
         "--no-dtls",
-        "--no-cli",
         "--relay-threads=1",
         "--log-file=stdout",
         f"--pidfile={folder / 'turn.pid'}",
         f"--userdb={folder / 'turn.db'}",
-        *(["--allow-loopback-peers"] if address == "127.0.0.1" else []),
+        *(["--allow-loopback-peers", "--no-cli"] if address == "127.0.0.1" else []),
     ]

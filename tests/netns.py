@@ -153,3 +153,12 @@ def heal(hosts):
 def lose(hosts, percent):
     for host in hosts:
         host.firewall(f"numgen random mod 100 < {percent} counter drop")
+
+
+def drop_large_packets(hosts, most_bytes, among):
+    """These hosts lose larger packets from those `among`, and send no ICMP about it."""
+    for host in among:
+        host.ip("link set wan gso_max_segs 1")  # or the rule would see several segments as one
+    sources = ", ".join(host.address for host in among)
+    for host in hosts:
+        host.firewall(f"ip saddr {{ {sources} }} ip length > {most_bytes} drop")

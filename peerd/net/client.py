@@ -58,6 +58,7 @@ class SignalingClient:
         self._identity = identity
         self._url = url
         self._probe = probe
+        self._ca_file = ca_file
         self._listener = listener
         self._tls = _trust(ca_file) if url.startswith("wss:") else True
         self._queue: FairQueue[bytes] = FairQueue()
@@ -182,6 +183,8 @@ class SignalingClient:
                 cause = getattr(error.certificate_error, "verify_message", "not valid")
                 cause = f"its certificate is not trusted ({cause})"
                 remedy = "If it comes from a private CA, set `network.ca_file` in config.toml."
+                if self._ca_file is not None:
+                    remedy = f"Check its name and dates, and that its CA is in {self._ca_file}."
             case aiohttp.ClientHttpProxyError():
                 cause = f"the proxy answered HTTP {error.status}"
                 remedy = "Check HTTPS_PROXY, and ask for the proxy to allow CONNECT to that server."
@@ -220,6 +223,8 @@ async def _refuse_redirect(
 def _trust(ca_file: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context()
     if ca_file is not None:
+        # From Python 3.13 on, this flag refuses the CA that a plain `openssl req -x509` makes.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         try:
             context.load_verify_locations(ca_file)
         except OSError as error:

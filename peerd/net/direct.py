@@ -29,8 +29,14 @@ STRANGERS = GateLimits(strangers=128, per_address_per_second=20)
 READ_BYTES = 1 << 18
 WRITE_BUFFER_BYTES = 1 << 16
 DIAL_SECONDS = 10.0
+HANDSHAKE_SECONDS = 7.0  # less than the listener allows, so that a stall is seen as one
 NEXT_ADDRESS_SECONDS = 0.25
 LISTEN_AGAIN_SECONDS = 5.0
+STALLS = "it connects and then stalls, as when large packets are dropped"
+STALL_REMEDY = (
+    "Ask the network's operators to let ICMP 'packet too big' through or to clamp the TCP MSS, "
+    "or lower the interface's MTU at one site."
+)
 
 
 class _Connection(asyncio.BufferedProtocol):
@@ -157,6 +163,7 @@ class Direct:
             async with asyncio.TaskGroup() as group:
                 attempts = [group.create_task(attempt(*entry)) for entry in enumerate(addresses)]
             if not opened:
+                failures.sort(key=lambda failure: not failure.endswith(STALLS))
                 raise ConnectionError(failures[0] if failures else "it names no address")
             return opened.pop()
         finally:
@@ -168,7 +175,11 @@ class Direct:
             await self._connect(address), "outgoing", self._certificate.dialing
         )
         try:
-            await lane.introduce(certificate, proof)
+            async with asyncio.timeout(HANDSHAKE_SECONDS):
+                await lane.introduce(certificate, proof)
+        except TimeoutError:
+            lane.close()
+            raise ConnectionError(STALLS) from None
         except BaseException:
             lane.close()
             raise

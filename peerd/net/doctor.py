@@ -12,12 +12,12 @@ from peerd.membership.seats import Identity, MemberId
 from peerd.net import signals
 from peerd.net.addresses import join_address
 from peerd.net.client import SignalingError, proxy_for
-from peerd.net.direct import describe
+from peerd.net.direct import STALL_REMEDY, STALLS, describe
 from peerd.net.doctor_probes import SWITCHES, LaneResult, Visit, try_lane
 from peerd.net.interface import LaneName
 from peerd.net.lanes import ice_settings
 from peerd.net.mesh import Mesh
-from peerd.net.webrtc import IceSettings
+from peerd.net.webrtc import IceSettings, tuning_problem
 from peerd.net.webrtc.survey import Survey, survey
 from peerd.task.config import NetworkConfig
 
@@ -41,6 +41,10 @@ class MemberCheck(Struct, frozen=True):
         return lane in self.lanes and self.lanes[lane].works
 
     @property
+    def stalls(self) -> bool:
+        return "tls" in self.lanes and self.lanes["tls"].detail.endswith(STALLS)
+
+    @property
     def is_cut_off(self) -> bool:
         return self.online and not any(map(self.works, self.lanes))
 
@@ -60,6 +64,7 @@ class Patient:
     known: dict[MemberId, str]  # the names of the members that it should link to
     is_wanted: Callable[[MemberId, str], bool]
     daemon_lanes: dict[MemberId, str | None] | None  # None if no daemon runs
+    notes: tuple[str, ...] = ()  # advice from what only the running daemon can tell
 
 
 class Doctor:
@@ -73,6 +78,8 @@ class Doctor:
 
     async def examine(self) -> Diagnosis:
         found = self._found
+        for note in self._patient.notes:
+            self._advise(note)
         if await self._check_signaling():
             if self._config.webrtc:
                 await self._check_servers()
@@ -106,6 +113,9 @@ class Doctor:
         return True
 
     async def _check_servers(self) -> None:
+        if untuned := tuning_problem():
+            self._note("tuning", "failed", untuned.message)
+            self._advise(untuned.remedy)
         self._progress("Trying STUN and TURN")
         settings = ice_settings(self._config, self._patient.url, self._visit.services)
         found = await survey(settings)
@@ -201,10 +211,16 @@ class Doctor:
             )
             if services.turn_url is None:
                 self._advise("If a NAT is symmetric, ask the server's operator to add --turn-url.")
-        if config.direct and slow:
+        stalled = [peer for peer in slow if peer.stalls]
+        if stalled:
+            names = [peer.name for peer in stalled]
+            self._advise(
+                f"The path to {', '.join(names)} seems to drop large packets. {STALL_REMEDY}"
+            )
+        if config.direct and (closed := [peer for peer in slow if not peer.stalls]):
             port = f"port {config.direct_port}" if config.direct_port else "one port"
             self._advise(
-                f"For the faster direct lane to {', '.join(peer.name for peer in slow)}, either"
+                f"For the faster direct lane to {', '.join(peer.name for peer in closed)}, either"
                 f" site can allow incoming TCP on {port}, named as `network.direct_port`."
             )
         if not services.relay and any(peer.is_cut_off for peer in slow):

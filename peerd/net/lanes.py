@@ -1,15 +1,16 @@
 """This node's means of opening lanes, which all its links share."""
 
 import asyncio
-import importlib
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
+import structlog
+
 from peerd.membership.keys import verify
 from peerd.membership.seats import Credential, Identity, MemberId
-from peerd.net.addresses import bind_addresses, join_address, stays_on_loopback
+from peerd.net.addresses import bind_addresses, stays_on_loopback
 from peerd.net.certificate import Certificate
 from peerd.net.direct import Direct
 from peerd.net.frames import Traffic
@@ -20,6 +21,7 @@ from peerd.net.signals import Contact
 from peerd.net.tasks import Tasks
 from peerd.net.tls import TlsLane
 from peerd.net.wire import Services
+from peerd.protocol.report import Problem
 from peerd.task.config import NetworkConfig
 
 if TYPE_CHECKING:
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 LINK_ID_BYTES = 32
 RELAY_HANDSHAKE_SECONDS = 15.0
 RELEASE_SECONDS = 1.0
+
+log = structlog.get_logger()
 
 
 class Expectant(Protocol):
@@ -47,7 +51,8 @@ def ice_settings(
     bound, stun_url = bind_addresses(config, signaling_url), services.stun_url
     if stun_url is None and services.stun_port is not None and not stays_on_loopback(bound):
         host = urlsplit(signaling_url or "").hostname or ""
-        stun_url = f"stun:{join_address(host, services.stun_port)}"
+        if ":" not in host:  # STUN is asked over IPv4 only
+            stun_url = f"stun:{host}:{services.stun_port}"
     return IceSettings(
         addresses=bound,
         port_range=config.port_range,
@@ -92,11 +97,16 @@ class Lanes:
             "relay": config.relay,
         }
         self.enabled = [name for name, is_on in switches.items() if is_on]
+        self.untuned: Problem | None = None
         if config.webrtc:
             # It is slow and large to load, so do that before any heartbeat is due, or never.
-            importlib.import_module("peerd.net.webrtc")
+            from peerd.net.webrtc import tuning_problem
+
+            self.untuned = tuning_problem()
 
     def start(self) -> None:
+        if self.untuned:
+            log.warning("WebRTC is not tuned", reason=self.untuned.message)
         if self._config.direct:
             self.direct.start(self.tasks)
 
@@ -136,7 +146,7 @@ class Lanes:
                 or not verify(expectant.credential.key, signature, "lane", signed)
             ):
                 raise ConnectionError("no link waits for this lane")
-            lane.accept()
+            await lane.accept()
         except BaseException:
             lane.close()
             raise

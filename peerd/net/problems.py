@@ -1,6 +1,7 @@
 """Why links are missing, in words for the operator. A root cause hides its symptoms."""
 
 from peerd.errors import printable
+from peerd.net.direct import STALL_REMEDY, STALLS
 from peerd.net.directory import Directory
 from peerd.net.peer import Peer
 from peerd.net.signals import WIRE_VERSION
@@ -39,7 +40,25 @@ def find_problems(directory: Directory) -> list[Problem]:
             )
         )
     about_peers = (_about(peer, directory) for peer in directory.peers.values() if not peer.linked)
-    return found + [problem for problem in about_peers if problem is not None]
+    rest = [*about_peers, _about_stalls(directory), lanes.untuned]
+    return found + [problem for problem in rest if problem is not None]
+
+
+def _about_stalls(directory: Directory) -> Problem | None:
+    names = sorted(
+        printable(peer.credential.name)
+        for peer in directory.peers.values()
+        if peer.linked
+        and not peer.linked.link.has("tls")
+        and peer.lane_failures.get("tls", "").endswith(STALLS)
+    )
+    if not names:
+        return None
+    return Problem(
+        "direct_lane_stalls",
+        f"The direct lane to {', '.join(names)} is not used: {STALLS}. A slower lane is.",
+        STALL_REMEDY,
+    )
 
 
 def _about(peer: Peer, directory: Directory) -> Problem | None:

@@ -2,6 +2,7 @@
 
 Each process makes a certificate when it starts, and names its digest in signals signed with the
 member's key. The dialer checks that digest, and then proves its own key inside the tunnel.
+Last, each side sends padding, so that no lane opens on a path that drops full-size packets.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ from peerd.net.frames import Traffic
 from peerd.net.interface import MAX_FRAME_BYTES, Buffer, LaneListener, LaneName
 
 PROOF_BYTES = 32 + 64  # the link's id, and a signature
+PADDING_BYTES = 10_000  # more than a jumbo frame, and one TLS record
 MAX_HANDSHAKE_BYTES = 1 << 14
 MAX_QUEUED_BYTES = 64 << 20
 SMALL_FRAME_BYTES = 1 << 12
@@ -68,6 +70,8 @@ class TlsLane:
             raise ConnectionError("another certificate answered")
         self._allowance_bytes = MAX_QUEUED_BYTES
         self._tls.write(proof)
+        await self._complete(lambda: self._tls.read(PADDING_BYTES))
+        self._tls.write(bytes(PADDING_BYTES))
         await self._complete(lambda: self._tls.read(len(_ACCEPTED)))
 
     async def read_proof(self) -> bytes:
@@ -75,7 +79,10 @@ class TlsLane:
         await self._complete(self._tls.do_handshake)
         return await self._complete(lambda: self._tls.read(PROOF_BYTES))
 
-    def accept(self) -> None:
+    async def accept(self) -> None:
+        # Ours goes first, so the dialer's shows that both directions work.
+        self._tls.write(bytes(PADDING_BYTES))
+        await self._complete(lambda: self._tls.read(PADDING_BYTES))
         self._tls.write(_ACCEPTED)
         self._flush()
 

@@ -87,3 +87,40 @@ def test_a_run_finishes_when_every_host_loses_5_percent(network, tmp_path):
         assert {lane for lane, _ in swarm.links("a").values()} == {"webrtc"}
         rules = swarm.hosts["a"].run(netns.tool("nft"), "list", "ruleset")
         assert int(re.search(r"counter packets (\d+)", rules)[1]) > 100
+
+
+def warnings(swarm, name):
+    return {warning["code"] for warning in swarm.status(name)["warnings"]}
+
+
+def test_when_a_path_starts_to_drop_large_packets_links_fall_back_and_stay_back(network, tmp_path):
+    with spread(network, tmp_path, "abc", size=30_000, seconds=0.5) as swarm:
+
+        def lanes_of_a():
+            return {lane for lane, _ in swarm.links("a").values()}
+
+        swarm.serve()
+        swarm.train()
+        shared_round(swarm, "abc")
+        swarm.wait(lambda: lanes_of_a() == {"tls"})
+        # Only one direction loses them, which one end of a connection cannot see by itself.
+        netns.drop_large_packets([swarm.hosts["a"]], 1280, among=swarm.hosts.values())
+        swarm.wait(lambda: all("direct_lane_stalls" in warnings(swarm, name) for name in "abc"))
+        swarm.wait(lambda: lanes_of_a() == {"webrtc"})
+        before, losses = newest_round(swarm), swarm.log("a").count("lane lost")
+        diagnosis = swarm.doctor("a")
+        shared_round(swarm, "abc", after=before + 3)
+        assert lanes_of_a() == {"webrtc"} and swarm.log("a").count("lane lost") == losses > 0
+    for peer in diagnosis["peers"]:
+        assert peer["lanes"]["webrtc"]["works"] and not peer["lanes"]["tls"]["works"]
+    assert any("MTU" in advice for advice in diagnosis["advice"])
+
+
+def test_signals_pass_where_the_servers_path_drops_large_packets_too(network, tmp_path):
+    with spread(network, tmp_path, "abc", size=30_000, seconds=0.5) as swarm:
+        everyone = [swarm.server, *swarm.hosts.values()]
+        netns.drop_large_packets(everyone, 1280, among=everyone)
+        swarm.serve()
+        swarm.train()
+        shared_round(swarm, "abc", after=2)
+        assert {lane for lane, _ in swarm.links("a").values()} == {"webrtc"}

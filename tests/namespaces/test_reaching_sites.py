@@ -85,6 +85,11 @@ def test_a_member_with_only_tcp_443_through_a_proxy_uses_the_relay(network, tmp_
         assert [lane for lane, _ in swarm.links("locked").values()] == ["relay", "relay"]
         swarm.wait(lambda: swarm.links("lab")["cloud"][0] == "tls")
 
+        # As under sudo, which passes on none of the unit's variables.
+        with_proxy = swarm.variables.pop("locked")
+        assert checks(swarm.doctor("locked"))["signaling"]["detail"].endswith("through the proxy")
+        swarm.variables["locked"] = with_proxy
+
         swarm.stop("locked")
         diagnosis = swarm.doctor("locked")
         assert diagnosis["ok"]

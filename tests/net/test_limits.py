@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import ssl
 
 import pytest
 
@@ -14,6 +15,7 @@ from peerd.net.interface import MAX_FRAME_BYTES, MAX_MESSAGE_BYTES
 from peerd.net.lanes import ice_settings
 from peerd.net.wire import Services
 from peerd.task.config import NetworkConfig
+from tests.net.certificates import private_ca
 from tests.net.harness import Tap, cancel, linked, only, pair_through, talks, until
 
 
@@ -89,6 +91,7 @@ def test_addresses_follow_the_signaling_url_and_the_config():
         ice_settings(NetworkConfig(), "wss://example.org/x", stun).stun_url
         == "stun:example.org:443"
     )
+    assert ice_settings(NetworkConfig(), "wss://[2001:db8::1]", stun).stun_url is None
     assert ice_settings(NetworkConfig(), "wss://example.org", Services()).stun_url is None
 
 
@@ -154,3 +157,26 @@ async def test_an_oversized_message_is_left_out_and_reported(network):
     await until(lambda: b.messages)
     assert b.messages == [largest] and a.history(b) == ["up"]
     assert str(MAX_MESSAGE_BYTES + 1) in a.problem("message_too_large").message
+
+
+async def test_a_plain_private_ca_is_trusted_and_no_other(network, tmp_path, monkeypatch):
+    default_context = ssl.create_default_context
+
+    def as_in_python_3_13():
+        context = default_context()
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    (tmp_path / "other").mkdir()
+    ca, chain, key = private_ca(tmp_path, plain=True)
+    other_ca, *_ = private_ca(tmp_path / "other")
+    serving = default_context(ssl.Purpose.CLIENT_AUTH)
+    serving.load_cert_chain(chain, key)
+    network.start_server(serving)
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    url = f"wss://127.0.0.1:{network.port}"
+    a = network.node("a", only("tls", ca_file=ca), url)
+    b = network.node("b", only("tls", ca_file=other_ca), url)
+    await until(lambda: a.mesh.signaling_connected or a.mesh.problems())
+    assert a.mesh.problems() == []
+    assert other_ca in (await until(lambda: b.problem("signaling_unreachable"))).remedy

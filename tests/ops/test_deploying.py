@@ -99,12 +99,21 @@ def check_a_wrong_config(machine):
     assert "sudo systemctl start peerd" in machine.attempt(as_user("peerd", "peerd status")).stderr
 
 
+def check_the_servers_metrics(machine):
+    machine.run("""
+        sed -i 's/$/ --metrics-listen 127.0.0.1:9100/' /etc/default/peerd-signaling
+        systemctl restart peerd-signaling
+    """)
+    assert "process_cpu_seconds_total" in machine.run("curl --fail http://127.0.0.1:9100/metrics")
+
+
 @pytest.mark.timeout(600)
 def test_the_deployment_guide(machines, tmp_path):
     north, south, west = machines
     guide = {title: "".join(blocks) for title, blocks in shell_blocks("docs/deploying.md").items()}
     install(machines, guide.pop("Install"), tmp_path / "exchange")
     north.run(guide.pop("The signaling server"))
+    check_the_servers_metrics(north)
     north.run(guide.pop("The owner"))
     south.write("/var/lib/peerd/config.toml", "[network]\ndirect = false\nrelay = false\n")
     south.run(guide.pop("Each other site"))

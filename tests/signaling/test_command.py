@@ -98,13 +98,21 @@ async def test_a_service_relays_over_wss_for_a_site_behind_a_proxy(network, tmp_
         ("--turn-url turn:127.0.0.1:3478 --turn-secret-file missing", 78, "missing cannot be used"),
         ("--stun-url 127.0.0.1", 78, "stun:HOST:PORT"),
         ("--stun-url stun:127.0.0.1:99999", 78, "stun:HOST:PORT"),
+        ("--stun-url stun:[::1]:3478", 78, "IPv4"),
+        ("--stun-url stun:127.0.0.1?transport=udp", 78, "stun:HOST:PORT"),
+        ("--stun-url stuns:127.0.0.1", 78, "stun:HOST:PORT"),
+        ("--turn-url turn:[::1]:3478 --turn-secret-file {secret}", 78, "IPv4"),
+        ("--turn-url turns:127.0.0.1?transport=udp --turn-secret-file {secret}", 78, "turn:HOST"),
         ("--tls-cert missing.pem", 78, "missing.pem"),
         ("--tls-key key.pem", 78, "--tls-cert"),
         ("--listen 127.0.0.1:{taken}", 1, "address already in use"),
     ],
 )
-def test_a_mistake_gets_a_sentence(flags, code, hint, monkeypatch):
+def test_a_mistake_gets_a_sentence(flags, code, hint, monkeypatch, tmp_path):
+    (secret := tmp_path / "secret").write_text("word")
     monkeypatch.setattr("signaling.main.configure_logging", lambda: None)
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        result = CliRunner().invoke(main, flags.format(taken=taken.getsockname()[1]).split())
+        result = CliRunner().invoke(
+            main, flags.format(taken=taken.getsockname()[1], secret=secret).split()
+        )
     assert (result.exit_code, hint in result.output) == (code, True), result.output

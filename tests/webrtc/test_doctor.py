@@ -3,6 +3,7 @@
 import socket
 
 import pytest
+from structlog.testing import capture_logs
 
 from peerd.cli.commands.doctor import render
 from peerd.net.doctor import Doctor, Patient
@@ -79,3 +80,15 @@ async def test_silent_stun_and_turn_servers_are_named(network):
         found = await examine(network, network.owner.identity("a"))
     assert [check.result for check in found.checks] == ["ok", "failed", "failed"]
     assert [f"outgoing UDP to {address}" in advice for advice in found.advice] == [True, True]
+
+
+async def test_an_untuned_aiortc_is_named_in_the_log_the_status_and_the_check(network, monkeypatch):
+    monkeypatch.setattr("aiortc.__version__", "1.170.0")
+    network.start_server()
+    with capture_logs() as logged:
+        a, b = network.node("a", only("webrtc")), network.node("b", only("tls"))
+        await until(lambda: a.mesh.signaling_connected)
+    assert sum("1.170.0" in entry.get("reason", "") for entry in logged) == 1
+    assert "aiortc 1.170.0" in a.problem("webrtc_untuned").message
+    assert not b.problem("webrtc_untuned")
+    assert "aiortc 1.170.0" in render(await examine(network, a.identity))

@@ -1,5 +1,6 @@
 """The tuned sender and receiver over a simulated path."""
 
+import dataclasses
 import heapq
 import itertools
 import random
@@ -8,7 +9,7 @@ import pytest
 from aiortc.rtcsctptransport import parse_packet
 
 from peerd.errors import PeerError
-from peerd.net.webrtc.packets import MAX_AHEAD_PACKETS, TSN_MODULUS, Association
+from peerd.net.webrtc.packets import FRAGMENT_BYTES, MAX_AHEAD_PACKETS, TSN_MODULUS, Association
 from peerd.net.webrtc.receiver import Receiver
 from peerd.net.webrtc.sender import Sender
 
@@ -60,7 +61,9 @@ class Path:
                 received += self.receiver.receive(chunk.tsn, chunk.flags, chunk.user_data)
                 self.carry(self.receiver.acknowledgement(), False)
             else:
-                self.sender.acknowledge(chunk.cumulative_tsn, chunk.gaps, self.now)
+                self.sender.acknowledge(
+                    chunk.cumulative_tsn, chunk.advertised_rwnd, chunk.gaps, self.now
+                )
         assert received == messages
         return self
 
@@ -101,4 +104,15 @@ def test_an_impossible_acknowledgement_is_the_peers_error(advance, gaps):
     sender.queue(bytes(10_000))
     sender.packets_to_send(0)
     with pytest.raises(PeerError):
-        sender.acknowledge(NEAR_THE_WRAP.first_sent_tsn - 1 + advance, gaps, 1)
+        sender.acknowledge(NEAR_THE_WRAP.first_sent_tsn - 1 + advance, 1 << 20, gaps, 1)
+
+
+def test_no_more_is_on_its_way_than_the_peer_has_room_for():
+    sender = Sender(dataclasses.replace(NEAR_THE_WRAP, remote_window_bytes=3 * FRAGMENT_BYTES))
+    sender.queue(bytes(100 * FRAGMENT_BYTES))
+    newest, counts = NEAR_THE_WRAP.first_sent_tsn - 1, []
+    for window_packets in (5, 0, 0, 8, 8):
+        counts.append(len(sender.packets_to_send(1) + sender.packets_to_send(1)))
+        newest += counts[-1]
+        sender.acknowledge(newest, window_packets * FRAGMENT_BYTES, [], 1)
+    assert counts == [3, 5, 1, 1, 8]

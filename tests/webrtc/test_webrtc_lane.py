@@ -252,3 +252,49 @@ async def test_an_offer_that_bundles_an_unknown_stream_is_refused(lanes):
     offer = await lanes.new().offer()
     with pytest.raises(PeerError, match="bundles"):
         await lanes.new().answer(offer.replace("BUNDLE 0", "BUNDLE 7 0"))
+
+
+@needs_tuning
+@pytest.mark.parametrize("control_first", [True, False])
+async def test_a_control_chunk_may_share_a_packet_with_data(lanes, monkeypatch, control_first):
+    heartbeat, answers = rtcsctptransport.HeartbeatChunk(), []
+    heartbeat.params = [(1, b"odd")]
+    serialize = rtcsctptransport.serialize_packet
+
+    def note_answers(*parts):
+        if isinstance(parts[-1], rtcsctptransport.HeartbeatAckChunk):
+            answers.append(parts[-1].params)
+        return serialize(*parts)
+
+    def bundle(packet, send):
+        chunks = [bytes(heartbeat), packet[packets.CHUNK_AT :]][:: 1 if control_first else -1]
+        send(packets.seal(packet[: packets.CHECKSUM_AT], b"".join(chunks)))
+
+    a, b = await lanes.pair()
+    monkeypatch.setattr(rtcsctptransport, "serialize_packet", note_answers)
+    tamper(a, bundle)
+    a.send(b"bundled", urgent=True)
+    assert await Inbox(b).holds(1) == [b"bundled"]
+    await until(lambda: answers)
+    assert answers[0] == heartbeat.params
+
+
+@needs_tuning
+@pytest.mark.parametrize("chunk", ["CookieEchoChunk", "CookieAckChunk"])
+async def test_data_may_share_the_packet_that_ends_the_handshake(lanes, monkeypatch, chunk):
+    serialize, first_tsn = rtcsctptransport.serialize_packet, 1000
+
+    def with_data(*parts):
+        packet = serialize(*parts)
+        if not isinstance(parts[-1], getattr(rtcsctptransport, chunk)):
+            return packet
+        data = rtcsctptransport.DataChunk(flags=packets.FIRST_FRAGMENT | packets.LAST_FRAGMENT)
+        data.tsn, data.protocol = first_tsn, packets.BINARY_MESSAGE
+        data.user_data = piece(0, 0, 1, payload=b"!")
+        return packets.seal(packet[: packets.CHECKSUM_AT], packet[packets.CHUNK_AT :] + bytes(data))
+
+    monkeypatch.setattr(rtcsctptransport, "random32", lambda: first_tsn)
+    monkeypatch.setattr(rtcsctptransport, "serialize_packet", with_data)
+    a, b = map(Inbox, await lanes.pair())
+    await until(lambda: a.frames or b.frames or a.reasons or b.reasons)
+    assert {*a.frames, *b.frames} == {b"!"} and not a.reasons + b.reasons

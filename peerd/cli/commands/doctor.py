@@ -1,6 +1,8 @@
 """`peerd doctor`."""
 
+import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from peerd.net.doctor import Diagnosis, Patient
 
 STATUS_SECONDS = 5.0
+PROXY_VARIABLES = ("https_proxy", "no_proxy")
 COLOURS = {"ok": "green", "failed": "red", "skipped": "yellow", "offline": "yellow"}
 
 
@@ -65,7 +68,7 @@ def _silence_the_mesh() -> None:
 
 
 def _patient(home: Home) -> "Patient | None":
-    from peerd.net.doctor import Patient
+    from peerd.net.doctor import PEER_PROBLEMS, Patient
     from peerd.store import papers
 
     identity, config = papers.load_identity(home), papers.load_config(home)
@@ -83,11 +86,32 @@ def _patient(home: Home) -> "Patient | None":
     names = {member: registry.name(member) for member in registry.members}
     known = {member: name for member, name in names.items() if is_wanted(member, name)}
     try:
-        peers = Client(home, STATUS_SECONDS).get("/v1/status")["peers"]
-        daemon_lanes = {peer["id"]: peer["lane"] for peer in peers if peer["connected"]}
+        status = Client(home, STATUS_SECONDS).get("/v1/status")
     except PeerdError:
-        daemon_lanes = None
-    return Patient(identity, config.signaling, config.network, known, is_wanted, daemon_lanes)
+        return Patient(identity, config.signaling, config.network, known, is_wanted, None)
+    lanes = {peer["id"]: peer["lane"] for peer in status["peers"] if peer["connected"]}
+    # A member of an older version does not answer a probe, but it does greet the daemon.
+    notes = [
+        f"{w['message']} {w['remedy']}" for w in status["warnings"] if w["code"] in PEER_PROBLEMS
+    ]
+    notes += _adopt_proxy(status["pid"])
+    return Patient(identity, config.signaling, config.network, known, is_wanted, lanes, (*notes,))
+
+
+def _adopt_proxy(pid: int) -> list[str]:
+    """Take the daemon's proxy variables unless some are set here: sudo passes none of a unit's."""
+    try:
+        entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+    except OSError:  # another user's daemon, or a system without /proc
+        return []
+    variables = (entry.partition("=") for entry in entries)
+    its = {name: value for name, _, value in variables if name.lower() in PROXY_VARIABLES}
+    own = {name: value for name, value in os.environ.items() if name.lower() in PROXY_VARIABLES}
+    if not own:
+        os.environ.update(its)
+    elif own != its:
+        return ["This check used this shell's HTTPS_PROXY and NO_PROXY. The daemon's differ."]
+    return []
 
 
 def render(diagnosis: "Diagnosis") -> str:

@@ -14,9 +14,10 @@ from aiortc import RTCDataChannel
 from OpenSSL import SSL
 
 from peerd.net.webrtc.ice import COMPONENT, Gatherer, IceSettings
-from peerd.net.webrtc.packets import TSN_MODULUS, Association
+from peerd.net.webrtc.packets import CHUNK_AT, TSN_MODULUS, Association
 from peerd.net.webrtc.pipe import Pipe, PipeListener, StockPipe
 from peerd.net.webrtc.tuned import TunedPipe
+from peerd.protocol.report import Problem
 
 TUNED_AIORTC = "1.17."
 TUNED_AIOICE = "0.15."
@@ -29,6 +30,17 @@ CONSENT_RESENDS = 3  # each doubles the wait, which makes 7.5 s in all
 def is_tuned() -> bool:
     return aiortc.__version__.startswith(TUNED_AIORTC) and aioice.__version__.startswith(
         TUNED_AIOICE
+    )
+
+
+def tuning_problem() -> Problem | None:
+    if is_tuned():
+        return None
+    return Problem(
+        "webrtc_untuned",
+        f"The WebRTC lane runs slower: it is not tuned for aiortc {aiortc.__version__} "
+        f"with aioice {aioice.__version__}.",
+        f"Install aiortc {TUNED_AIORTC}x and aioice {TUNED_AIOICE}x beside peerd, and restart.",
     )
 
 
@@ -82,10 +94,12 @@ class _Bypass:
             remote_tag=sctp._remote_verification_tag,
             first_sent_tsn=sctp._local_tsn,
             first_received_tsn=(sctp._last_received_tsn + 1) % TSN_MODULUS,
+            remote_window_bytes=sctp._ssthresh,  # aiortc starts it at the peer's window
         )
         self.pipe = TunedPipe(association, self._transmit, listener)
         self._stock_handle_packet = sctp._handle_data
         sctp._handle_data = self._handle_queued_packet
+        sctp._receive_data_chunk = self._handle_early_data
         for protocol in self._agent._protocols:
             self._intercept(protocol)
             _wait_longer_for_consent(protocol)
@@ -114,12 +128,16 @@ class _Bypass:
             # Part of the handshake, which may want a reply, or a record that DTLS refused.
             self._hand_over(self._dtls._write_ssl())
         else:
-            if not self.pipe.take(packet):
-                self._hand_over(self._stock_handle_packet(packet))
+            if rest := self.pipe.take(packet):
+                self._hand_over(self._stock_handle_packet(rest))
 
     async def _handle_queued_packet(self, packet: bytes) -> None:
-        if not self.pipe.take(packet):
-            await self._stock_handle_packet(packet)
+        if rest := self.pipe.take(packet):
+            await self._stock_handle_packet(rest)
+
+    async def _handle_early_data(self, chunk: Any) -> None:
+        """Data in the packet that ends the handshake, which aiortc is in the middle of."""
+        self.pipe.take(bytes(CHUNK_AT) + bytes(chunk))
 
     def _transmit(self, packets: list[bytes]) -> None:
         pair = self._agent._nominated.get(COMPONENT)

@@ -11,6 +11,7 @@ BINARY_MESSAGE = 53
 TSN_MODULUS = 1 << 32
 FRAGMENT_BYTES = 1160  # with all headers, this fits IPv6's smallest MTU
 
+CHECKSUM_AT = 8
 CHUNK_AT = 12  # after ports, verification tag and checksum
 CHUNK = struct.Struct("!BBH")  # type, flags, length
 DATA_CHUNK = struct.Struct("!BBHIHHI")  # ..., sequence number (TSN), stream, message, protocol
@@ -30,6 +31,7 @@ class Association:
     remote_tag: int
     first_sent_tsn: int
     first_received_tsn: int
+    remote_window_bytes: int = MAX_AHEAD_PACKETS * FRAGMENT_BYTES
 
     @property
     def header(self) -> bytes:

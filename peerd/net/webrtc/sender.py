@@ -36,6 +36,7 @@ class Sender:
     def __init__(self, association: Association) -> None:
         self.congestion = Congestion()
         self._header = association.header
+        self.remote_window_bytes = association.remote_window_bytes
         self._messages = 0
         self.acknowledged_below = association.first_sent_tsn
         self._sent_below = self._queued_below = association.first_sent_tsn
@@ -91,11 +92,15 @@ class Sender:
         while self._lost and len(packets) < room:
             if (tsn := self._lost.popleft()) in self._packets:
                 packets.append(self._transmit(tsn, now, again=True))
+        # One packet may always be on its way, since its answer tells when a closed window opens.
+        remote_room = self.remote_window_bytes // FRAGMENT_BYTES - len(self._in_flight)
+        if not self._in_flight:
+            remote_room = max(1, remote_room)
         fresh = range(
             self._sent_below,
             min(
                 self._queued_below,
-                self._sent_below + room - len(packets),
+                self._sent_below + min(room - len(packets), remote_room),
                 self.acknowledged_below + MAX_AHEAD_PACKETS,
             ),
         )
@@ -110,7 +115,9 @@ class Sender:
         tsn, _ = self._in_flight.popitem()
         return self._transmit(tsn, now, again=True)
 
-    def acknowledge(self, cumulative: int, gaps: Iterable[tuple[int, int]], now: float) -> None:
+    def acknowledge(
+        self, cumulative: int, window_bytes: int, gaps: Iterable[tuple[int, int]], now: float
+    ) -> None:
         advance = (cumulative + 1 - self.acknowledged_below) % TSN_MODULUS
         if advance >= TSN_MODULUS // 2:
             return  # overtaken by a later acknowledgement
@@ -122,7 +129,7 @@ class Sender:
                 raise PeerError("it sent a malformed acknowledgement")
         if ranges[-1].stop > self._sent_below:
             raise PeerError("it acknowledged data that was never sent")
-        self.acknowledged_below = below
+        self.acknowledged_below, self.remote_window_bytes = below, window_bytes
         arrived = [tsn for span in ranges for tsn in span if self._packets.pop(tsn, None)]
         flown = [self._in_flight.pop(tsn) for tsn in arrived if tsn in self._in_flight]
         if flown:

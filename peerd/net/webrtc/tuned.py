@@ -11,6 +11,7 @@ from time import monotonic
 
 from peerd.errors import PeerError
 from peerd.net.webrtc.packets import (
+    CHECKSUM_AT,
     CHUNK,
     CHUNK_AT,
     DATA,
@@ -19,6 +20,7 @@ from peerd.net.webrtc.packets import (
     SACK,
     SACK_CHUNK,
     Association,
+    seal,
 )
 from peerd.net.webrtc.pipe import PipeListener
 from peerd.net.webrtc.receiver import Receiver
@@ -68,9 +70,12 @@ class TunedPipe:
             if timer:
                 timer.cancel()
 
-    def take(self, packet: bytes) -> bool:
-        """Handles a packet, unless it is one for aiortc. DTLS has done a checksum's job."""
-        position = CHUNK_AT
+    def take(self, packet: bytes) -> bytes | None:
+        """Handles DATA and SACK, and returns a packet of any other chunks, which are for aiortc.
+
+        DTLS has done a checksum's job.
+        """
+        position, others = CHUNK_AT, b""
         try:
             while position < len(packet) and not self._closed:
                 kind, _, length = CHUNK.unpack_from(packet, position)
@@ -79,8 +84,8 @@ class TunedPipe:
                     self._take_data(packet, position, end)
                 elif kind == SACK and length >= SACK_CHUNK.size:
                     self._take_acknowledgement(packet[position:end])
-                elif kind not in (DATA, SACK) and position == CHUNK_AT and end + 4 > len(packet):
-                    return False
+                elif kind not in (DATA, SACK) and length >= CHUNK.size and end <= len(packet):
+                    others += packet[position:end] + bytes(-length % 4)
                 else:
                     raise struct.error
                 position = end + -length % 4
@@ -88,7 +93,7 @@ class TunedPipe:
             self._listener.broken("it sent a malformed SCTP packet")
         except PeerError as error:
             self._listener.broken(str(error))
-        return True
+        return seal(packet[:CHECKSUM_AT], others) if others and not self._closed else None
 
     def _take_data(self, packet: bytes, start: int, end: int) -> None:
         _, flags, _, tsn, _, _, _ = DATA_CHUNK.unpack_from(packet, start)
@@ -104,9 +109,9 @@ class TunedPipe:
             self._listener.message(message)
 
     def _take_acknowledgement(self, chunk: bytes) -> None:
-        _, _, _, cumulative, _, gap_count, _ = SACK_CHUNK.unpack_from(chunk)
+        _, _, _, cumulative, window_bytes, gap_count, _ = SACK_CHUNK.unpack_from(chunk)
         gaps = GAP.iter_unpack(chunk[SACK_CHUNK.size : SACK_CHUNK.size + GAP.size * gap_count])
-        self._sender.acknowledge(cumulative, gaps, monotonic())
+        self._sender.acknowledge(cumulative, window_bytes, gaps, monotonic())
         self._listener.heard()
         self._flush()
         if self._sender.has_room:
