@@ -4,6 +4,9 @@ The samples and the noise come from the operating system, never from the task's 
 """
 
 import secrets
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 
@@ -26,6 +29,8 @@ from peerd.training.team import Team
 PROBE_RECORDS = 3
 # The search for a multiplier skips most fractional orders, which are slow, and so errs upward.
 SEARCH_ORDERS = ORDERS % 0.5 == 0
+# Where `torch.get_rng_state()` holds the 624 words of the CPU's Mersenne Twister.
+TWISTER_BYTES = slice(24, 24 + 624 * 8)
 
 
 def step_cost(rate: float, multiplier: float, *, searching: bool = False) -> Cost:
@@ -60,6 +65,9 @@ class PrivateGradients(Gradients):
         self._step_cost = step_cost(self.rate, multiplier)
         probe = self._batch(np.resize(indices, PROBE_RECORDS), None)
         run = partial(run_model, task, vocabulary=examples.vocabulary)
+        with _unchanged(model), torch.no_grad():
+            for mode in (False, True):  # scoring the held-out records must leave no trace either
+                run(model.train(mode), probe.inputs)
         self.records = RecordGradients(model, run, privacy.radius, training.label_smoothing, probe)
 
     def draw(self, planned: Indices) -> Indices:
@@ -69,10 +77,11 @@ class PrivateGradients(Gradients):
         tally = Tally()
         size = min(self.task.training.batch_size, self.records.largest_batch)
         # Under a known seed, one record would shift the augmentation and dropout of all after it.
-        torch.manual_seed(secrets.randbits(63))
+        _seed_secretly()
         augment = np.random.default_rng()
-        for start in range(0, len(samples), size):
-            tally.add(self.records.add(self._batch(samples[start : start + size], augment)))
+        with _unchanged(self.model):
+            for start in range(0, len(samples), size):
+                tally.add(self.records.add(self._batch(samples[start : start + size], augment)))
         # An empty sample gets its noise too, and the divisor never depends on the sample.
         for parameter, total in self.records.take():
             noisy = total.flatten().double().cpu().numpy()
@@ -93,6 +102,36 @@ class PrivateGradients(Gradients):
         return Batch(*(part.to(self.team.device) for part in self.examples.batch(samples, augment)))
 
 
+def _seed_secretly() -> None:
+    """The CPU's generator takes only 32 bits of a seed, so its whole state is replaced."""
+    torch.manual_seed(secrets.randbits(63))  # a GPU's takes them all
+    state = torch.get_rng_state()
+    words = state[TWISTER_BYTES].numpy()
+    words[:] = np.frombuffer(secrets.token_bytes(len(words)), np.uint8)
+    torch.set_rng_state(state)
+
+
+@contextmanager
+def _unchanged(model: nn.Module) -> Iterator[None]:
+    """What a layer writes into itself is neither clipped nor noised, so that is refused."""
+    before = _checksums(model)
+    yield
+    if changed := before.items() ^ _checksums(model).items():
+        raise ConfigError(
+            f"The model changes its tensor '{printable(min(changed)[0])}' as it runs, which "
+            "escapes the noise and so cannot be private per record; use a layer that does not."
+        )
+
+
+def _checksums(model: nn.Module) -> dict[str, int]:
+    """Checksums and not copies, since a frozen model may fill most of the memory."""
+    checksums = {}
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        values = tensor.detach().to_dense().cpu().contiguous().flatten()
+        checksums[name] = zlib.crc32(values.view(torch.uint8).numpy().data)
+    return checksums
+
+
 def _check_support(model: nn.Module, team: Team) -> None:
     if find_spec("opacus") is None:
         raise ConfigError(
@@ -108,4 +147,9 @@ def _check_support(model: nn.Module, team: Team) -> None:
             raise ConfigError(
                 f"Layer '{printable(name)}' is a BatchNorm, which mixes records and so cannot be "
                 'private per record; set model.norm = "group", or use GroupNorm in your own model.'
+            )
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
+            raise ConfigError(
+                f"Layer '{printable(name)}' has max_norm, which rescales the rows that a record "
+                "uses and so cannot be private per record; remove max_norm."
             )

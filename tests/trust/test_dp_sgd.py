@@ -86,7 +86,8 @@ def test_a_step_is_the_sum_of_each_records_own_clipped_gradient(kind, radius):
 
 
 def test_noise_and_samples_match_the_accountant_and_follow_no_seed():
-    gradients = private("epsilon = 3.0", model=nn.Sequential(nn.Flatten(), nn.Linear(64, 1000)))
+    wide = nn.Sequential(nn.Flatten(), nn.Linear(64, 1000), nn.Linear(1000, 3))
+    gradients = private("epsilon = 3.0", model=wide)
     assert 2.9 < epsilon(np.array(gradients.cost(50)) * 11, 1e-5) <= 3
     assert gradients.cost(1) == pytest.approx(step_cost(4 / 200, gradients.deviation / 0.01))
     draws = []
@@ -110,3 +111,54 @@ def test_batch_norm_is_refused_by_name():
     model = nn.Sequential(nn.Flatten(), nn.BatchNorm1d(64), nn.Linear(64, 3))
     with pytest.raises(ConfigError, match=r"Layer '1' is a BatchNorm.*GroupNorm"):
         private("epsilon = 3.0", model=model)
+
+
+class Remembering(nn.Module):
+    """Writes its input into a tensor of its own, whenever `when` says so."""
+
+    def __init__(self, tensor, when):
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(64))
+        self.register_buffer("seen", torch.zeros(64, dtype=torch.bfloat16), persistent=False)
+        self.tensor, self.when = tensor, when
+
+    def forward(self, rows):
+        if self.when(self, rows):
+            getattr(self, self.tensor).data.copy_(rows[0])
+        return rows + self.weight
+
+
+@pytest.mark.parametrize("tensor", ["weight", "seen"])
+@pytest.mark.parametrize("training", [True, False])
+def test_a_layer_that_changes_itself_is_refused_at_the_start(tensor, training):
+    layer = Remembering(tensor, lambda layer, _: layer.training == training)
+    with pytest.raises(ConfigError, match=rf"changes its tensor '1\.{tensor}'"):
+        private("epsilon = 3.0", model=nn.Sequential(nn.Flatten(), layer, nn.Linear(64, 3)))
+
+
+def test_a_layer_that_changes_itself_for_one_record_is_refused_in_that_step():
+    rare = Fixed().inputs[150].flatten()
+    layer = Remembering("weight", lambda _, rows: torch.equal(rows[0], rare))
+    gradients = private("epsilon = 3.0", model=nn.Sequential(nn.Flatten(), layer, nn.Linear(64, 3)))
+    step(gradients, [149])
+    with pytest.raises(ConfigError, match=r"changes its tensor '1\.weight'"):
+        step(gradients, [150])
+
+
+def test_an_embedding_with_max_norm_is_refused_before_any_row_reaches_it():
+    model = nn.Sequential(nn.Embedding(300, 4, max_norm=1000.0), nn.Linear(4, 300))
+    with pytest.raises(ConfigError, match=r"Layer '0' has max_norm"):
+        private("epsilon = 3.0", GPT, model)
+
+
+def test_dropout_does_not_follow_from_a_seed_that_could_be_tried():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 3))
+    gradients, draws = private("epsilon = 3.0", model=model), []
+    model.register_forward_pre_hook(lambda *_: draws.append(torch.rand(5000)))
+    for _ in range(2):
+        torch.manual_seed(0)
+        step(gradients, [0])
+        guess = torch.Generator().manual_seed(torch.initial_seed() % 2**32)
+        assert not torch.equal(draws[-1], torch.rand(5000, generator=guess))
+        assert draws[-1].mean().item() == pytest.approx(0.5, abs=0.03)
+    assert abs(np.corrcoef(*draws)[0, 1]) < 0.1
