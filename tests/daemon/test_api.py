@@ -12,7 +12,7 @@ import pytest
 
 from peerd.cli.client import Client
 from peerd.cli.local_swarm import free_port
-from peerd.daemon.api import MAX_LISTENERS
+from peerd.daemon.api import MAX_LISTENERS, ROUNDS_A_WRITE
 from peerd.errors import ConfigError
 from peerd.store.home import Home
 from peerd.store.round_log import RoundIndex, append_round
@@ -80,6 +80,14 @@ def test_rounds_come_whole_in_ranges_and_thinned(make_swarm):
     for query in ("last=0", "from=-1", "points=x", "since=3"):
         with pytest.raises(ConfigError, match=query.partition("=")[0] + "`"):
             client.get(f"/v1/rounds?{query}")
+
+
+def test_a_list_of_rounds_longer_than_one_write_is_whole(make_swarm):
+    swarm = make_swarm("a", scheme="local", rounds=ROUNDS_A_WRITE + 2)
+    swarm.start()
+    swarm.attach(size=1)
+    swarm.wait_finished()
+    assert [report["round"] for report in swarm.rounds("a")] == [*range(1, ROUNDS_A_WRITE + 3)]
 
 
 def test_idle_clients_leave_room_for_the_trainer_and_for_other_clients(make_swarm):

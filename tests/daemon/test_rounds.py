@@ -22,17 +22,17 @@ def test_two_wait_and_a_third_starts_the_rounds(make_swarm):
     swarm = make_swarm(config=WEBRTC_ONLY, rounds=3)
     swarm.start("a", "b")
     swarm.attach(size=300_000)  # several blocks for each member
-    for name, other in ("ab", "ba"):
-        swarm.wait(lambda n=name, o=other: swarm.peer(n, o).get("state") == "waiting_for_peers")
-        swarm.wait(lambda n=name: swarm.codes(n) == {"below_min_peers"})
-        # That warning shows once a trainer connects, which is `training` until it is prepared.
-        swarm.wait(lambda n=name: swarm.field(n, "state") != "training")
+
+    def waiting(name):
+        """From one status: a node also says `training` while its trainer prepares."""
         status = swarm.status(name)
-        assert (status["state"], status["round"], status["min_peers"]) == (
-            "waiting_for_peers",
-            0,
-            3,
-        )
+        if status and [warning["code"] for warning in status["warnings"]] == ["below_min_peers"]:
+            states = [node["state"] for node in (status, *status["peers"])]
+            return states == ["waiting_for_peers"] * 2 and status
+
+    for name in "ab":
+        status = swarm.wait(lambda n=name: waiting(n))
+        assert (status["round"], status["min_peers"]) == (0, 3)
         assert swarm.rounds(name) == [] and not swarm.home(name).rounds.exists()
 
     swarm.start("c")
