@@ -56,7 +56,7 @@ class DataWatch:
         return digest.hexdigest().encode()
 
 
-def _files(path: Path, seen: set[tuple[int, ...]]) -> Iterator[tuple[Path, os.stat_result]]:
+def _files(path: Path, seen: set[tuple[int, int]]) -> Iterator[tuple[Path, os.stat_result]]:
     """Links are followed. `seen` holds the inode and device of folders not to enter again."""
     with suppress(OSError):
         found = path.stat()
