@@ -84,7 +84,7 @@ def _best(warn: Callable[[Problem], None]) -> torch.device:
             fix = "Install a PyTorch and a driver that support the GPU"
     elif not _has_gpu():
         return torch.device("cpu")
-    elif torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+    elif torch.backends.cuda.is_built():
         cause = "PyTorch cannot reach this machine's GPU"
         fix = "Check the driver and, for a service, run `sudo peerd service install --gpu`"
     else:

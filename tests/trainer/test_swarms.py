@@ -17,7 +17,7 @@ from torch import nn
 import peerd
 from peerd.cli.local_swarm import LocalSwarm
 from peerd.models.state import digest, read_tensors, shared_tensors
-from peerd.store.checkpoints import current_model
+from peerd.store.checkpoints import LOCAL, committed_checkpoints, current_model
 from peerd.training import connection
 from tests.trainer.models import Awkward
 from tests.trainer.sites import (
@@ -226,6 +226,26 @@ def test_a_killed_local_gpt_run_ends_with_the_bits_of_an_undisturbed_one(tmp_pat
         run = peerd.train(home=calm.home("owner").path)
         assert [event.round for event in run] == list(range(1, 17))
     assert final_bits(swarm, "owner") == digest(shared_tensors(run.finish().model))
+
+
+def test_a_zeroed_optimizer_file_shows_in_status_and_training_goes_on(tmp_path):
+    task = table_task(rounds=100_000)
+
+    def status_after(number):
+        status = swarm.status("owner")
+        return status and (status["round"] or 0) > number and status
+
+    with swarm_of(tmp_path, task, {"owner": write_table(tmp_path / "rows.csv")}) as swarm:
+        swarm.start()
+        assert swarm.wait(lambda: status_after(1))["warnings"] == []
+        swarm.stop("owner")
+        home = swarm.home("owner")
+        local = committed_checkpoints(home)[0].folder / LOCAL
+        local.write_bytes(bytes(local.stat().st_size))
+        stopped_at = current_model(home).round
+        swarm.start()
+        (warning,) = swarm.wait(lambda: status_after(stopped_at))["warnings"]
+    assert warning["code"] == "optimizer_reset" and LOCAL in warning["message"]
 
 
 def test_a_straggler_is_hurried_and_a_site_with_two_devices_takes_part(tmp_path):

@@ -62,7 +62,7 @@ def _squeeze_as_traced(value: Any) -> Any:
     """ONNX's bare Squeeze would drop a batch of one, which the traced graph does not expect."""
     from onnxscript import opset18
 
-    axes = [axis for axis, size in enumerate(value.shape) if size == 1]
+    axes: Any = [axis for axis, size in enumerate(value.shape) if size == 1]
     return opset18.Squeeze(value, axes) if axes else opset18.Identity(value)
 
 
