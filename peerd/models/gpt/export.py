@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 import torch
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from peerd.data.examples import Site
 from peerd.data.text.chat import ChatFormat
 from peerd.data.text.tokenizer import Tokenizer, load_tokenizer
+from peerd.models import state
 from peerd.models.gpt.blocks import NORM_EPSILON, ROTARY_BASE, Shape
 from peerd.models.gpt.lora import adapters
 from peerd.models.gpt.model import Gpt
@@ -129,7 +129,7 @@ def write_tokenizer(tokenizer: Tokenizer, shape: Shape, folder: Path) -> None:
     for blank, markers in {"OPENING": chat.opening, "CLOSING": chat.closing}.items():
         spelled = {role: backend.decode(tokens, False) for role, tokens in markers.items()}
         template = template.replace(blank, json.dumps(spelled), 1)
-    backend.save(str(folder / "tokenizer.json"), pretty=False)
+    (folder / "tokenizer.json").write_text(backend.to_str(), "utf-8")
     config = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "bos_token": backend.id_to_token(tokenizer.start),
@@ -142,7 +142,7 @@ def write_tokenizer(tokenizer: Tokenizer, shape: Shape, folder: Path) -> None:
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    save_file({name: tensor.cpu() for name, tensor in tensors.items()}, path, {"format": "pt"})
+    state.write_tensors(tensors, path, {"format": "pt"})
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
