@@ -5,9 +5,10 @@ PLAIN ?= build/plain
 LOWEST ?= build/lowest
 # A few minutes of tests that between them use every dependency, over real links too.
 QUICK := tests/install tests/data tests/language tests/models tests/signaling tests/task \
-	tests/webrtc tests/net/test_mesh.py tests/daemon/test_rounds.py tests/ops/test_reporting.py \
+	tests/webrtc tests/net/test_mesh.py tests/ops/test_reporting.py \
 	tests/protocol/test_stories.py tests/results/test_export.py tests/trainer/test_optimizer.py \
-	tests/trainer/test_state.py tests/trainer/test_worker.py tests/trust/test_dp_sgd.py
+	tests/trainer/test_state.py tests/trainer/test_worker.py tests/trust/test_dp_sgd.py \
+	tests/daemon/test_rounds.py::test_bench_measures_the_true_mean_on_each_lane
 PARALLEL ?= --numprocesses 2 --dist worksteal
 
 .PHONY: install demo test test-quick test-plain test-lowest lint

@@ -54,9 +54,11 @@ def serving():
 
 def point_client(monkeypatch, url, cache):
     """The hub's client reads its environment when it is imported, which has happened by now."""
-    from huggingface_hub import constants
+    from huggingface_hub import constants, file_download
 
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    for module in (constants, file_download):  # older releases keep a copy in the second
+        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
     monkeypatch.setattr(constants, "ENDPOINT", url)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
+    assert file_download.hf_hub_url("some/model", "file").startswith(url)
