@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from peerd.aggregation.fixed_point import BadMean
+from peerd.aggregation.fixed_point import BadMean, TooLarge
 from peerd.aggregation.state import Floats, State
 from peerd.task.aggregation import Aggregation
 
@@ -24,7 +24,8 @@ class Successor:
         """Apply `mean`, which is used up."""
         spec, limit = self._head.blueprint.tensors[index], self._settings.max_update
         if limit is not None and spec.parameter and not np.abs(mean).max() <= limit:
-            raise BadMean(f"tensor '{spec.name}' moves by more than max_update = {limit:g}")
+            phrase = f"tensor '{spec.name}' moves by more than max_update = {limit:g}"
+            raise TooLarge(phrase, index, limit)
         with np.errstate(invalid="ignore", over="ignore"):
             if not spec.floating:
                 self._move_integers(index, part, mean)
@@ -61,4 +62,7 @@ class Successor:
         self.state.momentum[place] = velocity
         if not np.isfinite(self.state.momentum[place]).all():
             raise BadMean(f"the momentum of '{self._head.blueprint.tensors[index].name}' overflows")
-        return outer.learning_rate * (mean + outer.momentum * velocity)
+        step: Floats = outer.learning_rate * (mean + outer.momentum * velocity)
+        # Momentum that honest rounds built up is cut rather than refused, or no round could follow.
+        limit = self._settings.max_update
+        return step if limit is None else step.clip(-limit, limit)

@@ -8,15 +8,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peerd.aggregation.blueprint import Blueprint
+from peerd.aggregation.dither import LARGEST_GROWTH, Dither
 from peerd.aggregation.masks import Words
 from peerd.aggregation.state import Floats, State
 from peerd.aggregation.update import Update, change
 
-MAX_CARRY_STEPS = 4  # with 64 members, this much on top of 2^14 is far from wrapping
+MAX_CARRY_STEPS = 4  # with 64 members, this much on top of a dithered 2^14 is far from wrapping
 
 
 class BadMean(ValueError):
     """A mean that must not be applied. Holds a phrase that says why."""
+
+
+class TooLarge(BadMean):
+    """Some member's update of this tensor was at least as large as `change`."""
+
+    def __init__(self, phrase: str, tensor: int, change: float) -> None:
+        super().__init__(phrase)
+        self.tensor, self.change = tensor, change
+
+
+class BadFirstWeights(BadMean):
+    """They are what their donor pledged, so the fault is the donor's."""
 
 
 @dataclass
@@ -43,14 +56,22 @@ class FixedPoint:
         self._blueprint = blueprint
         self._scales = [math.ldexp(1.0, bits - 2 - bound) for bound in bounds]
         self._signed, self._unsigned = np.dtype(f"<i{bits // 8}"), np.dtype(f"<u{bits // 8}")
-        self._limit = 2 ** (bits - 2) + 512  # the members' rounding fits in the margin
+        self._limit = LARGEST_GROWTH * 2 ** (bits - 2) + 512  # with a margin for rounding
 
     def encode(
-        self, head: State, update: Update, share: float, block: slice, rounding: Rounding | None
+        self,
+        head: State,
+        update: Update,
+        share: float,
+        block: slice,
+        rounding: Rounding | None,
+        dither: Dither | None,
     ) -> Words:
         words = np.empty(block.stop - block.start, self._signed)
         for index, part, place in self._blueprint.segments(block.start, block.stop):
             exact = change(head, update.local, index, part, irregular=index in update.irregular)
+            if dither is not None:
+                dither.add(exact, update.local, index, part)
             exact *= share * self._scales[index]
             if rounding is None:
                 words[place] = np.rint(exact, out=exact)

@@ -1,12 +1,11 @@
 """Masks: uniform ring elements from AES-CTR, keyed through HKDF and bound to one attempt."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
@@ -18,11 +17,15 @@ Words = NDArray[Any]  # uint32 or uint16, which wrap around; float32 in robust m
 
 _ZEROS = memoryview(bytes(4 * BLOCK_VALUES))
 _AES_BLOCK_BYTES = 16
-_KEY_BYTES = 16  # as strong as the X25519 secret behind it, and a fifth faster than 32
+_KEY_BYTES = 16  # NIST's first post-quantum category, and a fifth faster than 32
 
 
 def seed_hash(seed: bytes) -> bytes:
     return sha256(b"peerd own seed", seed)
+
+
+def scratch_for_block() -> NDArray[np.uint8]:
+    return np.empty(4 * BLOCK_VALUES + _AES_BLOCK_BYTES, np.uint8)
 
 
 class Stream:
@@ -47,7 +50,7 @@ class Masks:
 
     def __init__(self, added: Sequence[Stream] = (), subtracted: Sequence[Stream] = ()) -> None:
         self._streams = [(np.add, s) for s in added] + [(np.subtract, s) for s in subtracted]
-        self._scratch = np.empty(4 * BLOCK_VALUES + _AES_BLOCK_BYTES, np.uint8)
+        self._scratch = scratch_for_block()
 
     def apply(self, words: Words) -> Words:
         for operation, stream in self._streams:
@@ -62,27 +65,6 @@ class Pairs:
 
     added: Sequence[bytes] = ()
     subtracted: Sequence[bytes] = ()
-
-
-class Secrets:
-    """What a member draws afresh for each attempt."""
-
-    def __init__(self, exchange_key: bytes, seed: bytes) -> None:
-        self._key = X25519PrivateKey.from_private_bytes(exchange_key)
-        self.public = self._key.public_key().public_bytes_raw()
-        self.seed = seed
-
-    def agree(self, me: str, publics: Mapping[str, bytes]) -> Pairs:
-        """Raises ValueError for a key of small order, which would give a known secret."""
-        shared = {
-            member: self._key.exchange(X25519PublicKey.from_public_bytes(public))
-            for member, public in publics.items()
-            if member != me
-        }
-        return Pairs(
-            [secret for member, secret in shared.items() if me < member],
-            [secret for member, secret in shared.items() if me > member],
-        )
 
 
 def masking(seed: bytes, pairs: Pairs, context: bytes) -> Masks:

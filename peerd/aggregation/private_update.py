@@ -5,11 +5,13 @@ A member announces its weight and bounds before the update is paid for, so both 
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from peerd.aggregation.accounting import gaussian_cost, noise_multiplier
 from peerd.aggregation.blueprint import Blueprint, TensorSpec
+from peerd.aggregation.dither import BELOW_MAX_UPDATE
 from peerd.aggregation.noise import LARGEST_DRAW, add_noise
 from peerd.aggregation.state import State
 from peerd.aggregation.update import BLOCK_VALUES, MIN_BOUND, Update, bound_of, change, measure
@@ -18,8 +20,6 @@ from peerd.task.schema import Task
 
 # Per record, no parameter moves further than this in a round, unless `max_update` says otherwise.
 DEFAULT_LARGEST_CHANGE = 16.0
-# Updates stay this far below `max_update`, so that the rounding of their mean cannot pass it.
-BELOW_MAX_UPDATE = 1 - 2**-10
 # A share of noise must span this many gaps between floats, or rounding it tells what is underneath.
 MIN_GAPS_PER_DEVIATION = 8
 
@@ -41,7 +41,7 @@ def task_bounds(task: Task, blueprint: Blueprint) -> tuple[int, ...]:
 def private_update(task: Task, head: State, local: State) -> Update:
     """Raises `NotFinite`, as `measure` does."""
     assert task.privacy is not None
-    measure(head, local, 1)
+    idle = measure(head, local, 1).idle
     shrink, deviation, largest = 1.0, 0.0, _largest_change(task)
     if task.privacy.unit == "site":
         deviation = site_deviation(task)
@@ -62,8 +62,7 @@ def private_update(task: Task, head: State, local: State) -> Update:
             # Rounding to the tensor's type may overshoot, but it never doubles a change.
             beyond = np.abs(change(head, released, index, part)) > (limit + largest) / 2
             released.write(index, part, before + np.where(beyond, block / 2, block))
-    irregular = measure(head, released, 1).irregular
-    return Update(released, 1, task_bounds(task, head.blueprint), irregular)
+    return replace(measure(head, released, 1), bounds=task_bounds(task, head.blueprint), idle=idle)
 
 
 def _largest_change(task: Task) -> float:

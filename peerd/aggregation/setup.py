@@ -11,9 +11,9 @@ from fractions import Fraction
 import numpy as np
 
 from peerd.aggregation.blueprint import Blueprint
-from peerd.aggregation.fixed_point import BadMean
+from peerd.aggregation.fixed_point import BadFirstWeights, BadMean
 from peerd.aggregation.masks import Pairs, Stream, Words
-from peerd.aggregation.state import State
+from peerd.aggregation.state import Bytes, State, tensor_specs
 
 LIMBS = 20  # of 16 bits, each in a 32-bit word, so that their sums cannot wrap
 MAX_STATISTIC = 2.0**180
@@ -29,6 +29,7 @@ class Setup:
     statistics: Sequence[float]
     # Set when the owner passed on an earlier task's sums, so that no site adds its own again.
     inherited: bool = False
+    attached: frozenset[int] = frozenset()  # the tensors of `first` that came with the task
 
     @property
     def discloses(self) -> bool:
@@ -69,10 +70,33 @@ def decode_setup(blueprint: Blueprint, blocks: Iterable[Words]) -> State:
     return state
 
 
-def check_finite(first: State) -> None:
-    for index, spec in enumerate(first.blueprint.tensors):
-        if spec.parameter and not np.isfinite(first.read(index)).all():
-            raise BadMean(f"tensor '{spec.name}' of the first weights is not finite")
+def check_first(own: Setup, opened: State, *, finite: bool) -> None:
+    """Before signing: the donor has no say in what the owner attached to the task."""
+    for index, spec in enumerate(opened.blueprint.tensors):
+        ours, theirs = (state.arrays[index].view(np.uint8) for state in (own.first, opened))
+        if index in own.attached and not np.array_equal(ours, theirs):
+            raise BadFirstWeights(f"tensor '{spec.name}' is not the one that came with the task")
+        if finite and spec.parameter and not np.isfinite(opened.read(index)).all():
+            raise BadFirstWeights(f"tensor '{spec.name}' of the first weights is not finite")
+    if own.inherited and not np.allclose(opened.statistics, own.statistics, 0, 1 / _SCALE):
+        raise BadMean("the table statistics are not those that came with the task")
+
+
+def take_attached(first: State, file: Bytes) -> frozenset[int]:
+    """Put the task's own weights into `first`, in its types. Returns the tensors covered."""
+    stored = tensor_specs(file)
+    covered = {i: stored[t.name] for i, t in enumerate(first.blueprint.tensors) if t.name in stored}
+    if not any(given.size for given in covered.values()):
+        return frozenset()
+    attached = State(file, Blueprint(tuple(covered.values())))
+    for source, (index, given) in enumerate(covered.items()):
+        if given.shape != (spec := first.blueprint.tensors[index]).shape:
+            raise ValueError(f"the task's weights give '{spec.name}' the shape {list(given.shape)}")
+        if given.dtype == spec.dtype:
+            first.arrays[index][:] = attached.arrays[source]
+        else:
+            first.write(index, slice(None), attached.read(source))
+    return frozenset(covered)
 
 
 def _weight_words(blueprint: Blueprint) -> int:

@@ -121,15 +121,20 @@ class State:
         return self.data[start:stop].view(dtype)
 
 
+def tensor_specs(data: Bytes, parameters: Collection[str] = ()) -> dict[str, TensorSpec]:
+    """What any safetensors file holds, by name."""
+    entries = _read_header(data)[1].items()
+    return {name: TensorSpec(name, e.dtype, e.shape, name in parameters) for name, e in entries}
+
+
 def describe(
     data: Bytes, parameters: Collection[str], frozen: Mapping[str, str], statistics: int
 ) -> Blueprint:
     """The blueprint of a trainer's file. Wide types go first, so that every tensor is aligned."""
-    entries = _read_header(data)[1]
+    entries = tensor_specs(data, parameters)
     if reserved := entries.keys() & {STATISTICS, MOMENTUM, PADDING}:
         raise ValueError(f"the tensor name '{reserved.pop()}' is reserved")
-    specs = [TensorSpec(name, e.dtype, e.shape, name in parameters) for name, e in entries.items()]
-    specs.sort(key=lambda spec: (-spec.item_bytes, spec.name))
+    specs = sorted(entries.values(), key=lambda spec: (-spec.item_bytes, spec.name))
     # Through the decoder, so that this site meets the same limits as its peers apply.
     return _decode(
         msgspec.json.encode(Blueprint(tuple(specs), dict(frozen), statistics)), Blueprint

@@ -1,16 +1,22 @@
 """A site's update: its trained weights minus the head's, with a bound on each tensor."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from cryptography.hazmat.primitives.poly1305 import Poly1305
 
+from peerd.aggregation.blueprint import Blueprint
 from peerd.aggregation.state import Floats, State
+from peerd.membership.keys import sha256
 
 BLOCK_VALUES = 1 << 16  # small enough that every pass over a block stays in the cache
 # Bounds are exponents of two. These keep every scale a normal float64.
 MIN_BOUND, MAX_BOUND = -900, 900
 MAX_WEIGHT = 1 << 47
+# The checksum only tells this site's own updates apart, so its key need not be secret.
+_CHECKSUM_KEY = sha256(b"peerd update checksum")
 
 
 class NotFinite(ValueError):
@@ -24,6 +30,8 @@ class Update:
     bounds: tuple[int, ...]  # no entry of tensor i changes by more than 2 ** bounds[i]
     # Tensors that hold an unchanged NaN or infinity, such as an attention mask.
     irregular: frozenset[int] = frozenset()
+    checksum: bytes | None = None  # of `local`; none if it equals the head
+    idle: bool = False  # the site trained nothing
 
 
 def change(head: State, local: State, index: int, part: slice, *, irregular: bool = True) -> Floats:
@@ -50,7 +58,7 @@ def bound_of(largest: float) -> int:
 
 def measure(head: State, local: State, weight: int) -> Update:
     """Find each tensor's bound. This is the last moment at which anyone can notice a NaN."""
-    bounds, irregular = [], set()
+    bounds, irregular, checksum = [], set(), Poly1305(_CHECKSUM_KEY)
     for index, spec in enumerate(head.blueprint.tensors):
         largest = 0.0
         for start in range(0, spec.size, BLOCK_VALUES):
@@ -62,8 +70,17 @@ def measure(head: State, local: State, weight: int) -> Update:
             if not step < 2.0**MAX_BOUND:
                 raise NotFinite(spec.name)
             largest = max(largest, step)
+            checksum.update(local.arrays[index][part].view(np.uint8).data)
         bounds.append(bound_of(largest))
-    return Update(local, weight, tuple(bounds), frozenset(irregular))
+    changed = checksum.finalize() if max(bounds) > MIN_BOUND else None
+    idle = is_idle(head.blueprint, bounds)
+    return Update(local, weight, tuple(bounds), frozenset(irregular), changed, idle)
+
+
+def is_idle(blueprint: Blueprint, bounds: Sequence[int]) -> bool:
+    """Whether no parameter moved. Buffers may move without any training."""
+    parameters = [b for spec, b in zip(blueprint.tensors, bounds, strict=True) if spec.parameter]
+    return max(parameters or bounds) == MIN_BOUND
 
 
 def _largest_step(head: State, local: State, index: int, part: slice) -> float:

@@ -10,6 +10,7 @@ import resource
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -86,7 +87,8 @@ class BenchPeer:
         assert order is not None
         loop, number = asyncio.get_running_loop(), order.head.round + 1
         update = await loop.run_in_executor(self._jobs, measure, order.state, self._local, 1)
-        self._machine.offer(order, update)
+        # The values are the same in every round, so a few of them would soon repeat an update.
+        self._machine.offer(order, replace(update, checksum=os.urandom(16)))
         del order
         await self._until_round(number)
         return began, self._opened_at

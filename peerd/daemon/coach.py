@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import structlog
+
 from peerd.aggregation.blueprint import Blueprint
 from peerd.daemon import handover
 from peerd.daemon.door import Connection
@@ -29,6 +31,8 @@ from peerd.task.model import ExternalModel
 SILENT_SECONDS = 8  # after which others no longer wait for this site's trainer
 
 OffLoop = Callable[..., Awaitable[Any]]
+
+log = structlog.get_logger()
 
 
 class Coach:
@@ -84,6 +88,8 @@ class Coach:
                 self.silent_seconds = 0
                 await self._handle(message)
                 wake()
+        except handover.OutOfDescriptors as error:
+            log.warning("the trainer must connect again", cause=str(error))
         except PeerdError as error:
             self.refuse(error)
         finally:
@@ -172,8 +178,7 @@ class Coach:
     async def _prepared(self, prepared: door.Prepared) -> None:
         blueprint = await self._off_loop(handover.read_blueprint, prepared)
         if self._machine.ctx.head is None:
-            inherited = self.files.get("statistics")
-            setup = await self._off_loop(handover.read_setup, prepared, blueprint, inherited)
+            setup = await self._off_loop(handover.read_setup, prepared, blueprint, self.files)
             self._machine.prepare(setup)
         self.blueprint, self.round_cost, self.failure = blueprint, prepared.cost, None
 
@@ -185,14 +190,48 @@ class Coach:
         self._remove(self._local)
         self._local = local
         update = await self._off_loop(handover.read_update, trained, order.state, self._guard)
-        self._machine.offer(order, update, Baggage(local, trained.cost))
+        number = order.head.round + 1
+        if update.idle and self._machine.ctx.task.secure:
+            refused = self._config.policy.refuse_idle
+            self._warn(_unchanged(number, refused=refused))
+            if refused:
+                self._machine.decline(order)
+                return
+        if not self._machine.offer(order, update, Baggage(local, trained.cost)):
+            self._warn(_repeated(number))
+            return
+        self.warnings.pop("update_repeated", None)
         self._journal.trained({"samples": trained.samples} | trained.metrics)
         self.updates, self.mishaps = self.updates + 1, 0
+
+    def _warn(self, problem: Problem) -> None:
+        if self.warnings.get(problem.code) != problem:
+            log.warning(problem.message)
+        self.warnings[problem.code] = problem
 
     def _remove(self, path: Path | None) -> None:
         if path is not None and path.parent == self._home.exchange:
             with suppress(OSError):
                 path.unlink()
+
+
+def _unchanged(number: int, *, refused: bool) -> Problem:
+    outcome = "so it was not contributed" if refused else "so it hides no other site's update"
+    return Problem(
+        "update_unchanged",
+        f"This site's update for round {number} changed no parameter, {outcome}.",
+        "Train before each call of `average`; policy.refuse_idle keeps such an update out."
+        " This warning goes with the next restart.",
+    )
+
+
+def _repeated(number: int) -> Problem:
+    return Problem(
+        "update_repeated",
+        f"This site's update for round {number} equals one that was opened before,"
+        " so it was not contributed.",
+        "Seed the script's shuffle and dropout with `swarm.seed`, which changes for each try.",
+    )
 
 
 def clear_exchange(home: Home, spare: Path | None = None) -> None:

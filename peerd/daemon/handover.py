@@ -1,6 +1,7 @@
 """Reading the files that a trainer hands in. All of it is slow, and runs off the event loop."""
 
-from collections.abc import Iterator
+import errno
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import msgspec
 import numpy as np
 
 from peerd.aggregation.blueprint import Blueprint
-from peerd.aggregation.setup import MAX_STATISTIC, Setup
+from peerd.aggregation.setup import MAX_STATISTIC, Setup, take_attached
 from peerd.aggregation.state import Bytes, State, describe
 from peerd.aggregation.update import MAX_WEIGHT, NotFinite, Update
 from peerd.daemon.privacy import Guard
@@ -22,6 +23,10 @@ class Unfit(PeerdError):
     """The trainer's model cannot take part, and would not on another try."""
 
 
+class OutOfDescriptors(PeerdError):
+    """The daemon's trouble, which passes. The trainer is not refused, so it connects again."""
+
+
 def read_blueprint(prepared: Prepared) -> Blueprint:
     with _reading(prepared.weights):
         data = np.memmap(prepared.weights, np.uint8, "r")
@@ -32,9 +37,14 @@ def read_blueprint(prepared: Prepared) -> Blueprint:
     return blueprint
 
 
-def read_setup(prepared: Prepared, blueprint: Blueprint, inherited: Path | None) -> Setup:
+def read_setup(prepared: Prepared, blueprint: Blueprint, files: Mapping[str, Path]) -> Setup:
+    """`files` are those attached to the task."""
+    inherited, attached = files.get("statistics"), frozenset[int]()
     with _reading(prepared.weights):
         first = State(_load(prepared.weights), blueprint).canonical()
+        if "weights" in files:
+            data = np.memmap(files["weights"], np.uint8, "r")
+            attached = take_attached(first, data)
         statistics = prepared.statistics
         if inherited is not None:
             statistics = msgspec.json.decode(inherited.read_bytes(), type=list[float])
@@ -42,7 +52,7 @@ def read_setup(prepared: Prepared, blueprint: Blueprint, inherited: Path | None)
             raise ValueError("the task came with statistics of other columns")
         if not all(abs(value) < MAX_STATISTIC for value in statistics):
             raise ValueError("the sum of a column is too large")
-    return Setup(first, first.digests()[1], statistics, inherited is not None)
+    return Setup(first, first.digests()[1], statistics, inherited is not None, attached)
 
 
 def read_update(trained: Trained, head: State, guard: Guard) -> Update:
@@ -68,4 +78,6 @@ def _reading(path: str) -> Iterator[None]:
     except (ValueError, msgspec.DecodeError) as error:
         raise Unfit(f"The trainer's model cannot be shared: {printable(str(error))}.") from None
     except (OSError, MemoryError) as error:
+        if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+            raise OutOfDescriptors(f"The daemon could not open {path}: {error}.") from None
         raise PeerdError(f"{path} could not be read: {error or 'out of memory'}.") from None

@@ -101,7 +101,7 @@ def _of_swarm(node: Node) -> Iterator[Problem]:
         yield _hub_missing(node, hub)
     elif len(able) < ctx.task.min_peers:
         yield _below_threshold(node, able)
-    elif (pinned := machine.pinned) and (absent := set(pinned) - able):
+    elif ctx.head is None and (pinned := machine.pinned) and (absent := set(pinned) - able):
         publish = "the owner run `peerd task publish` to start anew."
         gone = absent & ctx.registry.revoked.keys()
         yield Problem(

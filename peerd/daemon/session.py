@@ -3,7 +3,7 @@
 import asyncio
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,23 +20,24 @@ from peerd.daemon.journal import Events, Journal
 from peerd.daemon.links import Links
 from peerd.daemon.privacy import Guard
 from peerd.daemon.supervisor import Supervisor
-from peerd.errors import PeerError
+from peerd.errors import PeerError, printable
 from peerd.membership.seats import Identity, MemberId
 from peerd.protocol.catchup import checked
 from peerd.protocol.context import Context
 from peerd.protocol.door import Refused
-from peerd.protocol.effects import AttemptFailed, Committed, Notice, Spent
+from peerd.protocol.effects import AttemptFailed, Committed, Notice
 from peerd.protocol.head import Certificate
 from peerd.protocol.machine import Machine
 from peerd.protocol.messages import MAX_SHARED_METRICS
 from peerd.protocol.report import Problem
 from peerd.store.audit import AuditLog
 from peerd.store.home import Home
-from peerd.store.records import Damaged, read_record
+from peerd.store.spent import read_spent
 from peerd.store.vault import DiskVault
 from peerd.task.policy import task_refusal
 
 SCRUB_TICKS = 5
+MIN_HIDING_UPDATES = 3  # with fewer in a sum, each of their sites can read the other's
 PHASES = {
     "loading": "training",
     "training": "training",
@@ -73,6 +74,7 @@ class Session:
         self.last_failure: AttemptFailed | None = None  # since the last commit
         self.failures_in_a_row = 0
         self.share: float | None = None
+        self._exposed: Problem | None = None
         self._left_out: set[MemberId] = set()
         self._budget_checked: object = None
 
@@ -119,9 +121,27 @@ class Session:
     def trains(self) -> bool:
         return self.refused is None and not self.machine.ctx.is_hub(self.machine.ctx.me)
 
-    def problems(self) -> list[Problem]:
+    def problems(self) -> Iterator[Problem]:
         """What is worth knowing, though rounds may go on."""
-        return list(self.coach.warnings.values())
+        yield from self.coach.warnings.values()
+        if self._exposed is not None:
+            yield self._exposed
+        if (number := self.machine.forgotten) is not None:
+            yield Problem(
+                "home_restored",
+                f"This site took part in round {number}, and its home has no record of that,"
+                " so it seems to come from an older backup.",
+                "If the task has [privacy], bring back the newest ledger.json."
+                " This warning goes with the next restart.",
+            )
+        if self.machine.withholds_statistics:
+            yield Problem(
+                "spent_record_lost",
+                f"{self._node.home.spent} was damaged, so this site cannot tell with whom its table"
+                " statistics were summed, and does not sum them again.",
+                "It joins once the others have committed round 0."
+                " If they need it, have the owner run `peerd task publish`.",
+            )
 
     def admit(self, connection: Connection) -> None:
         if self.refused is not None:
@@ -154,14 +174,8 @@ class Session:
 
         clear_exchange(node.home)
         ctx.certificate, ctx.state = self.vault.restore(genuine) or (None, None)
-        spent, doubtful = None, False
-        try:
-            spent = read_record(node.home.spent, Spent)
-        except (FileNotFoundError, Damaged) as error:
-            doubtful = isinstance(error, Damaged)
-        machine = Machine(ctx, spent, serial=self._serial)
-        machine.doubtful = doubtful
-        return machine
+        spent, lost = read_spent(node.home, self.charter.version)
+        return Machine(ctx, spent, serial=self._serial, marks_lost=lost)
 
     async def _tick(self) -> None:
         ctx = self.machine.ctx
@@ -169,6 +183,9 @@ class Session:
             await asyncio.sleep(1)
             self.coach.tick()
             self._node.gossip.save()
+            if self.exhausted:  # the ledger may have been restored
+                self._budget_checked = None
+                self.driver.wake()
             if tick % SCRUB_TICKS == 0 and ctx.certificate and ctx.state:
                 with suppress(OSError):  # tried again, and status warns of a full disk
                     await self._off_loop(self.vault.scrub, ctx.certificate, ctx.state)
@@ -209,7 +226,8 @@ class Session:
                 self.failed_attempts += 1
                 self.failures_in_a_row += 1
                 self.last_failure = notice
-            case Committed(certificate, share):
+            case Committed(certificate, share, idle):
+                self._note_idle(certificate, idle)
                 self.last_failure, self.failures_in_a_row, self.share = None, 0, share
                 self.journal.committed(
                     certificate.head,
@@ -218,6 +236,20 @@ class Session:
                     evaluating=not self.coach.external and self.coach.activity == "training",
                 )
                 self._audit_round(certificate)
+
+    def _note_idle(self, certificate: Certificate, idle: tuple[MemberId, ...]) -> None:
+        ctx, number = self.machine.ctx, certificate.head.round
+        trained = set(certificate.outcome.roster) - set(idle)
+        if self.task.secure and ctx.me in trained and len(trained) < MIN_HIDING_UPDATES:
+            names = printable(ctx.names(idle))
+            log.warning("too few updates to hide this site's", round=number, idle=names)
+            self._exposed = Problem(
+                "member_idle",
+                f"In round {number}, {names} contributed no change, which left too few updates in"
+                " the sum to hide this site's.",
+                "Have that site set policy.refuse_idle, or raise min_peers."
+                " This warning goes with the next restart.",
+            )
 
     def _audit_round(self, certificate: Certificate) -> None:
         head = certificate.head

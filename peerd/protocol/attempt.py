@@ -1,4 +1,4 @@
-"""An attempt up to its last confirmation: keys, mask, scatter and gather, confirm.
+"""An attempt up to its last confirmation: keys, their proofs, mask, scatter and gather, confirm.
 
 No own seed has left this node yet, so nothing of its update can be read, and after a failure the
 same update may go into another attempt.
@@ -10,15 +10,26 @@ from itertools import islice
 
 from peerd.aggregation.blueprint import Blueprint
 from peerd.aggregation.fixed_point import Rounding
-from peerd.aggregation.masks import Pairs, Secrets, Words, seed_hash
+from peerd.aggregation.masks import Pairs, Words, seed_hash
+from peerd.aggregation.pairs import KEM_KEY_BYTES, Party, Secrets
 from peerd.aggregation.setup import Setup
 from peerd.errors import PeerError
-from peerd.membership.keys import Plain
+from peerd.membership.keys import Plain, sha256
 from peerd.membership.seats import MemberId
 from peerd.protocol.context import Context
 from peerd.protocol.effects import SendBulk
 from peerd.protocol.exchange import Exchange, Plan, payload_of
-from peerd.protocol.messages import Bulk, BulkHeader, Confirm, Keys, Pledge, Proposal, Seeds
+from peerd.protocol.messages import (
+    Bulk,
+    BulkHeader,
+    Confirm,
+    KeyProof,
+    Keys,
+    Pledge,
+    Proposal,
+    Seeds,
+)
+from peerd.protocol.pairing import Pairing
 from peerd.protocol.terms import Contribution, Terms
 
 BLOCKS_PER_JOB = 16
@@ -39,7 +50,8 @@ class Attempt:
         self.ctx, self.proposal, self.blueprint, self.own = ctx, proposal, blueprint, own
         self.plan = Plan.of(proposal, blueprint, ctx.task.aggregation)
         self.exchange = Exchange(self.plan, ctx.me)
-        self.secrets = Secrets(ctx.random(32), ctx.random(32))
+        self.secrets = Secrets(ctx.me, ctx.random)
+        self._pairing = Pairing(proposal, self.secrets)
         self.terms: Terms | None = None
         self.rounding: Rounding | None = None
         self.digest: bytes | None = None
@@ -48,11 +60,12 @@ class Attempt:
         self._pledges: dict[MemberId, Pledge] = {}
         self._confirmed: dict[MemberId, bytes] = {}
         self._masked = 0
-        self._sealing = False
+        self._masking = self._sealing = False
 
     @property
     def progress(self) -> int:
-        return len(self._pledges) + self._masked + self.exchange.progress + len(self._confirmed)
+        keys = len(self._pledges) + self._pairing.progress
+        return keys + self._masked + self.exchange.progress + len(self._confirmed)
 
     @property
     def agreed(self) -> bool:
@@ -64,6 +77,8 @@ class Attempt:
         roster = set(self.proposal.roster)
         if self.terms is None:
             return "keys", roster - self._pledges.keys()
+        if self.ctx.task.secure and (unproven := self._pairing.awaited()):
+            return "proof of its key", unproven
         if not self.exchange.complete:
             return "blocks", self.exchange.awaited()
         return "confirmation", roster - self._confirmed.keys()
@@ -75,15 +90,11 @@ class Attempt:
         if self.own is None:
             self.ctx.send(self.proposal.roster, self.proposal)
             return
-        public, hashed, content = (
-            self.secrets.public,
-            seed_hash(self.secrets.seed),
-            self.own.content,
-        )
-        if isinstance(content, Setup):
-            pledge = Pledge(public, hashed, 1, (), content.model_digest)
+        (_, public, kem), hashed = self.secrets.party, seed_hash(self.secrets.seed)
+        if isinstance(content := self.own.content, Setup):
+            pledge = Pledge(public, hashed, 1, (), content.model_digest, kem)
         else:
-            pledge = Pledge(public, hashed, content.weight, content.bounds, None)
+            pledge = Pledge(public, hashed, content.weight, content.bounds, None, kem)
         signature = self.ctx.identity.key.sign("keys", (self.proposal.id, pledge.plain()))
         keys = Keys(self.proposal, self.ctx.me, pledge, signature)
         self.ctx.send(self.ctx.neighbours(self.proposal), keys)
@@ -96,6 +107,8 @@ class Attempt:
         tensors = 0 if self.proposal.base is None else len(self.blueprint.tensors)
         if len(keys.pledge.bounds) != tensors:
             raise PeerError("it sent bounds for another model")
+        if len(keys.pledge.kem_key) != KEM_KEY_BYTES:
+            raise PeerError("it pledged no ML-KEM key")
         if keys.member in self._pledges:
             self.fail(f"{self.ctx.names([keys.member])} sent two different keys", keys.member)
             return
@@ -107,10 +120,25 @@ class Attempt:
         self.ctx.forward(self.proposal, sender, keys)
         self._note_pledge(keys.member, keys.pledge)
 
+    def on_proof(self, sender: MemberId, proof: KeyProof) -> None:
+        ends, me, hub = {proof.member, proof.to}, self.ctx.me, self.proposal.hub
+        routed = sender in (proof.member, hub) and me in (proof.to, hub)
+        if not (routed and len(ends) == 2 and ends <= set(self.proposal.roster)):
+            raise PeerError("it sent the proof of a key that is not its own")
+        if self._pairing.note_proof(proof):
+            if me == hub:
+                self.ctx.send([proof.to], proof)
+            self._pair_with(proof.member)
+            self._start_masking()
+
     def on_block(self, sender: MemberId, header: BulkHeader, payload: memoryview) -> None:
         words = self.plan.words(header.number, payload)
         if header.kind is Bulk.SHARE:
-            self._add_share(sender, header.number, words)
+            try:
+                self._add_share(sender, header.number, words)
+            except MemoryError as error:  # the trimmed mean holds every member's blocks
+                self.ctx.stand_aside(error)
+                self._job_failed()
         elif self.plan.owners(header.number) == (sender,):
             self.exchange.set_sum(header.number, words)
             self._seal()
@@ -152,28 +180,45 @@ class Attempt:
 
     def _note_pledge(self, member: MemberId, pledge: Pledge) -> None:
         self._pledges[member] = pledge
-        if len(self._pledges) < len(self.proposal.roster):
-            return
-        pledges = {member: self._pledges[member] for member in self.proposal.roster}
-        self.terms = Terms(self.ctx.task, self.plan, self.blueprint, self.ctx.state, pledges)
-        if self.own is not None:
-            self._start_masking(self.terms, self.own)
-        self._seal()
+        self._pairing.note_party(Party(member, pledge.exchange_key, pledge.kem_key))
+        self._pair_with(member)
+        ctx, roster = self.ctx, self.proposal.roster
+        if len(self._pledges) == len(roster):
+            pledges, donor = {m: self._pledges[m] for m in roster}, ctx.donor(roster)
+            self.terms = Terms(ctx.task, self.plan, self.blueprint, ctx.state, pledges, donor)
+            self._start_masking()
+            self._seal()
 
-    def _start_masking(self, terms: Terms, own: Contribution) -> None:
+    def _pair_with(self, member: MemberId) -> None:
         ctx = self.ctx
-        publics = {member: pledge.exchange_key for member, pledge in terms.pledges.items()}
-        try:
-            pairs = self.secrets.agree(ctx.me, publics) if ctx.task.secure else Pairs()
-        except ValueError:
-            self.fail("a member pledged an unusable key")
+        if self.own is None or member == ctx.me or not ctx.task.secure or self.failure:
             return
-        self.rounding = terms.rounding(own.carried, ctx.random)
-        blocks = terms.masked_blocks(ctx.me, own.content, self.secrets.seed, pairs, self.rounding)
-        if ctx.task.secure:
-            self._mask_next(blocks)
-        else:  # without masks, the first block is already a release
-            ctx.job(lambda: charge(ctx, own), lambda _: self._mask_next(blocks), self._job_failed)
+        try:
+            if proof := self._pairing.advance(member):
+                ctx.send([self.proposal.hub or member], proof)
+        except ValueError:
+            self.fail(f"{ctx.names([member])} could not prove the key that it pledged", member)
+
+    def _start_masking(self) -> None:
+        """Once every pledge is in, and every pair's key is confirmed."""
+        ctx, terms, own = self.ctx, self.terms, self.own
+        pairs = self._pairing.pairs if ctx.task.secure else Pairs()
+        if terms is None or own is None or pairs is None or self._masking or self.failure:
+            return
+        self._masking, seed = True, self.secrets.seed
+        # The same for the same update, or summing it often would average the dither away.
+        dither_secret = sha256(b"peerd dither", ctx.identity.key.secret, own.digest or b"")
+        entropy = ctx.random(32)
+
+        def blocks() -> Iterator[Words]:
+            if not ctx.task.secure:  # without masks, the first block is already a release
+                charge(ctx, own)
+            self.rounding = rounding = terms.rounding(own.carried, entropy)
+            yield from terms.masked_blocks(
+                ctx.me, own.content, seed, pairs, rounding, dither_secret
+            )
+
+        self._mask_next(blocks())
 
     def _mask_next(self, blocks: Iterator[Words]) -> None:
         def scatter(batch: list[Words]) -> None:

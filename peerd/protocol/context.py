@@ -87,6 +87,17 @@ class Context:
     def names(self, members: Iterable[MemberId]) -> str:
         return ", ".join(sorted(self.registry.name(member) for member in members))
 
+    def donor(self, roster: Iterable[MemberId]) -> MemberId:
+        """Who gives the first weights: the owner, whose seat expired as it founded the swarm.
+
+        Without it, the seat that expires first. No member can choose that date, as it can its id.
+        """
+        return min(roster, key=lambda member: (self.registry.members[member].seat.expires, member))
+
+    def stand_aside(self, error: Exception) -> None:
+        self.trouble = error.with_traceback(None)  # its frames may hold a whole model
+        self.troubled_until = self.now + TROUBLE_SECONDS
+
     def uniform(self) -> float:
         return int.from_bytes(self.random(4), "little") / 2**32
 
@@ -114,8 +125,7 @@ class Context:
         paced: bool = False,
     ) -> None:
         def note(error: Exception) -> None:
-            self.trouble = error.with_traceback(None)  # its frames may hold a whole model
-            self.troubled_until = self.now + TROUBLE_SECONDS
+            self.stand_aside(error)
             failed()
 
         self.effects.append(Job(work, done, note, paced))

@@ -4,15 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from msgspec import Struct
-
 from peerd.aggregation.state import State
 from peerd.errors import PeerdError
 from peerd.membership.charter import FileRef
-from peerd.membership.keys import Bytes32
 from peerd.membership.seats import MemberId
 from peerd.protocol.head import Certificate, Head
-from peerd.protocol.messages import BulkHeader, Message, Pledge, Proposal
+from peerd.protocol.messages import BulkHeader, Message
+from peerd.protocol.spent import Spent
 
 # What a job may raise without it being a bug: a full disk, no memory, a spent budget.
 JOB_ERRORS = (OSError, MemoryError, PeerdError)
@@ -60,6 +58,7 @@ class Opened:
 class Committed:
     certificate: Certificate
     share: float | None  # this site's part of the weight, if it opened the round itself
+    idle: tuple[MemberId, ...] = ()  # those of the roster that trained nothing, if it knows
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,15 +70,6 @@ class AttemptFailed:
 
 Notice = Opened | Committed | AttemptFailed
 Effect = Send | SendBulk | Unsend | Job | Notice
-
-
-class Spent(Struct, frozen=True):
-    """Stored before a seed is revealed. It bars the update, and lets a restart finish the round."""
-
-    proposal: Proposal
-    pledges: tuple[Pledge, ...]  # in roster order
-    digest: Bytes32  # what every member confirmed
-    seed: Bytes32
 
 
 class Vault(Protocol):

@@ -19,6 +19,7 @@ from peerd.protocol.messages import (
     Fetch,
     HaveBlueprint,
     Hearsay,
+    KeyProof,
     Keys,
     Message,
     Missing,
@@ -60,6 +61,8 @@ def receive(machine: Machine, sender: MemberId, message: Message) -> None:
             _consider(machine, sender, message)
         case Keys():
             _on_keys(machine, sender, message)
+        case KeyProof() if attempt and message.attempt == attempt.proposal.id:
+            attempt.on_proof(sender, message)
         case Confirm() if attempt and message.attempt == attempt.proposal.id:
             attempt.on_confirm(sender, message)
         case Seeds() if attempt and message.attempt == attempt.proposal.id:
@@ -147,7 +150,7 @@ def _objection(machine: Machine, sender: MemberId, proposal: Proposal) -> str | 
     elif hub is not None or sender not in roster:
         return "only a member of the roster may propose it"
     if machine.pinned not in (None, roster):
-        return "its statistics were already summed with another roster"
+        return "the same values were already summed with another roster"
     return None
 
 
@@ -157,4 +160,4 @@ def _on_votes(machine: Machine, sender: MemberId, certificate: Certificate) -> N
     if machine.opening is not None:
         machine.opening.on_votes(sender, proven)
     if commits(machine.ctx, proven):
-        machine.catchup.aim_at(proven)
+        machine.note_committed(proven)

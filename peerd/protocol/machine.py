@@ -7,6 +7,7 @@ the effects. A round goes:
                   ^---------'          '-----> shelved, and training again with a new salt
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -15,13 +16,14 @@ from peerd.aggregation.blueprint import Blueprint
 from peerd.aggregation.setup import Setup
 from peerd.aggregation.state import State
 from peerd.aggregation.update import Update
+from peerd.membership.keys import sha256
 from peerd.membership.seats import MemberId
 from peerd.protocol import blueprints
 from peerd.protocol.attempt import Attempt
 from peerd.protocol.catchup import Catchup, commits
 from peerd.protocol.context import BEAT_SECONDS, Context
-from peerd.protocol.effects import AttemptFailed, Committed, Effect, Spent, Unsend
-from peerd.protocol.head import Certificate, Head
+from peerd.protocol.effects import AttemptFailed, Committed, Effect, Unsend
+from peerd.protocol.head import Certificate, Head, Roster
 from peerd.protocol.messages import (
     MAX_REASON_CHARACTERS,
     Abort,
@@ -32,10 +34,12 @@ from peerd.protocol.messages import (
 )
 from peerd.protocol.opening import Opening
 from peerd.protocol.planner import Planner
+from peerd.protocol.spent import Spent, SpentMarks
 from peerd.protocol.terms import Carry, Contribution
 from peerd.protocol.watch import Watch
 
 TICK_SECONDS = 0.25  # how finely deadlines are kept
+REORDER_SECONDS = 1.0  # after an update that could not be used
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +48,13 @@ class Order:
 
     head: Head
     state: State
-    salt: int  # not 0 once an update from this round is spent
+    salt: int  # not 0 if an update from this head may be spent
 
 
 class Machine:
-    def __init__(self, ctx: Context, spent: Spent | None = None, *, serial: int = 0) -> None:
+    def __init__(
+        self, ctx: Context, spent: Spent | None = None, *, serial: int = 0, marks_lost: bool = False
+    ) -> None:
         """`serial` goes on from an earlier machine on the same links."""
         self.ctx = ctx
         self.planner = Planner(ctx)
@@ -64,17 +70,24 @@ class Machine:
         )
         self.wake_at = 0.0
         self.beat_at = 0.0
+        self.forgotten: int | None = None  # a round that this site was in and has no mark of
         # Set by the shell.
         self.trainer: Activity = "idle"  # or loading, training or error
         self.paused = False
         self.held = False  # by the site's policy or privacy budget
-        self.doubtful = False  # the record of spent updates was lost
         self.metrics: dict[str, float] = {}
 
         self._own: Contribution | None = None
         self._carry: Carry | None = None
         self._committing = 0
         self._spent = spent if spent and spent.proposal.charter == ctx.charter_digest else None
+        self._marks = SpentMarks(ctx.charter.version, spent.marks if spent else (), lost=marks_lost)
+        if self._spent and not self._spent.marks:
+            self._marks.add(self._spent.proposal, None)
+        # A home that was restored from a backup looks like any other, and would repeat its updates.
+        self._may_repeat = ctx.head is not None or marks_lost
+        self._repeated: bytes | None = None
+        self._order_at = self._pinned_until = 0.0
         self._resume()
 
     def prepare(self, setup: Setup | None) -> None:
@@ -85,9 +98,41 @@ class Machine:
                 self.attempt.fail("its trainer started again")
             self._resume()
 
-    def offer(self, order: Order, update: Update, baggage: object = None) -> None:
-        if order is self.order and self._own is None:
-            self._own = Contribution(update, baggage, self._carry)
+    def offer(self, order: Order, update: Update, baggage: object = None) -> bool:
+        """Returns false for an update that was opened before. A new order follows then.
+
+        Only training with no randomness in it repeats an earlier round's update twice. That update
+        may be summed with the same members again, which shows them nothing new about it.
+        """
+        if order is not self.order or self._own is not None:
+            return True
+        ctx = self.ctx
+        digest = update.checksum and sha256(order.head.model_digest, update.checksum)
+        mark = self._marks.of_update(digest) if ctx.task.secure else None
+        if mark is not None:
+            this_round = (mark.task, mark.round) == (ctx.charter.version, order.head.round + 1)
+            if this_round or digest != self._repeated or not all(map(ctx.admitted, mark.roster)):
+                self._repeated = digest
+                self.decline(order)
+                return False
+            self._pinned_until = ctx.now + ctx.task.aggregation.straggler_seconds
+        self._own = Contribution(
+            update, baggage, self._carry, digest, mark.roster if mark else None
+        )
+        return True
+
+    def decline(self, order: Order) -> None:
+        """Its update will not be contributed, so have the trainer try again."""
+        if order is self.order:
+            self.order, self._own, self._may_repeat = None, None, True
+            self._order_at = self.ctx.now + REORDER_SECONDS
+
+    def note_committed(self, certificate: Certificate) -> None:
+        """A peer has proven a head above ours."""
+        number, roster = certificate.head.round, certificate.outcome.roster
+        if self.ctx.me in roster and self._marks.forgot(number, roster):
+            self.forgotten, self._may_repeat = number, True
+        self.catchup.aim_at(certificate)
 
     @property
     def waits_for_update(self) -> bool:
@@ -106,10 +151,15 @@ class Machine:
         return self.setup.first.blueprint if self.setup else None
 
     @property
-    def pinned(self) -> tuple[MemberId, ...] | None:
-        """Sums of the same statistics over two rosters would differ by one site's."""
-        discloses = self.ctx.task.secure and self.setup is not None and self.setup.discloses
-        return self._spent.proposal.roster if self._spent and discloses else None
+    def pinned(self) -> Roster | None:
+        """Sums of the same values over two rosters would differ by one site's."""
+        if self._discloses:
+            return self._marks.statistics_roster
+        return self._own.pinned if self._own else None
+
+    @property
+    def withholds_statistics(self) -> bool:
+        return self._discloses and self._marks.statistics_unknown
 
     @property
     def left_out(self) -> dict[MemberId, str]:
@@ -156,10 +206,18 @@ class Machine:
         blueprint = self.blueprint
         assert blueprint is not None
         self._close_opening()
-        self.attempt = Attempt(self.ctx, proposal, blueprint, self._own)
-        self.watch = Watch(self.ctx, proposal)
-        self.attempt.begin()
+        try:
+            self.attempt = Attempt(self.ctx, proposal, blueprint, self._own)
+        except MemoryError as error:
+            self.ctx.stand_aside(error)
+        else:
+            self.watch = Watch(self.ctx, proposal)
+            self.attempt.begin()
         self._announce(beat=False)  # the ticket is used, even if the attempt ends before a step
+
+    @property
+    def _discloses(self) -> bool:
+        return self.ctx.task.secure and self.setup is not None and self.setup.discloses
 
     @property
     def _engaged(self) -> bool:
@@ -171,7 +229,8 @@ class Machine:
         if spent is None or blueprint is None or self.opening or self.attempt:
             return
         if (spent.proposal.base, spent.proposal.blueprint) == (self.ctx.head, blueprint.digest):
-            self.opening = Opening.resumed(self.ctx, spent, blueprint)
+            with suppress(MemoryError):  # the round can also be fetched, or trained again
+                self.opening = Opening.resumed(self.ctx, spent, blueprint, self.setup)
 
     def _step_attempt(self) -> None:
         ctx, attempt = self.ctx, self.attempt
@@ -186,8 +245,8 @@ class Machine:
         if attempt.failure is not None:
             self._end_attempt(attempt)
         elif attempt.agreed:
-            self.opening, spent = Opening.after(attempt)
-            self._spent = spent or self._spent
+            self.opening, self._spent = Opening.after(attempt, self._marks), None
+            self.watch.begin_opening()
             self.attempt = self._own = self.order = None
             self.planner.restart()
 
@@ -213,6 +272,8 @@ class Machine:
         certificate, number = opening.certificate, opening.proposal.round
         if opening.failure is not None:
             ctx.effects.append(AttemptFailed(number, opening.failure, opening.mean_refused))
+            for member in sorted(opening.culprits - {ctx.me}):
+                self.planner.standing.bar(member, opening.failure)
             self.planner.back_off()
             self._close_opening()
         elif certificate and opening.state and commits(ctx, certificate):
@@ -229,6 +290,7 @@ class Machine:
     def _close_opening(self) -> None:
         if self.opening is not None:
             self.opening.failure = self.opening.failure or "closed"  # it starts no more jobs
+            self._spent = self.opening.spent  # never a seed whose mark is not on disk
         self.opening = None
 
     def _commit(self, certificate: Certificate, state: State) -> None:
@@ -245,8 +307,11 @@ class Machine:
 
     def _advance(self, certificate: Certificate, state: State) -> None:
         ctx, opening, share = self.ctx, self.opening, None
+        idle: tuple[MemberId, ...] = ()
         if opening and opening.state is state and ctx.me in opening.proposal.roster:
             share, self._carry = opening.terms.share(ctx.me), opening.carry
+            idle = opening.terms.idle()
+            self._may_repeat &= opening.shelved or certificate.head.round == 0
         if self.attempt is not None:
             self.attempt.fail("a newer model was committed")
         self._close_opening()
@@ -254,19 +319,23 @@ class Machine:
         self._own = self.order = self.setup = None
         self.planner.succeeded(certificate.outcome.roster)
         self.planner.restart()
-        ctx.effects.append(Committed(certificate, share))
+        ctx.effects.append(Committed(certificate, share, idle))
 
     def _step_training(self) -> None:
         ctx = self.ctx
-        if self._engaged or self.catchup.active or self._own is not None or ctx.is_hub(ctx.me):
+        if self._engaged or self.catchup.active or ctx.is_hub(ctx.me):
             return
-        if ctx.head is None or ctx.state is None:
-            self._own = Contribution(self.setup) if self.setup else None
-        elif self.order is None:
-            spent = self._spent is not None and self._spent.proposal.round > ctx.head.round
+        if self._own is not None:
+            if self._own.pinned and self.order and ctx.now > self._pinned_until:
+                self.decline(self.order)
+        elif ctx.head is None or ctx.state is None:
+            usable = self.setup is not None and not self.withholds_statistics
+            self._own = Contribution(self.setup) if self.setup and usable else None
+        elif self.order is None and ctx.now >= self._order_at:
+            spent = self._marks.reaches(ctx.head.round + 1)
             # A task that is published again starts as before, and would repeat opened updates.
             rerun = ctx.charter.version > 1 and ctx.head.round == 0
-            again = (spent or rerun or self.doubtful) and ctx.task.scheme != "local"
+            again = (spent or rerun or self._may_repeat) and ctx.task.scheme != "local"
             salt = int.from_bytes(ctx.random(7), "little") | 1 if again else 0
             self.order = Order(ctx.head, ctx.state, salt)
 
@@ -284,6 +353,8 @@ class Machine:
             return "error"
         if self.catchup.active or self._committing:
             return "syncing"
+        if self.withholds_statistics:
+            return "error"
         if ctx.is_hub(ctx.me):
             return "ready" if self.blueprint else "idle"
         return "ready" if self._own is not None else self.trainer
@@ -311,4 +382,4 @@ class Machine:
             self.status = replace(new, serial=old.serial + 1, progress=progress)
             ctx.send(ctx.peers, self.status)
         if beat and ctx.is_hub(ctx.me):
-            ctx.send(ctx.peers, Hearsay(ctx.statuses()))
+            ctx.send(ctx.peers, Hearsay.of(ctx.statuses()))

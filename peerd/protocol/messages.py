@@ -1,14 +1,18 @@
 """Everything that members say to each other. The decoder enforces every bound."""
 
 import struct
+from collections.abc import Mapping
 from enum import IntEnum
 from functools import cached_property
+from itertools import islice
 from typing import Annotated, Literal, NamedTuple, Self
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from peerd.aggregation.blueprint import MAX_TENSORS, Blueprint
+from peerd.aggregation.pairs import CIPHERTEXT_BYTES, KEM_KEY_BYTES
 from peerd.aggregation.update import MAX_BOUND, MAX_WEIGHT, MIN_BOUND
 from peerd.errors import PeerError, printable
 from peerd.membership.charter import Charter, Revocation, Serial
@@ -56,7 +60,7 @@ class Status(Struct, frozen=True, tag=True, kw_only=True):
     attempt: AttemptId | None = None
     progress: Serial = 0  # within the attempt; or else, chunks fetched
     called_time: bool = False
-    pinned: Roster | None = None  # the only roster with which it sums its statistics again
+    pinned: Roster | None = None  # the only roster with which its values may be summed again
     links: Annotated[frozenset[MemberId], Meta(max_length=MAX_LINKS)] = frozenset()
     shunned: Annotated[dict[MemberId, Reason], Meta(max_length=MAX_LINKS)] = {}
     metrics: SharedMetrics = {}
@@ -66,6 +70,12 @@ class Hearsay(Struct, frozen=True, tag=True):
     """A hub's view of its members. It is shown to people and decides nothing about rounds."""
 
     statuses: Annotated[dict[MemberId, Status], Meta(max_length=MAX_LINKS)]
+
+    @classmethod
+    def of(cls, statuses: Mapping[MemberId, Status]) -> Self:
+        """Only what is shown, and of no more members than a roster's, so that it fits a message."""
+        shown = islice(statuses.items(), MAX_ROSTER)
+        return cls({m: replace(s, pinned=None, links=frozenset(), shunned={}) for m, s in shown})
 
 
 class Proposal(Struct, frozen=True, tag=True, dict=True):
@@ -86,7 +96,7 @@ class Proposal(Struct, frozen=True, tag=True, dict=True):
             "type": "Proposal",
             "nonce": self.nonce,
             "charter": self.charter,
-            "base": self.base and self.base.plain(),
+            "base": self.base.plain() if self.base else None,
             "blueprint": self.blueprint,
             "roster": self.roster,
             "hub": self.hub,
@@ -107,9 +117,12 @@ class Pledge(Struct, frozen=True):
     weight: Annotated[int, Meta(ge=1, le=MAX_WEIGHT)]
     bounds: Bounds
     first_weights: Bytes32 | None  # round 0: the digest of what it would donate
+    # Empty only in what the first release stored. An attempt takes no pledge without it.
+    kem_key: Annotated[bytes, Meta(max_length=KEM_KEY_BYTES)] = b""
 
     def plain(self) -> Plain:
-        return self.exchange_key, self.seed_hash, self.weight, self.bounds, self.first_weights
+        keys = self.exchange_key, self.kem_key, self.seed_hash
+        return *keys, self.weight, self.bounds, self.first_weights
 
 
 class Keys(Struct, frozen=True, tag=True):
@@ -119,6 +132,16 @@ class Keys(Struct, frozen=True, tag=True):
     member: MemberId
     pledge: Pledge
     signature: Signature
+
+
+class KeyProof(Struct, frozen=True, tag=True):
+    """Shows the other end of a pair that `member` holds their key."""
+
+    attempt: AttemptId
+    member: MemberId
+    to: MemberId
+    proof: Bytes32
+    ciphertext: Annotated[bytes, Meta(max_length=CIPHERTEXT_BYTES)] = b""  # from the higher id
 
 
 class Confirm(Struct, frozen=True, tag=True):
@@ -182,6 +205,7 @@ Message = (
     | Hearsay
     | Proposal
     | Keys
+    | KeyProof
     | Confirm
     | Seeds
     | Votes

@@ -8,15 +8,17 @@ from typing import Self
 
 from peerd.aggregation.blueprint import Blueprint
 from peerd.aggregation.fixed_point import BadMean
+from peerd.aggregation.setup import Setup
 from peerd.aggregation.state import State
 from peerd.membership.charter import FileRef
 from peerd.membership.seats import MemberId
 from peerd.protocol.attempt import Attempt, charge, check_seeds
 from peerd.protocol.context import Context
-from peerd.protocol.effects import Opened, SendBulk, Spent
+from peerd.protocol.effects import Opened, SendBulk
 from peerd.protocol.exchange import Exchange, Plan, payload_of
 from peerd.protocol.head import Certificate, Head, Outcome
 from peerd.protocol.messages import Bulk, BulkHeader, Seeds, Votes, WantSum
+from peerd.protocol.spent import Spent, SpentMarks
 from peerd.protocol.terms import Carry, Terms
 
 
@@ -28,10 +30,13 @@ class Opening:
         self.carry: Carry | None = None
         self.failure: str | None = None
         self.mean_refused = False
+        self.culprits: set[MemberId] = set()  # of a refused mean
+        self.spent: Spent | None = None  # once it is on disk
         self.working = False  # on a job
         self.shelved = False  # it may still finish, but the node no longer waits for it
         self._digest = digest
         self._baggage: object = None
+        self._setup: Setup | None = None
         self._sum_checked = True
         self._asked_at = -1  # the progress at which we last asked for the sum
         self._seeds: dict[MemberId, bytes] = {}
@@ -39,35 +44,38 @@ class Opening:
         self._votes: dict[MemberId, tuple[Outcome, bytes]] = {}
 
     @classmethod
-    def after(cls, attempt: Attempt) -> tuple[Self, Spent | None]:
+    def after(cls, attempt: Attempt, marks: SpentMarks) -> Self:
         ctx, terms, own, digest = attempt.ctx, attempt.terms, attempt.own, attempt.digest
         assert terms is not None and digest is not None
         self = cls(ctx, terms, attempt.exchange, digest)
         self._seeds = attempt.early_seeds
         if own is None:
             self._proceed()
-            return self, None
+            return self
         self._baggage = own.baggage
         self.carry = attempt.rounding.left if attempt.rounding else None
-        spent = Spent(self.proposal, tuple(terms.pledges.values()), digest, attempt.secrets.seed)
+        self._setup = own.content if isinstance(own.content, Setup) else None
+        marks.add(self.proposal, own.digest)
+        pledges = tuple(terms.pledges.values())
+        spent = Spent(self.proposal, pledges, digest, attempt.secrets.seed, marks.marks)
 
         def spend() -> None:
             charge(ctx, own)
             if ctx.task.scheme != "local":  # nobody sees a lone site's update
                 ctx.vault.spend(spent)
 
-        self._job(spend, lambda _: self._reveal(spent.seed), "its update could not be booked")
-        return self, spent
+        self._job(spend, lambda _: self._reveal(spent), "its update could not be booked")
+        return self
 
     @classmethod
-    def resumed(cls, ctx: Context, spent: Spent, blueprint: Blueprint) -> Self:
+    def resumed(cls, ctx: Context, spent: Spent, blueprint: Blueprint, setup: Setup | None) -> Self:
         """After a restart: the seed is on disk, and the masked sum comes from a holder."""
         plan = Plan.of(spent.proposal, blueprint, ctx.task.aggregation)
         pledges = dict(zip(spent.proposal.roster, spent.pledges, strict=True))
-        terms = Terms(ctx.task, plan, blueprint, ctx.state, pledges)
+        terms = Terms(ctx.task, plan, blueprint, ctx.state, pledges, ctx.donor(pledges))
         self = cls(ctx, terms, Exchange(plan, ctx.me), spent.digest)
         self.shelved, self._sum_checked = True, False
-        self._seeds[ctx.me] = spent.seed
+        self.spent, self._setup, self._seeds[ctx.me] = spent, setup, spent.seed
         return self
 
     @property
@@ -142,9 +150,9 @@ class Opening:
         self._asked_at = self.exchange.progress
         self._proceed()
 
-    def _reveal(self, seed: bytes) -> None:
-        self._seeds[self.ctx.me] = seed
-        message = Seeds(self.proposal.id, {self.ctx.me: seed})
+    def _reveal(self, spent: Spent) -> None:
+        self.spent, self._seeds[self.ctx.me] = spent, spent.seed
+        message = Seeds(self.proposal.id, {self.ctx.me: spent.seed})
         self.ctx.send(self.ctx.neighbours(self.proposal), message)
 
     def _proceed(self) -> None:
@@ -163,17 +171,18 @@ class Opening:
         if not self._sum_checked:
             self.failure = "a holder sent another sum than the confirmed one"
 
-    def _unmask(self) -> State | str:
+    def _unmask(self) -> State | BadMean:
         try:
-            return self.terms.open(self.exchange.total, self._seeds)
+            return self.terms.open(self.exchange.total, self._seeds, self._setup)
         except BadMean as error:
-            return str(error)
+            return error.with_traceback(None)
 
-    def _opened(self, result: State | str) -> None:
-        if isinstance(result, str):
-            self.failure = (
-                f"the mean of {self.ctx.names(self.proposal.roster)} was refused: {result}"
-            )
+    def _opened(self, result: State | BadMean) -> None:
+        if isinstance(result, BadMean):
+            names, self.culprits = self.ctx.names, self.terms.culprits(result)
+            self.failure = f"the mean of {names(self.proposal.roster)} was refused: {result}"
+            if self.culprits:
+                self.failure += f", because of {names(self.culprits)}"
             self.mean_refused = True
         else:
             self.state = result

@@ -27,7 +27,7 @@ class Watch:
     def check_attempt(self, attempt: Attempt) -> None:
         ctx, proposal = self._ctx, self._proposal
         # No honest member can report more, so a liar cannot keep an attempt alive for ever.
-        self._observe(attempt.progress, (attempt.plan.blocks + 2) * (len(proposal.roster) + 2))
+        self._observe(attempt.progress, (attempt.plan.blocks + 3) * (len(proposal.roster) + 2))
         if gone := self._gone():
             attempt.fail(f"the link to {ctx.names(gone)} broke", *gone)
         elif barred := [member for member in proposal.roster if not ctx.admitted(member)]:
@@ -42,6 +42,10 @@ class Watch:
         if self.stalled_seconds > self._ctx.task.aggregation.stall_seconds / 2:
             self._stalled(attempt)
         attempt.fail(reason)
+
+    def begin_opening(self) -> None:
+        """An opening counts its progress anew, from below where the attempt ended."""
+        self._seen, self._moved_at = {}, self._ctx.now
 
     def opening_is_stuck(self, opening: Opening) -> bool:
         self._observe(opening.progress, 0)

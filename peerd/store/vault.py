@@ -12,9 +12,9 @@ from cryptography.hazmat.primitives import hashes
 from peerd.aggregation.state import State
 from peerd.errors import PeerdError, printable
 from peerd.membership.charter import Charter, FileRef
-from peerd.protocol.effects import Spent
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.report import Problem
+from peerd.protocol.spent import Spent
 from peerd.store import checkpoints
 from peerd.store.checkpoints import CERTIFICATE, LOCAL, MODEL, Checkpoint, checkpoint_of, read_state
 from peerd.store.files import is_present, make_folder, sync, write_atomically

@@ -66,6 +66,7 @@ class Policy(Section, frozen=True, kw_only=True):
     allowed_models: list[str] | None = None  # absent: built-in kinds only, no factory
     members: list[str] | None = None  # fingerprints
     share_metrics: bool = False
+    refuse_idle: bool = False  # never contribute an update that changes no parameter
 
     def complaints(self, config: Any, given: Set[str], /) -> Iterator[Complaint]:
         if self.max_epsilon is None:

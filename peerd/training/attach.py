@@ -8,10 +8,11 @@ import time
 from collections.abc import Mapping
 from typing import Self, SupportsFloat, SupportsIndex
 
+import torch
 from torch import nn
 
 from peerd.errors import PeerdError, printable
-from peerd.models.state import Tensors, check_finite, load_shared, shared_tensors
+from peerd.models.state import Tensors, check_finite, load_shared, parameter_names, shared_tensors
 from peerd.protocol.door import Train
 from peerd.protocol.report import Metrics
 from peerd.store.home import Home
@@ -43,6 +44,8 @@ class Swarm:
     """The round whose weights the model last received; 0 for the first weights."""
     finished: bool
     """Whether those were the task's final weights."""
+    seed: int
+    """For this round's shuffle and dropout. It differs by site, by round and for each new try."""
 
     def __init__(self, model: nn.Module, home: Home) -> None:
         self._model, self._home, self._ranks = model, home, Ranks()
@@ -50,7 +53,7 @@ class Swarm:
         self._loaded: Train | None = None  # the order that the model's weights came with
         self._seen: Train | None = None  # the last order that needs nothing more from us
         self._update: tuple[Tensors, int, Metrics] | None = None  # until it is handed in
-        self._closed = False
+        self._closed = self._mentioned_idle = False
         try:
             self._ranks.agree(self._connect)
             self._await_weights()
@@ -92,7 +95,7 @@ class Swarm:
                 log.warning("Waiting for the swarm; `peerd status` says for whom.")
                 mention_at = math.inf
         self._ranks.share_weights(self._model)
-        self.round, self.finished = news.round, news.finished
+        self.round, self.seed, self.finished = news.round, news.seed, news.finished
 
     # The rest runs on rank 0 only.
 
@@ -142,9 +145,19 @@ class Swarm:
                     "peerd.attach; make such changes before attaching."
                 )
         check_finite(tensors, head)
+        if not self._mentioned_idle and self._is_unchanged(tensors, head):
+            self._mentioned_idle = True
+            log.warning(
+                "The model has not changed since it got the swarm's weights. An update of zero"
+                " hides no other site's; train before each call of `average`."
+            )
         figures = {str(name): float(value) for name, value in metrics.items()}
         self._update = tensors, samples, {"samples": float(samples)} | finite(figures)
         return News()
+
+    def _is_unchanged(self, tensors: Tensors, head: Tensors) -> bool:
+        names = parameter_names(self._model) or tensors
+        return all(torch.equal(tensors[name].cpu(), head[name]) for name in names)
 
     def _advance(self) -> News:
         """Act on the newest order, waiting briefly for one. Reports a round once it is loaded."""
@@ -167,6 +180,6 @@ class Swarm:
                     raise
                 return News()
             self._loaded, self._update, self._seen = order, None, None
-            return News(round=order.round, finished=order.finished)
+            return News(round=order.round, seed=connection.seed(order), finished=order.finished)
         self._seen = order  # paused, or between daemons
         return News()

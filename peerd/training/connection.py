@@ -18,6 +18,7 @@ from peerd.task.parse import parse_task
 from peerd.training.door import Door, DoorClosed
 from peerd.training.exchange import write_weights
 from peerd.training.orders import Orders
+from peerd.training.schedule import derive_seed
 
 CONNECT_SECONDS = 5.0  # for a daemon that was started just before the script
 RECONNECT_SECONDS = 600.0
@@ -54,6 +55,12 @@ class Connection:
                     Trained(ticket=order.ticket, weights=weights, samples=samples, metrics=metrics)
                 )
             return True
+
+    def seed(self, order: Train) -> int:
+        """32 bits, which every library takes."""
+        assert self._assignment is not None
+        site = self._assignment.name, self._assignment.task_version
+        return derive_seed(*site, order.round, order.salt) % 2**32
 
     def close(self) -> None:
         with self._switching:

@@ -18,6 +18,7 @@ class News(msgspec.Struct):
     """What every rank must learn together. A wait is made of many of these, so none times out."""
 
     round: int | None = None  # of the weights that follow; absent while still waiting
+    seed: int = 0
     finished: bool = False
     should_stop: bool = False
     error: str | None = None
