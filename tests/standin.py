@@ -33,15 +33,30 @@ def task_text(rounds=3, min_peers=3, scheme="decentralized", **aggregation):
     )
 
 
+def salted(weights, order):
+    """Like a new shuffle, a salt gives another update: here, in the last bit of some values."""
+    if not order.salt:
+        return weights
+    rng = np.random.default_rng(order.salt)
+    return {
+        name: np.where(rng.random(v.shape) < 0.5, v, np.nextafter(v, np.inf, dtype=v.dtype))
+        if v.dtype.kind == "f"
+        else v
+        for name, v in weights.items()
+    }
+
+
 class Standin(threading.Thread):
     """Reconnects whenever the daemon comes back. `train(weights, order)` gives the new weights."""
 
-    def __init__(self, home, size=1000, step=1.0, samples=1, seconds=0.0, train=None, first=None):
+    def __init__(
+        self, home, size=1000, step=1.0, samples=1, seconds=0.0, train=None, first=None, salts=True
+    ):
         super().__init__(daemon=True)
         self.home = home if isinstance(home, Home) else Home(Path(home))
         self.first = first or {"w": np.zeros(size, np.float32)}
         self.train = train or (lambda weights, _: {k: v + step for k, v in weights.items()})
-        self.samples, self.seconds = samples, seconds
+        self.samples, self.seconds, self.salts = samples, seconds, salts
         self.statistics = []
         self.orders, self.hurried, self.refusal, self.weights = [], 0, None, None
         self._stopping = threading.Event()
@@ -125,7 +140,8 @@ class Standin(threading.Thread):
                 case door.Hurry():
                     self.hurried, due = self.hurried + 1, 0.0
             if order and time.monotonic() >= due:
-                path = self._save(self.train(self.weights, order))
+                trained = self.train(self.weights, order)
+                path = self._save(salted(trained, order) if self.salts else trained)
                 self._send(door.Trained(ticket=order.ticket, weights=path, samples=self.samples))
                 order = None
 

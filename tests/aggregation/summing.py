@@ -1,11 +1,12 @@
 """One attempt's arithmetic for a whole roster, without the messages."""
 
 import os
+from itertools import combinations
 
 import numpy as np
 
 from peerd.aggregation.blueprint import Blueprint, TensorSpec
-from peerd.aggregation.masks import Secrets, seed_hash
+from peerd.aggregation.masks import Pairs, seed_hash
 from peerd.aggregation.setup import Setup
 from peerd.aggregation.state import State
 from peerd.protocol.exchange import Exchange, Plan
@@ -27,10 +28,10 @@ def state_of(arrays, buffers=(), statistics=0):
     return state
 
 
-def pledge_of(secrets, content):
+def pledge_of(seed, content):
     if isinstance(content, Setup):
-        return Pledge(secrets.public, seed_hash(secrets.seed), 1, (), content.model_digest)
-    return Pledge(secrets.public, seed_hash(secrets.seed), content.weight, content.bounds, None)
+        return Pledge(bytes(32), seed_hash(seed), 1, (), content.model_digest)
+    return Pledge(bytes(32), seed_hash(seed), content.weight, content.bounds, None)
 
 
 def next_state(head, contents, carried=None, tamper=None, **aggregation):
@@ -40,20 +41,21 @@ def next_state(head, contents, carried=None, tamper=None, **aggregation):
     base = head and Head(1, 0, bytes(32), bytes(32))
     proposal = Proposal(os.urandom(32), bytes(32), base, blueprint.digest, roster, "hub", {})
     plan = Plan.of(proposal, blueprint, task.aggregation)
-    secrets = {member: Secrets(os.urandom(32), os.urandom(32)) for member in roster}
-    pledges = {m: pledge_of(secrets[m], c) for m, c in zip(roster, contents, strict=True)}
-    terms, exchange = Terms(task, plan, blueprint, head, pledges), Exchange(plan, "hub")
-    for index, (member, own) in enumerate(secrets.items()):
-        pairs = own.agree(member, {m: other.public for m, other in secrets.items()})
-        rounding = terms.rounding(carried and carried[index], os.urandom)
-        blocks = terms.masked_blocks(member, contents[index], own.seed, pairs, rounding)
+    seeds = {member: os.urandom(32) for member in roster}
+    keys = {pair: os.urandom(32) for pair in combinations(roster, 2)}
+    pledges = {m: pledge_of(seeds[m], c) for m, c in zip(roster, contents, strict=True)}
+    terms, exchange = Terms(task, plan, blueprint, head, pledges, roster[0]), Exchange(plan, "hub")
+    for index, (member, seed) in enumerate(seeds.items()):
+        pairs = Pairs(*([k for pair, k in keys.items() if pair[end] == member] for end in (0, 1)))
+        rounding = terms.rounding(carried and carried[index], os.urandom(32))
+        blocks = terms.masked_blocks(member, contents[index], seed, pairs, rounding, os.urandom(32))
         for number, words in enumerate(blocks):
             exchange.add_share(member, number, words)
         if carried:
             carried[index] = rounding.left
     if tamper:
         tamper(exchange.total)
-    return terms.open(exchange.total, {member: own.seed for member, own in secrets.items()})
+    return terms.open(exchange.total, seeds, None if head else contents[-1])
 
 
 def zeros(size=1000, dtype=np.float64):

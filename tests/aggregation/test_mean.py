@@ -179,3 +179,37 @@ def test_inherited_statistics_are_passed_on_rather_than_summed_again():
 def test_first_weights_that_another_member_changed_are_refused():
     with pytest.raises(BadMean, match="pledged"):
         next_state(None, setups([[]] * 3), tamper=lambda total: np.add(total, 1, out=total))
+
+
+@pytest.mark.parametrize("dtype", ["F64", "F32", "F16", "BF16", "I64"])
+@pytest.mark.parametrize("bits", [16, 32])
+def test_the_dither_leaves_what_all_agree_on_or_none_changed(dtype, bits):
+    head = State.blank(Blueprint((TensorSpec("w", dtype, (4000,), True),)))
+    head.write(0, slice(None), np.tile([3, 1, 5, -2], 1000))
+    local = head.canonical()
+    local.write(0, slice(None), np.tile([4, 1, 0, -3], 1000))
+    updates = [measure(head, local, weight) for weight in (1, 50, 7)]
+    result = next_state(head, updates, bits=bits).read(0)
+    assert (result[1::4] == 1).all()
+    np.testing.assert_allclose(result, local.read(0), atol=5e-6 if bits == 32 else 0.02)
+
+
+def test_the_dither_stays_within_half_a_step_and_below_max_update():
+    head = state_of({"w": np.full(5000, 1.5, np.float16)})
+    updates = updates_of(head, [np.full(5000, 1.5 + 2**-10, np.float16)] * 3)
+    result = next_state(head, updates, max_update=1.01 * 2**-10)
+    assert (result.arrays[0] == 1.5 + 2**-10).all()
+
+
+def test_max_update_bounds_the_outer_optimizers_step_too():
+    head = zeros(1)
+    for _ in range(6):
+        before = head.arrays[0][0]
+        updates = updates_of(head, [head.arrays[0] + 0.9] * 3)
+        head = next_state(head, updates, outer=Outer(), max_update=1.0)
+        assert head.arrays[0][0] - before == pytest.approx(1.0)
+
+
+def test_statistics_that_came_with_the_task_are_checked_against_it():
+    with pytest.raises(BadMean, match="statistics"):
+        next_state(None, setups([[6.0], [5.0], [5.0]], inherited=True))

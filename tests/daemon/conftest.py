@@ -7,7 +7,7 @@ from tests.standin import Standin, task_text
 
 
 class Swarm(LocalSwarm):
-    """Real daemons, each with a stand-in trainer that adds its index, weighted by index + 1."""
+    """Real daemons, each with a stand-in trainer that adds index + 1, with that weight."""
 
     def __init__(self, stack, *arguments):
         super().__init__(*arguments)
@@ -16,7 +16,7 @@ class Swarm(LocalSwarm):
     def attach(self, *names, **options):
         for name in names or self.names:
             index = self.names.index(name)
-            settings = {"step": float(index), "samples": index + 1} | options
+            settings = {"step": index + 1.0, "samples": index + 1} | options
             self.trainers[name] = self._stack.enter_context(Standin(self.home(name), **settings))
 
     def field(self, name, key):

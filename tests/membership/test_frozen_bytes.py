@@ -50,7 +50,7 @@ def test_signed_and_hashed_bytes_are_those_of_the_first_release(changed):
     me = claim_seat(seat, seat_key, node_key, 1)
     file = changed(FileRef)(bytes(range(32)), 10)
     files = {"weights": file, "tokenizer": changed(FileRef)(bytes(32), 7)}
-    charter = changed(Charter)(2, "text", files, sign_charter(owner, 2, "text", files).signature)
+    charter = changed(Charter)(*msgspec.structs.astuple(sign_charter(owner, 2, "text", files)))
     head, spec = changed(Head)(2, 3, b"d" * 32, b"m" * 32), changed(TensorSpec)
     tensors = spec("w", "F32", (2, 3), True), spec("n", "U8", (), False)
     layout = changed(Blueprint)(tensors, {"z": "ab", "é": "cd", "b": "ef"}, 3)

@@ -4,21 +4,26 @@ from collections import Counter
 
 import pytest
 
-from peerd.protocol import catchup, inbox, machine
+from peerd.aggregation import masks, pairs
+from peerd.aggregation.dither import Dither
+from peerd.protocol import attempt, catchup, inbox, machine, opening
 from peerd.protocol.context import Context
 from peerd.protocol.exchange import Exchange
+from peerd.protocol.spent import SpentMarks
 from tests.simulator.node import Disk
-from tests.simulator.referee import Violation
+from tests.simulator.scenario import LIES
+from tests.simulator.violation import Violation
 from tests.simulator.world import STEPS, simulate
 
 
-@pytest.mark.parametrize("first", range(0, 500, 125))
-def test_the_promises_hold_under_seeded_faults(first):
+@pytest.mark.parametrize("first", [0, 200])
+def test_the_promises_hold_under_seeded_faults_and_lies(first):
     counts = Counter()
-    for seed in range(first, first + 125):
+    for seed in range(first, first + 200):
         counts.update(simulate(seed))
-    assert all(counts[f"fault at {step}"] for step in STEPS)
-    assert counts["failed attempts"] and counts["exactly min_peers"]
+    met = [*(f"fault at {step}" for step in STEPS), *(f"lie: {lie}" for lie in LIES)]
+    met += ["failed attempts", "exactly min_peers", "refused means", "Revocation", "Charter"]
+    assert [what for what in (*met, "sums that a coalition read") if not counts[what]] == []
 
 
 def test_a_seed_replays_exactly():
@@ -49,10 +54,62 @@ def adopt_any_other_head(monkeypatch):
     monkeypatch.setattr(Context, "is_news", lambda ctx, head: head != ctx.head)
 
 
+def mask_nothing(monkeypatch):
+    monkeypatch.setattr(masks.Masks, "apply", lambda masks, words: words)
+
+
+def leave_out_the_own_mask(monkeypatch):
+    def only_pairs(seed, pairs, context):
+        sides = pairs.added, pairs.subtracted
+        return masks.Masks(*([masks.Stream(key, context) for key in side] for side in sides))
+
+    monkeypatch.setattr(masks, "masking", only_pairs)
+    monkeypatch.setattr(masks, "unmasking", lambda seeds, context: masks.Masks())
+
+
+def never_charge_the_ledger(monkeypatch):
+    for module in (attempt, opening):
+        monkeypatch.setattr(module, "charge", lambda ctx, own: None)
+
+
+def sign_without_storing(monkeypatch):
+    def commit(disk, certificate, state):
+        disk.states[certificate.head.digest], disk.committed = state, (certificate, state)
+
+    monkeypatch.setattr(Disk, "store", lambda disk, head, state, baggage: None)
+    monkeypatch.setattr(Disk, "commit", commit)
+
+
+def reveal_without_confirmations(monkeypatch):
+    hasty = property(lambda attempt: attempt.digest is not None and attempt.failure is None)
+    monkeypatch.setattr(attempt.Attempt, "agreed", hasty)
+
+
+def take_copied_keys(monkeypatch):
+    """As the first release did: the pair's key is the bare X25519 secret, and is not confirmed."""
+    monkeypatch.setattr(pairs, "derive", lambda curve, *_: pairs.PairKey(curve, *[bytes(32)] * 2))
+
+
+def leave_out_the_dither(monkeypatch):
+    monkeypatch.setattr(Dither, "add", lambda *_: None)
+
+
+def take_an_equal_update(monkeypatch):
+    monkeypatch.setattr(SpentMarks, "of_update", lambda marks, digest: None)
+
+
 @pytest.mark.parametrize(
     ("plant", "promise"),
     [
-        (forget_spent_updates, "opened twice"),
+        (mask_nothing, "private: a coalition (read an update|took the masks off)"),
+        (leave_out_the_own_mask, "read a sum without the seeds"),
+        (never_charge_the_ledger, "ledger was charged 0 times"),
+        (sign_without_storing, "signed and not stored"),
+        (reveal_without_confirmations, "without every confirmation"),
+        (take_copied_keys, "a coalition read an update"),
+        (leave_out_the_dither, "weights can split"),
+        (take_an_equal_update, "opened twice"),
+        (forget_spent_updates, "no mark on the disk"),
         (commit_on_too_few_signatures, "threshold"),
         (add_repeated_shares, "wrong mean"),
         (adopt_any_other_head, "fell in rank"),
@@ -60,6 +117,8 @@ def adopt_any_other_head(monkeypatch):
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
     plant(monkeypatch)
-    with pytest.raises(Violation, match=promise):
+    with pytest.raises(Violation, match=promise) as caught:
         for seed in range(500):
             simulate(seed)
+    (story,) = caught.value.__notes__
+    assert story.startswith(f"seed {seed} at ") and "-> " in story and " of attempt " in story

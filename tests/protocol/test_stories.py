@@ -3,29 +3,12 @@
 import pytest
 
 from peerd.protocol import download, planner
-from peerd.protocol.effects import AttemptFailed, Committed, SendBulk
+from peerd.protocol.effects import SendBulk
 from peerd.protocol.messages import Fetch
-from tests.simulator.scenario import HUB, Scenario, make_task
-from tests.simulator.world import STEPS, World, pair, step_of
-
-
-def swarm(names, statistics=False, **task):
-    world = World(Scenario(make_task(**task), tuple(names), statistics))
-    world.nodes.sort(key=lambda node: node.id)  # so the first one proposes
-    return world
-
-
-def rosters(node):
-    commits = [notice.certificate for notice in node.notices if isinstance(notice, Committed)]
-    return {commit.head.round: set(commit.outcome.roster) for commit in commits}
-
-
-def failures(node):
-    return [notice.reason for notice in node.notices if isinstance(notice, AttemptFailed)]
-
-
-def reached(node, number):
-    return lambda: node.machine.ctx.head is not None and node.machine.ctx.head.round >= number
+from tests.simulator.scenario import HUB
+from tests.simulator.stories import failures, reached, rosters, swarm
+from tests.simulator.transcript import step_of
+from tests.simulator.world import STEPS, pair
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -54,7 +37,7 @@ def test_after_a_revealed_seed_the_update_is_trained_anew():
     world.swallow = lambda sender, _, effect: sender is victim and step_of(effect) == "Seeds"
     world.ambushes.append(("Seeds", 1, victim, world.kill))
     assert world.run(world.converged)
-    spent = [key for key in world.referee.opened_in if key[0] == survivor.id]
+    spent = [key for key in world.referee.opened_in if key[0] == survivor.id and len(key) == 3]
     assert len(spent) == 2
 
 

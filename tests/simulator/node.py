@@ -6,18 +6,20 @@ from collections import deque
 
 import numpy as np
 
-from peerd.aggregation.blueprint import Blueprint, TensorSpec
+from peerd.aggregation.blueprint import Blueprint
+from peerd.aggregation.private_update import private_update
 from peerd.aggregation.setup import Setup
 from peerd.aggregation.state import State
 from peerd.aggregation.update import measure
+from peerd.membership.charter import Charter
 from peerd.membership.keys import sha256
 from peerd.membership.registry import Registry
+from peerd.protocol import inbox
 from peerd.protocol.context import Context
 from peerd.protocol.effects import JOB_ERRORS, Job, Send, SendBulk
 from peerd.protocol.machine import Machine
+from tests.simulator.liar import Liar
 from tests.simulator.scenario import CHARTER, HUB, OWNER, identity
-
-SIZE = 12
 
 
 class Disk:
@@ -27,6 +29,8 @@ class Disk:
         self.full = False
         self.spent, self.committed = None, None
         self.states, self.partial = {}, {}
+        self.charged = []  # the updates that the ledger has paid for
+        self.charter, self.revoked = CHARTER, {}
 
     def _write(self):
         if self.full:
@@ -34,6 +38,7 @@ class Disk:
 
     def charge(self, baggage):
         self._write()
+        self.charged.append(baggage)
 
     def spend(self, spent):
         self._write()
@@ -74,28 +79,52 @@ class Node:
         self.life = 0  # so that nothing scheduled before a crash runs after it
         self.frozen_until = 0.0
         self.training_seconds = 0.02 * world.rng.randint(1, 10)
-        self.setup = self._draw_setup(world.scenario.statistics)
+        self.setup = self._draw_setup(world.scenario)
         self.trained = None
         self.notices = []
+        self.liar = Liar(self, world.scenario.lies) if name == world.scenario.liar else None
+        self.heard = 0  # how many of the owner's statements
+        self._tried = set()  # heads
 
-    def _draw_setup(self, statistics):
-        numbers = [float(self.world.rng.randrange(-999, 999)) for _ in range(2 * statistics)]
-        first = State.blank(Blueprint((TensorSpec("w", "F64", (SIZE,), True),), {}, len(numbers)))
-        first.arrays[0][:] = [self.world.rng.random() for _ in range(SIZE)]
+    def _draw_setup(self, scenario):
+        rng = random.Random(self.name)  # so a second task may start from the same weights
+        numbers = [float(rng.randrange(-999, 999)) for _ in range(2 * scenario.statistics)]
+        first = State.blank(Blueprint(scenario.tensors, {}, len(numbers)))
+        for index, spec in enumerate(scenario.tensors):
+            first.write(index, slice(None), np.array([rng.random() for _ in range(spec.size)]))
         return Setup(first, first.digests()[1], numbers)
 
-    def start(self):
-        world, registry = self.world, Registry(OWNER.public)
+    def start(self, serial=0):
+        world, disk, registry = self.world, self.disk, Registry(OWNER.public)
         registry.members = {node.id: identity(node.name).credential for node in world.nodes}
+        registry.revoked = disk.revoked
+        registry.note_task(disk.charter)
         task, entropy = world.scenario.task, world.rng.randbytes
-        ctx = Context(identity(self.name), registry, CHARTER, task, self.disk, entropy)
-        ctx.certificate, ctx.state = self.disk.committed or (None, None)
-        self.machine = Machine(ctx, self.disk.spent)
+        ctx = Context(identity(self.name), registry, disk.charter, task, disk, entropy)
+        if disk.committed and disk.committed[0].head.task == disk.charter.version:
+            ctx.certificate, ctx.state = disk.committed
+        self.machine = Machine(ctx, disk.spent, serial=serial)
         self.machine.trainer = "loading"
         self._jobs, self._order, self._step_at = deque(), None, None
         if self.name != HUB:
             self.later(0.05, self._prepared)
         self.wake()
+
+    def hear(self, count):
+        """Take up the owner's first `count` statements, in the order in which they were signed."""
+        for statement in self.world.statements[self.heard : count]:
+            self.heard += 1
+            if isinstance(statement, Charter):
+                old, self.disk.charter = self.machine, statement
+                self.crash()
+                self.start(old.status.serial)
+                for member in old.ctx.peers:
+                    inbox.link_up(self.machine, member)
+                self.world.connect()
+            else:
+                self.disk.revoked[statement.member] = statement
+                inbox.link_down(self.machine, statement.member)
+                self.world.cut(self, self.world.by_id[statement.member])
 
     def crash(self):
         self.machine, self.life, self.frozen_until = None, self.life + 1, 0.0
@@ -108,7 +137,9 @@ class Node:
             return
         if self.world.now < self.frozen_until:
             self.world.at(self.frozen_until, self._act, life, action, arguments)
-        elif action(*arguments) is not False and self.machine is not None:
+            return
+        self.world.acting = self
+        if action(*arguments) is not False and self.machine is not None:
             self.wake()
 
     def wake(self, at=None):
@@ -125,15 +156,17 @@ class Node:
         effects = machine.step(world.now)
         world.referee.check_head(self)
         for effect in effects:
-            world.referee.observe(self, effect)
             if isinstance(effect, Send | SendBulk):
-                world.send(self, effect)
+                for told in self.liar.tell(effect) if self.liar else [effect]:
+                    world.send(self, told)
             elif isinstance(effect, Job):
                 self._jobs.append(effect)
                 if len(self._jobs) == 1:
                     self.later(world.job_seconds(), self._work)
             else:
                 self.notices.append(effect)
+                world.transcript.note(world.now, self, effect)
+                world.referee.noticed(self, effect)
             if self.machine is not machine:
                 return False  # it crashed in the middle of its output
         self._direct_trainer()
@@ -170,12 +203,26 @@ class Node:
         elif machine.wants_update_now:
             self.later(0.01, self._hand_in, machine.order)
 
+    def train(self, local, rng):
+        """Change `local` as training would, and return the number of samples."""
+        reach = 500 if self.name == self.world.scenario.diverging else 1
+        for index, spec in enumerate(local.blueprint.tensors):
+            change = np.array([rng.uniform(-reach, reach) for _ in range(spec.size)])
+            local.write(index, slice(None), local.read(index) + change * (spec.floating or 1000))
+        return rng.randint(200, 1000)
+
     def _hand_in(self, order):
         if order is not self.machine.order or not self.machine.waits_for_update:
             return
         # As in real training, the same head and salt give the same update, after a restart too.
-        rng = random.Random(f"{self.name} {order.head.digest.hex()} {order.salt}")
+        task, salt, head = self.world.scenario.task, order.salt, order.head.model_digest
+        if salt and self.world.scenario.heedless and head not in self._tried:
+            salt = 0
+            self._tried.add(head)
         local = order.state.canonical()
-        local.arrays[0][:] += [rng.uniform(-1, 1) for _ in range(SIZE)]
-        self.trained = measure(order.state, local, rng.randint(1, 1000))
-        self.machine.offer(order, self.trained)
+        samples = self.train(local, random.Random(f"{self.name} {head.hex()} {salt}"))
+        if task.privacy:
+            self.trained = private_update(task, order.state, local)
+        else:
+            self.trained = measure(order.state, local, samples)
+        self.machine.offer(order, self.trained, self.trained)

@@ -4,11 +4,13 @@ import random
 from dataclasses import dataclass
 from functools import cache
 
+from peerd.aggregation.blueprint import TensorSpec
 from peerd.membership.charter import sign_charter
 from peerd.membership.keys import SigningKey, sha256
 from peerd.membership.seats import claim_seat, issue_seat
 from peerd.task.aggregation import Aggregation, Outer
 from peerd.task.model import ExternalModel
+from peerd.task.privacy import Privacy
 from peerd.task.schema import Task
 from peerd.task.training import Training
 
@@ -16,6 +18,24 @@ from peerd.task.training import Training
 OWNER = SigningKey(sha256(b"owner"))
 CHARTER = sign_charter(OWNER, 1, "", {})
 HUB = "hub"
+TENSORS = (
+    TensorSpec("double", "F64", (5,), True),
+    TensorSpec("count", "I64", (3,), False),
+    TensorSpec("single", "F32", (2, 4), True),
+    TensorSpec("brain", "BF16", (5,), True),
+    TensorSpec("half", "F16", (3,), True),
+)
+LIES = (
+    "copied key",
+    "two pledges",
+    "two rosters",
+    "damaged proof",
+    "false sum",
+    "two sums",
+    "two confirmations",
+    "withholding",
+    "two heads",
+)
 
 
 @cache
@@ -24,7 +44,7 @@ def identity(name):
     return claim_seat(issue_seat(OWNER, name, seat_key, 1), seat_key, node_key, 0)
 
 
-def make_task(rounds=2, **aggregation):
+def make_task(rounds=2, privacy=None, **aggregation):
     settings = Aggregation(**{"straggler_seconds": 3.0, "stall_seconds": 4.0, **aggregation})
     return Task(
         name="simulated",
@@ -32,6 +52,7 @@ def make_task(rounds=2, **aggregation):
         model=ExternalModel(),
         training=Training(rounds=rounds),
         aggregation=settings,
+        privacy=privacy,
     )
 
 
@@ -46,29 +67,47 @@ class Scenario:
     faults: int = 0  # at random times
     ambushes: int = 0  # just as a node sends a chosen kind of message
     last_round_only: bool = False
-    lasting: str | None = None  # what healing leaves: a "dead" node, or a "cut" link
+    lasting: str | None = None  # what healing leaves: a "dead" or "revoked" node, or a "cut" link
+    tensors: tuple[TensorSpec, ...] = TENSORS
+    liar: str | None = None
+    lies: tuple[str, ...] = ()
+    diverging: str | None = None  # an honest site whose updates are far above max_update
+    heedless: bool = False  # trainers ignore their first salt, as a script may
+    new_task: bool = False
 
 
 def draw(seed):
     rng = random.Random(seed)
-    size = rng.choices([3, 4, 5, 6], [9, 7, 3, 1])[0]
+    size = rng.choices([3, 4, 5, 6, 8], [18, 14, 5, 2, 1])[0]
     settings = {"min_peers": rng.choice([3, 3, size])}
-    settings |= rng.choices(
-        [{}, {"hub": HUB}, {"outer": Outer()}, {"kind": "mean", "min_peers": 2}], [13, 3, 2, 2]
-    )[0]
+    settings |= rng.choices([{}, {"kind": "mean", "min_peers": 2}, {"kind": "robust"}], [8, 1, 1])[
+        0
+    ]
+    privacy = Privacy(unit="site", radius=2.0, noise_multiplier=0.05)
+    options = {"hub": HUB, "outer": Outer(), "max_update": 8.0, "privacy": privacy, "bits": 16}
+    settings |= {key: value for key, value in options.items() if rng.random() < 0.15}
+    if "privacy" in settings or settings.get("kind") == "robust":
+        settings.pop("bits", None)
     names = rng.sample("abcdefgh", size) + ([HUB] if "hub" in settings else [])
-    statistics = rng.random() < 0.3
+    statistics, spare = rng.random() < 0.3, size > settings["min_peers"]
+    diverging = names[0] if spare and "max_update" in settings and rng.random() < 0.6 else None
     # Statistics that were revealed with a roster wait for all of it, by design.
-    may_last = size > settings["min_peers"] and not statistics and "hub" not in settings
+    may_last = spare and not (statistics or diverging or "hub" in settings)
+    liar = rng.choice(names) if rng.random() < 0.4 else None
     return Scenario(
-        task=make_task(rounds=rng.choice([1, 2, 2]), **settings),
+        task=make_task(rounds=rng.choice([1, 1, 2, 2, 3]), **settings),
         names=tuple(names),
         statistics=statistics,
         loss=rng.choice([0, 0, 0.005, 0.03]),
         repeats=rng.choice([0, 0.02, 0.1]),
         delays=rng.choice([0, 0.01, 0.05]),
-        faults=rng.randint(0, 3),
-        ambushes=rng.randint(1, 3),
+        faults=rng.randint(0, 1 if liar else 3),
+        ambushes=rng.randint(0, 1) if liar else rng.randint(1, 3),
         last_round_only=rng.random() < 0.3,
-        lasting=rng.choice([None, "dead", "cut"]) if may_last else None,
+        lasting=rng.choice([None, "dead", "cut", "revoked"]) if may_last else None,
+        liar=liar,
+        lies=tuple(rng.sample(LIES, rng.randint(1, 2))) if liar else (),
+        diverging=diverging,
+        heedless=rng.random() < 0.3,
+        new_task=rng.random() < 0.1,
     )

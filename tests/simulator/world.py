@@ -1,6 +1,8 @@
 """A seeded world with its own clock, in which a swarm meets faults and then has to recover.
 
 python -m tests.simulator.world 0 20000
+
+A failing seed prints what led up to the failure.
 """
 
 import heapq
@@ -9,41 +11,45 @@ import random
 import sys
 from collections import Counter
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest.mock import patch
 
+from peerd.aggregation import masks, noise
+from peerd.errors import PeerError
 from peerd.membership import keys, registry
-from peerd.protocol import inbox
-from peerd.protocol.effects import AttemptFailed, SendBulk
-from peerd.protocol.messages import Bulk
+from peerd.membership.charter import sign_charter, sign_revocation
+from peerd.net.interface import MAX_MESSAGE_BYTES
+from peerd.protocol import attempt, inbox, messages
+from peerd.protocol.effects import AttemptFailed, Send, SendBulk
+from peerd.protocol.messages import BulkHeader
 from tests.simulator.node import Node
-from tests.simulator.referee import Referee, Violation, require
-from tests.simulator.scenario import HUB, draw
+from tests.simulator.referee import Referee
+from tests.simulator.scenario import HUB, OWNER, draw
+from tests.simulator.transcript import Transcript, step_of
+from tests.simulator.violation import Violation, require
 
-STEPS = ("Keys", "SHARE", "SUM", "Confirm", "Seeds", "Votes")
+STEPS = ("Keys", "KeyProof", "SHARE", "SUM", "Confirm", "Seeds", "Votes")
 LATENCY_SECONDS = 0.01
 NOTICE_SECONDS = 8.0  # the longest that heartbeats take
 STORM_SECONDS = 6.0
 RECOVERY_SECONDS = 120.0
 
 
-def step_of(effect):
-    if isinstance(effect, SendBulk):
-        return Bulk(effect.header.kind).name
-    return type(effect.message).__name__
-
-
 class World:
     def __init__(self, scenario, seed=0):
         self.scenario, self.rng = scenario, random.Random(seed)
         self.now, self.stormy = 0.0, True
-        self.referee = Referee(scenario.task)
+        self.counts, self.transcript = Counter(), Transcript()
+        self.referee = Referee(scenario, self.counts)
+        self.statements = []  # the owner's, after the first task
+        self.acting = None  # the node whose code runs now
+        self._verified = {}
         self.nodes = [Node(self, name) for name in scenario.names]
         self.by_id = {node.id: node for node in self.nodes}
         self.links = {}  # pair -> the number of its connection
         self.blocked = set()
         self.ambushes = []  # (step, round, node or None for any, fault)
         self.swallow = lambda sender, receiver, effect: False
-        self.counts = Counter()
         self._events, self._order = [], itertools.count()
         for node in self.nodes:
             self.restart(node)
@@ -56,19 +62,52 @@ class World:
 
     def run(self, until, seconds=RECOVERY_SECONDS):
         deadline = self.now + seconds
-        while self._events and self._events[0][0] <= deadline:
-            if self._events[0][0] > self.now and until():
-                return True
-            self.now, _, action, arguments = heapq.heappop(self._events)
-            action(*arguments)
+        with self._watching():
+            while self._events and self._events[0][0] <= deadline:
+                if self._events[0][0] > self.now and until():
+                    return True
+                self.now, _, action, arguments = heapq.heappop(self._events)
+                action(*arguments)
         return until()
 
     def living(self):
         return [node for node in self.nodes if node.machine is not None]
 
     def converged(self):
-        contexts = [node.machine.ctx for node in self.living()]
-        return all(ctx.finished and ctx.head == contexts[0].head for ctx in contexts)
+        revoked = self.revoked()
+        nodes = [node for node in self.living() if node.id not in revoked]
+        contexts = [node.machine.ctx for node in nodes]
+        return all(ctx.finished and ctx.head == contexts[0].head for ctx in contexts) and all(
+            node.heard == len(self.statements) for node in nodes
+        )
+
+    @contextmanager
+    def _watching(self):
+        """Let a liar choose its pledge, and the coalition keep the keys that it is a party to."""
+        pledge, masking = attempt.Pledge, masks.masking
+
+        def pledging(*fields):
+            liar = self.acting.liar
+            return liar.pledge(pledge(*fields)) if liar else pledge(*fields)
+
+        def keeping(seed, pairs, context):
+            self.referee.coalition.keep(seed, pairs, context)
+            return masking(seed, pairs, context)
+
+        def verify(public, signature, purpose, content):
+            """Every node checks the same signatures, which would take a third of the time."""
+            key = public, signature, keys.statement(purpose, content)
+            if key not in self._verified:
+                self._verified[key] = keys.verify(public, signature, purpose, content)
+            return self._verified[key]
+
+        with (
+            patch.object(attempt, "Pledge", pledging),
+            patch.object(masks, "masking", keeping),
+            patch.object(registry, "verify", verify),
+            patch.object(noise, "os", SimpleNamespace(urandom=self.rng.randbytes)),
+        ):
+            yield
 
     # The network
 
@@ -80,6 +119,11 @@ class World:
         return usual + (self.rng.choice([0.01, 0.05, 0.5, 3.0]) if late else 0.0)
 
     def send(self, sender, effect):
+        if sender.machine is None:
+            return
+        effect = through_the_wire(effect)
+        self.transcript.note(self.now, sender, effect, self.by_id)
+        self.referee.sent(sender, effect)
         receivers, fault = effect.to, self._ambush(sender, effect)
         if fault:
             receivers = self.rng.sample(receivers, self.rng.randint(0, len(receivers)))
@@ -93,16 +137,26 @@ class World:
                     self._delay(LATENCY_SECONDS), self._deliver, sender, receiver, link, effect
                 )
         if fault:
-            fault(sender)
+            self.strike(fault, sender)
 
     def _deliver(self, sender, receiver, link, effect):
         # What left before a break still arrives, until the link is made anew.
         if self.links.get(pair(sender, receiver), link) != link:
             return False
-        if isinstance(effect, SendBulk):
-            inbox.receive_bulk(receiver.machine, sender.id, effect.header, effect.payload)
-        else:
-            inbox.receive(receiver.machine, sender.id, effect.message)
+        try:
+            if isinstance(effect, SendBulk):
+                inbox.receive_bulk(receiver.machine, sender.id, effect.header, effect.payload)
+            else:
+                self.referee.received(receiver, effect.message)
+                if receiver.liar:
+                    receiver.liar.hear(effect.message)
+                inbox.receive(receiver.machine, sender.id, effect.message)
+        except PeerError as error:
+            self.transcript.note(self.now, receiver, f"drops {sender.name}: {error}")
+            require(sender.liar or receiver.liar, f"an honest member was dropped: {error}")
+            inbox.link_down(receiver.machine, sender.id)
+            self.cut(sender, receiver)
+            self.after(0.5, self.connect)
 
     def _ambush(self, sender, effect):
         head = sender.machine.ctx.head
@@ -119,6 +173,7 @@ class World:
         for a, b in itertools.combinations(self.living(), 2):
             wanted = self.scenario.task.aggregation.hub is None or HUB in (a.name, b.name)
             awake = max(a.frozen_until, b.frozen_until) <= self.now
+            wanted &= a.id not in b.disk.revoked and b.id not in a.disk.revoked
             if wanted and awake and pair(a, b) not in self.links.keys() | self.blocked:
                 self.links[pair(a, b)] = next(self._order)
                 for one, other in ((a, b), (b, a)):
@@ -138,9 +193,31 @@ class World:
 
     # Faults
 
+    def strike(self, fault, node):
+        self.transcript.note(self.now, node, f"meets the fault: {fault.__name__}")
+        fault(node)
+
+    def announce(self, statement):
+        """The owner's word reaches each node in its own time."""
+        self.statements.append(statement)
+        self.counts[type(statement).__name__] += 1
+        for node in self.living():
+            node.later(self.rng.choice([0.01, 0.05, 0.5]), node.hear, len(self.statements))
+
+    def publish(self, node):
+        self.announce(sign_charter(OWNER, 2, "", {}, self.revoked()))
+
+    def revoke(self, node):
+        self.announce(sign_revocation(OWNER, node.id, node.name))
+
+    def revoked(self):
+        return {each.member for each in self.statements if hasattr(each, "member")}
+
     def restart(self, node):
         if node.machine is None:
+            self.transcript.note(self.now, node, "starts")
             node.start()
+            node.later(0.01, node.hear, len(self.statements))
             self.after(0.02, self.connect)
 
     def kill(self, node):
@@ -195,13 +272,19 @@ class World:
             self.ambushes.append((rng.choice(STEPS), number, victim, rng.choice(faults)))
         for _ in range(0 if scenario.last_round_only else scenario.faults):
             time = round(STORM_SECONDS * rng.random() ** 3, 2)
-            self.at(time, self._if_stormy, rng.choice(faults), rng.choice(self.nodes))
+            self.at(time, self._if_stormy, self.strike, rng.choice(faults), rng.choice(self.nodes))
+        target = next((node for node in self.nodes if node.liar), self.nodes[0])
+        acts = [self.publish] * scenario.new_task + [self.revoke] * (scenario.lasting == "revoked")
+        for act in acts:
+            self.at(round(rng.uniform(0.05, 0.6), 2), self.strike, act, target)
 
     def heal(self):
         self.stormy, self.ambushes, self.blocked = False, [], set()
+        self.transcript.note(self.now, None, "The faults end, and liars keep to the protocol.")
         for node in self.nodes:
             node.disk.full = False
             self.restart(node)
+            node.later(0.6, node.hear, len(self.statements))
             node.machine.paused = False
             self.at(max(self.now, node.frozen_until), self.connect)
         unlucky = self.rng.sample(self.nodes, 2)
@@ -216,39 +299,34 @@ def pair(a, b):
     return (a.id, b.id) if a.id < b.id else (b.id, a.id)
 
 
-@contextmanager
-def remembered_signatures():
-    """Every node checks the same signatures, which would take a third of the time."""
-    answers = {}
-
-    def remembered(public, signature, purpose, content):
-        key = public, signature, keys.statement(purpose, content)
-        if key not in answers:
-            answers[key] = keys.verify(public, signature, purpose, content)
-        return answers[key]
-
-    with patch.object(registry, "verify", remembered):
-        yield
+def through_the_wire(effect):
+    if isinstance(effect, SendBulk):
+        header = BulkHeader.decode(effect.header.encode())
+        return SendBulk(effect.to, header, memoryview(bytes(effect.payload)))
+    data = messages.encode(effect.message)
+    require(len(data) <= MAX_MESSAGE_BYTES, "a message is too large for a link")
+    return Send(effect.to, messages.decode(data))
 
 
-@remembered_signatures()
 def simulate(seed):
-    """Returns counts of what happened. A failure names its seed."""
+    """Returns counts of what happened. A failure names its seed, and holds a transcript."""
     world = World(draw(seed), seed)
+
+    def calm():
+        return world.now > 0.6 and len(world.living()) == len(world.nodes) and world.converged()
+
     try:
         world.plan_faults()
-        world.run(
-            lambda: len(world.living()) == len(world.nodes) and world.converged(), STORM_SECONDS
-        )
+        world.run(calm, STORM_SECONDS)
         world.heal()
         require(world.run(world.converged), "stuck after healing")
+        world.referee.coalition.pool_everything()
     except Exception as error:
-        error.add_note(f"seed {seed} at {world.now} s: {world.scenario}")
+        error.add_note(f"seed {seed} at {world.now} s: {world.scenario}\n{world.transcript}")
         raise
     notices = [notice for node in world.nodes for notice in node.notices]
-    heads = Counter(world.referee.proposals[a].round for a in world.referee.results)
     world.counts["failed attempts"] = sum(isinstance(n, AttemptFailed) for n in notices)
-    world.counts["rounds opened more than once"] = sum(count > 1 for count in heads.values())
+    world.counts["refused means"] = sum(getattr(n, "mean_refused", False) for n in notices)
     world.counts["exactly min_peers"] = len(world.nodes) == world.scenario.task.min_peers
     return world.counts
 

@@ -8,7 +8,7 @@ import pytest
 
 from peerd.cli.local_swarm import LocalSwarm
 from peerd.data.examples import Site
-from peerd.protocol.effects import Spent
+from peerd.protocol.spent import Spent
 from peerd.store import founding
 from peerd.store.checkpoints import LOCAL, committed_checkpoints, current_model
 from peerd.store.home import Home

@@ -162,3 +162,23 @@ def test_attaching_needs_a_daemon_with_an_external_task(tmp_path, monkeypatch):
         daemon.accept()
         with pytest.raises(peerd.PeerdError, match='is "external"'):
             attaching.result(DEADLINE_SECONDS)
+
+
+def test_the_seed_changes_with_the_round_and_with_each_try(story):
+    seeds = [story.swarm.seed]
+    for fields in ({"salt": 5}, {"round": 1}):
+        call = story.average(2.0)
+        story.daemon.expect(Trained)
+        story.head(1.0, **fields)
+        story.outcome(call)
+        seeds.append(story.swarm.seed)
+    assert len(set(seeds)) == 3 and all(0 <= seed < 2**32 for seed in seeds)
+
+
+@pytest.mark.parametrize(("value", "warned"), [(1.0, True), (2.0, False)])
+def test_a_script_that_trained_nothing_is_warned(story, caplog, value, warned):
+    call = story.average(value)
+    story.daemon.expect(Trained)
+    story.head(3.0, round=1)
+    story.outcome(call)
+    assert ("has not changed" in caplog.text) == warned

@@ -62,6 +62,7 @@ def round_messages():
     return [
         *(status, m.Hearsay({ME.id: status}), proposal),
         m.Keys(proposal, ME.id, m.Pledge(HASH, HASH, 5, (0, -3), None), SIGNATURE),
+        m.KeyProof(HASH, ME.id, ME.id, HASH, SIGNATURE),
         *(m.Confirm(HASH, ME.id, HASH, SIGNATURE), m.Seeds(HASH, {ME.id: HASH})),
         *(m.Votes(Certificate(outcome, {ME.id: SIGNATURE})), m.Abort(HASH, "why")),
         *(m.WantSum(HASH), m.WantBlueprint(), m.Fetch(HASH, 1), m.Missing(HASH)),

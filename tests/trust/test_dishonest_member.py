@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from peerd.aggregation.masks import Secrets, seed_hash
+from peerd.aggregation.masks import seed_hash
+from peerd.aggregation.pairs import Secrets
 from peerd.aggregation.private_update import task_bounds
 from peerd.membership.charter import FileRef
 from peerd.membership.invitation import parse_invitation
@@ -80,8 +81,9 @@ def proposal_of(nodes, members):
 
 
 def keys_of(identity, proposal, weight=1, bounds=(0,)):
-    secrets = Secrets(os.urandom(32), os.urandom(32))
-    pledge = Pledge(secrets.public, seed_hash(secrets.seed), weight, bounds, None)
+    secrets = Secrets(identity.id, os.urandom)
+    _, public, kem = secrets.party
+    pledge = Pledge(public, seed_hash(secrets.seed), weight, bounds, None, kem)
     return Keys(
         proposal, identity.id, pledge, identity.key.sign("keys", (proposal.id, pledge.plain()))
     )

@@ -1,0 +1,53 @@
+"""What a round should give, worked out in plain float64 and apart from peerd's own arithmetic."""
+
+import numpy as np
+
+SIGNIFICAND_BITS = {"F64": 53, "F32": 24, "F16": 11, "BF16": 8}
+
+
+def values(state):
+    tensors = range(len(state.blueprint.tensors))
+    return np.concatenate([state.read(index) for index in tensors], dtype=np.float64)
+
+
+def for_each_entry(state, of_tensor):
+    specs = state.blueprint.tensors
+    return np.repeat([of_tensor(spec) for spec in specs], [spec.size for spec in specs])
+
+
+def half_steps(state):
+    """Half a step of each value's type, at that value."""
+    bits = for_each_entry(state, lambda spec: SIGNIFICAND_BITS.get(spec.dtype, 0))
+    size = np.maximum(np.abs(values(state)), np.where(bits == 11, 2.0**-14, 1e-300))
+    return np.where(bits, np.ldexp(1.0, np.frexp(size)[1] - 1 - bits), 0.5)
+
+
+def is_the_mean(result, base, updates, task):
+    settings, before = task.aggregation, values(base)
+    changes = np.array([values(update.local) - before for update in updates])
+    weights = [update.weight for update in updates]
+    starts = base.blueprint.starts[:-1]
+    largest = np.repeat(
+        np.maximum.reduceat(np.abs(changes).max(axis=0), starts), np.diff(base.blueprint.starts)
+    )
+    slack = 1e-6 * largest
+    if task.privacy:  # the scale comes from the task, not from the updates
+        slack += 1e-6
+    if settings.kind == "robust":
+        dropped = min(max(1, int(settings.trim * len(updates))), (len(updates) - 1) // 2)
+        step = np.sort(changes, axis=0)[dropped : len(updates) - dropped].mean(axis=0)
+    else:
+        step = np.average(changes, axis=0, weights=weights)
+    if settings.bits == 16:
+        slack += 5 * len(updates) * 2 * largest / 2**14
+    if task.secure:
+        slack += np.average([half_steps(update.local) for update in updates], 0, weights)
+    if outer := settings.outer:
+        held = 0.0 if base.momentum is None else base.momentum.astype(np.float64)
+        moved = outer.learning_rate * (step + outer.momentum * (step + outer.momentum * held))
+        limit = settings.max_update or np.inf
+        parameter = for_each_entry(base, lambda spec: spec.parameter)
+        step = np.where(parameter, moved.clip(-limit, limit), step)
+        slack *= max(1, outer.learning_rate * (1 + outer.momentum))
+    # bfloat16 is rounded by way of float32.
+    return (np.abs(values(result) - before - step) <= slack + 1.001 * half_steps(result)).all()
