@@ -115,7 +115,9 @@ class Coach:
         if theirs := blueprints.outvoting(machine.ctx, self.blueprint, machine.statuses()):
             difference = printable(self.blueprint.difference(theirs) or "")
             machine.prepare(None)
-            self.refuse(Unfit(f"This site's model is not the swarm's: {difference}; use the same."))
+            # Before a head is committed, that is only what others say, so the worker tries again.
+            error = PeerdError if self.head is None else Unfit
+            self.refuse(error(f"This site's model is not the swarm's: {difference}; use the same."))
         elif order is not None and order is not self._order:
             may_start = machine.ctx.finished or not (machine.paused or machine.held)
             if machine.waits_for_update and may_start:

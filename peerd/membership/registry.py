@@ -56,3 +56,11 @@ class Registry:
     def signed(self, member: MemberId, signature: bytes, purpose: str, content: Plain) -> bool:
         """Only the key that this site admitted speaks for a seat, never a later claim."""
         return verify(self.members[member].key, signature, purpose, content)
+
+    def voted(self, member: MemberId, signature: bytes, outcome: Plain) -> bool:
+        """Once a doubled seat is revoked, either claim counts, so that sites that admitted
+        different ones agree again. A revoked seat commits nothing without a current member."""
+        rival = self.rivals.get(member) if member in self.revoked else None
+        return self.signed(member, signature, "head", outcome) or (
+            rival is not None and verify(rival.key, signature, "head", outcome)
+        )

@@ -103,7 +103,8 @@ class Attempt:
     def on_keys(self, sender: MemberId, keys: Keys) -> None:
         if self._pledges.get(keys.member) == keys.pledge:
             return
-        self._verify(sender, keys, "keys", keys.pledge.plain())
+        if not self._verify(sender, keys, "keys", keys.pledge.plain()):
+            return
         tensors = 0 if self.proposal.base is None else len(self.blueprint.tensors)
         if len(keys.pledge.bounds) != tensors:
             raise PeerError("it sent bounds for another model")
@@ -146,8 +147,8 @@ class Attempt:
             raise PeerError("it sent the sum of a block that it does not own")
 
     def on_confirm(self, sender: MemberId, confirm: Confirm) -> None:
-        if confirm.member not in self._confirmed:
-            self._verify(sender, confirm, "confirm", confirm.digest)
+        known = confirm.member in self._confirmed
+        if not known and self._verify(sender, confirm, "confirm", confirm.digest):
             self.ctx.forward(self.proposal, sender, confirm)
             self._confirmed[confirm.member] = confirm.digest
             self._compare()
@@ -160,14 +161,15 @@ class Attempt:
 
     def _verify(
         self, sender: MemberId, message: Keys | Confirm, purpose: str, content: Plain
-    ) -> None:
-        member, signed = message.member, (self.proposal.id, content)
-        if (
-            member not in self.proposal.roster
-            or sender not in (member, self.proposal.hub)
-            or not self.ctx.registry.signed(member, message.signature, purpose, signed)
-        ):
-            raise PeerError(f"it sent a '{purpose}' message that its member did not sign")
+    ) -> bool:
+        member, registry = message.member, self.ctx.registry
+        if member in self.proposal.roster and sender in (member, self.proposal.hub):
+            if registry.signed(member, message.signature, purpose, (self.proposal.id, content)):
+                return True
+            if sender != member and member in registry.rivals:  # the hub admitted another claim
+                self.fail(f"the seat of {self.ctx.names([member])} is claimed twice", member)
+                return False
+        raise PeerError(f"it sent a '{purpose}' message that its member did not sign")
 
     def _is_as_the_task_fixes(self, pledge: Pledge) -> bool:
         """A larger weight or bound would coarsen the scale until shares of noise round away."""
@@ -204,6 +206,9 @@ class Attempt:
         ctx, terms, own = self.ctx, self.terms, self.own
         pairs = self._pairing.pairs if ctx.task.secure else Pairs()
         if terms is None or own is None or pairs is None or self._masking or self.failure:
+            return
+        if own.earlier and own.earlier.terms != terms.declared:  # two roundings would tell more
+            self.fail(f"{ctx.names([ctx.me])} summed its update under other weights before")
             return
         self._masking, seed = True, self.secrets.seed
         # The same for the same update, or summing it often would average the dither away.

@@ -29,7 +29,7 @@ def checked(ctx: Context, certificate: Certificate) -> Certificate | None:
     for member, vote in certificate.votes.items():
         if not registry.was_admitted(member, outcome.head.task) or ctx.is_hub(member):
             continue
-        if registry.signed(member, vote, "head", outcome.plain()):
+        if registry.voted(member, vote, outcome.plain()):
             votes[member] = vote
         elif member not in registry.rivals:  # or else the sender may have admitted another claim
             raise PeerError("it sent a head with a forged signature")

@@ -4,7 +4,7 @@ A late or repeated message is ignored. One that no honest member would send rais
 before it changes anything.
 """
 
-from peerd.errors import printable
+from peerd.errors import PeerError, printable
 from peerd.membership.seats import MemberId
 from peerd.protocol import blueprints, download
 from peerd.protocol.catchup import checked, commits
@@ -50,7 +50,8 @@ def link_down(machine: Machine, member: MemberId) -> None:
 
 def receive(machine: Machine, sender: MemberId, message: Message) -> None:
     ctx, attempt, opening = machine.ctx, machine.attempt, machine.opening
-    if attempt is not None and sender not in ctx.neighbours(attempt.proposal):
+    # A failed attempt has not taken in all that came before, so it cannot judge what follows.
+    if attempt and (attempt.failure or sender not in ctx.neighbours(attempt.proposal)):
         attempt = None
     match message:
         case _ if sender not in ctx.peers:
@@ -109,6 +110,10 @@ def _on_status(machine: Machine, sender: MemberId, status: Status) -> None:
     old = peer.status
     if old is not None and (status.task, status.serial) <= (old.task, old.serial):
         return
+    if (pin := status.pinned) and status.charter == machine.ctx.charter_digest:
+        whole = list(pin) == sorted(set(pin)) and len(pin) >= machine.ctx.task.min_peers
+        if not whole or sender not in pin:
+            raise PeerError("it is bound to a roster that it cannot have been in")
     peer.status = status
     if old is None or old.task != status.task:
         machine.ctx.send([sender], machine.status)  # its machine is new, and has not heard ours
@@ -119,7 +124,7 @@ def _on_status(machine: Machine, sender: MemberId, status: Status) -> None:
 def _on_keys(machine: Machine, sender: MemberId, keys: Keys) -> None:
     _consider(machine, sender, keys.proposal)
     attempt = machine.attempt
-    if attempt is not None and attempt.proposal.id == keys.proposal.id:
+    if attempt and attempt.proposal.id == keys.proposal.id and attempt.failure is None:
         attempt.on_keys(sender, keys)
 
 

@@ -83,7 +83,7 @@ class Machine:
         self._spent = spent if spent and spent.proposal.charter == ctx.charter_digest else None
         self._marks = SpentMarks(ctx.charter.version, spent.marks if spent else (), lost=marks_lost)
         if self._spent and not self._spent.marks:
-            self._marks.add(self._spent.proposal, None)
+            self._marks.add(self._spent.proposal)
         # A home that was restored from a backup looks like any other, and would repeat its updates.
         self._may_repeat = ctx.head is not None or marks_lost
         self._repeated: bytes | None = None
@@ -102,7 +102,7 @@ class Machine:
         """Returns false for an update that was opened before. A new order follows then.
 
         Only training with no randomness in it repeats an earlier round's update twice. That update
-        may be summed with the same members again, which shows them nothing new about it.
+        may be summed again, with the same members, weights and bounds, and so to the same words.
         """
         if order is not self.order or self._own is not None:
             return True
@@ -116,9 +116,7 @@ class Machine:
                 self.decline(order)
                 return False
             self._pinned_until = ctx.now + ctx.task.aggregation.straggler_seconds
-        self._own = Contribution(
-            update, baggage, self._carry, digest, mark.roster if mark else None
-        )
+        self._own = Contribution(update, baggage, self._carry, digest, mark)
         return True
 
     def decline(self, order: Order) -> None:
@@ -155,7 +153,7 @@ class Machine:
         """Sums of the same values over two rosters would differ by one site's."""
         if self._discloses:
             return self._marks.statistics_roster
-        return self._own.pinned if self._own else None
+        return self._own.earlier.roster if self._own and self._own.earlier else None
 
     @property
     def withholds_statistics(self) -> bool:
@@ -326,7 +324,7 @@ class Machine:
         if self._engaged or self.catchup.active or ctx.is_hub(ctx.me):
             return
         if self._own is not None:
-            if self._own.pinned and self.order and ctx.now > self._pinned_until:
+            if self._own.earlier and self.order and ctx.now > self._pinned_until:
                 self.decline(self.order)
         elif ctx.head is None or ctx.state is None:
             usable = self.setup is not None and not self.withholds_statistics

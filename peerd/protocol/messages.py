@@ -67,7 +67,7 @@ class Status(Struct, frozen=True, tag=True, kw_only=True):
 
 
 class Hearsay(Struct, frozen=True, tag=True):
-    """A hub's view of its members. It is shown to people and decides nothing about rounds."""
+    """A hub's view of its members. It is shown to people, and shows a site an odd model."""
 
     statuses: Annotated[dict[MemberId, Status], Meta(max_length=MAX_LINKS)]
 

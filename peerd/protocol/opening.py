@@ -55,7 +55,7 @@ class Opening:
         self._baggage = own.baggage
         self.carry = attempt.rounding.left if attempt.rounding else None
         self._setup = own.content if isinstance(own.content, Setup) else None
-        marks.add(self.proposal, own.digest)
+        marks.add(self.proposal, own.digest, terms.declared)
         pledges = tuple(terms.pledges.values())
         spent = Spent(self.proposal, pledges, digest, attempt.secrets.seed, marks.marks)
 

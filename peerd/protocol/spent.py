@@ -19,6 +19,7 @@ class Mark(Struct, frozen=True):
     round: int
     roster: Roster
     update: bytes | None = None  # its digest; none for round 0, or an update of zero
+    terms: bytes | None = None  # a digest of all weights and bounds, which decide the rounding
 
 
 class Spent(Struct, frozen=True):
@@ -37,8 +38,10 @@ class SpentMarks:
     def __init__(self, task: int, marks: Sequence[Mark], *, lost: bool) -> None:
         self._task, self.marks, self.lost = task, tuple(marks), lost
 
-    def add(self, proposal: Proposal, update: bytes | None) -> None:
-        marks = (*self.marks, Mark(self._task, proposal.round, proposal.roster, update))
+    def add(
+        self, proposal: Proposal, update: bytes | None = None, terms: bytes | None = None
+    ) -> None:
+        marks = (*self.marks, Mark(self._task, proposal.round, proposal.roster, update, terms))
         early = [mark for mark in marks[:-NEWEST_MARKS] if mark.round <= 1]
         self.marks = (*early[-FIRST_ROUND_MARKS:], *marks[-NEWEST_MARKS:])
 

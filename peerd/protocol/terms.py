@@ -20,8 +20,8 @@ from peerd.aggregation.update import Update, is_idle
 from peerd.membership.keys import sha256, statement
 from peerd.membership.seats import MemberId
 from peerd.protocol.exchange import Plan, payload_of
-from peerd.protocol.head import Roster
 from peerd.protocol.messages import Pledge
+from peerd.protocol.spent import Mark
 from peerd.task.model import ExternalModel
 from peerd.task.schema import Task
 
@@ -36,7 +36,7 @@ class Contribution:
     baggage: object = None
     carried: Carry | None = None  # 16 bits: the rounding error of earlier rounds
     digest: bytes | None = None  # of the update, with the head that it is from
-    pinned: Roster | None = None  # it was summed before, so it may be only with the same members
+    earlier: Mark | None = None  # it was in this sum, so it may enter only one just like it
     charged: bool = False
 
 
@@ -54,6 +54,10 @@ class Terms:
         """Every mask and confirmation is bound to this."""
         pledges = [pledge.plain() for pledge in self.pledges.values()]
         return sha256(statement("terms", (self.plan.proposal.id, pledges)))
+
+    @property
+    def declared(self) -> bytes:
+        return sha256(statement("declared", [(p.weight, p.bounds) for p in self.pledges.values()]))
 
     def share(self, member: MemberId) -> float:
         return self.pledges[member].weight / sum(p.weight for p in self.pledges.values())

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from peerd.aggregation.blueprint import TensorSpec
 from peerd.errors import PeerError
+from peerd.membership.charter import sign_revocation
 from peerd.membership.keys import SigningKey, sha256
 from peerd.membership.seats import claim_seat
 from peerd.net.interface import MAX_MESSAGE_BYTES
@@ -17,7 +18,7 @@ from peerd.protocol import exchange, messages
 from peerd.protocol.catchup import checked
 from peerd.protocol.cliques import largest_clique
 from peerd.protocol.head import Certificate
-from tests.simulator.scenario import identity
+from tests.simulator.scenario import HUB, OWNER, identity
 from tests.simulator.stories import failures, reached, rosters, swarm
 from tests.simulator.transcript import step_of
 
@@ -39,6 +40,32 @@ def test_only_the_admitted_claim_of_a_seat_signs_heads_and_others_get_nobody_dro
     ctx.registry.add(third.credential)
     assert counted(second) == counted(third) == set(outcome.roster) - {seat.id}
     assert seat.id in counted(identity("a"))
+    ctx.registry.revoke(sign_revocation(OWNER, seat.id, "a"))
+    assert seat.id in counted(second) - counted(third)
+
+
+def test_a_liar_cannot_make_members_drop_an_honest_hub():
+    lies = "own weight", "early seed"
+    world = swarm([*"abcd", HUB], hub=HUB, weights="equal", liar="d", lies=lies)
+    for node in world.nodes:
+        node.train = lambda local, rng, train=node.train: bool(train(local, rng)) * 1
+        if node.liar:
+            node.liar.chance = 1.0
+    assert world.run(world.converged)  # the world fails a drop between honest members
+    assert world.counts["lie: own weight"]
+
+
+def test_a_roster_that_a_member_cannot_be_bound_to_holds_nobody_up():
+    world = swarm("abcd", liar="d")
+    liar = next(node for node in world.nodes if node.liar)
+
+    def pinned(effect):
+        if step_of(effect) != "Status":
+            return [effect]
+        return [replace(effect, message=structs.replace(effect.message, pinned=(liar.id,)))]
+
+    liar.liar.tell = pinned
+    assert world.run(lambda: all(reached(n, 2)() for n in world.nodes if n is not liar))
 
 
 def test_the_owner_gives_the_first_weights_whatever_its_id():

@@ -7,7 +7,7 @@ import pytest
 
 from peerd.protocol.machine import Machine
 from tests.simulator import node as simulated
-from tests.simulator.stories import die_with_the_seed, reached, rosters, swarm
+from tests.simulator.stories import die_with_the_seed, failures, reached, rosters, swarm
 
 
 def without_randomness(node):
@@ -92,3 +92,20 @@ def test_statistics_are_not_summed_by_a_site_that_lost_its_marks(monkeypatch):
     world.restart(forgetful)
     assert world.run(world.converged)
     assert forgetful.id not in rosters(forgetful)[0] and forgetful.id in rosters(forgetful)[2]
+
+
+def test_a_repeated_update_is_not_summed_under_other_weights():
+    world = swarm("abc", rounds=1)
+    world.referee.same_members_may_repeat = True
+    for node in world.nodes:
+        without_randomness(node)
+    assert world.run(world.converged)
+    train = world.nodes[2].train
+    world.nodes[2].train = lambda local, rng: 1000 * train(local, rng)
+    world.publish(None)
+    assert not world.run(world.converged, 30)
+    assert any("under other weights" in reason for reason in failures(world.nodes[0]))
+    assert (
+        sum(world.referee.proposals[a].round for a, seeds in world.referee.seeds.items() if seeds)
+        == 1
+    )

@@ -9,7 +9,7 @@ from msgspec.structs import fields, replace
 from peerd.membership.charter import FileRef
 from peerd.protocol.effects import Send, SendBulk
 from peerd.protocol.head import Certificate
-from peerd.protocol.messages import Keys, Votes
+from peerd.protocol.messages import Keys, Seeds, Votes
 from tests.simulator.scenario import identity
 from tests.simulator.transcript import step_of
 
@@ -26,9 +26,12 @@ class Liar:
             self._overheard = message
 
     def pledge(self, own):
-        """Another member's public keys, in place of its own."""
+        """Another weight, or another member's public keys in place of its own."""
+        attempt = self._node.machine.attempt.proposal.id
+        if own.bounds and self._dares("own weight", attempt):
+            return replace(own, weight=own.weight * 1000)
         theirs = self._overheard
-        if theirs is None or not self._dares("copied key", theirs.proposal.id):
+        if theirs is None or not self._dares("copied key", attempt):
             return own
         names = [field.name for field in fields(own) if field.name.endswith("_key")]
         return replace(own, **{name: getattr(theirs.pledge, name) for name in names})
@@ -47,6 +50,14 @@ class Liar:
                 return self._split(
                     effect, self._keys(self._other(message.proposal), message.pledge)
                 )
+            case "Keys" if own and self._dares("early seed"):
+                seed = self._node.machine.attempt and self._node.machine.attempt.secrets.seed
+                early = Seeds(message.proposal.id, {self._node.id: seed or self._random()})
+                return [effect, Send(effect.to, early)]
+            case "Status" if message.ticket and self._dares("false pin"):
+                members = [node.id for node in self._world.nodes]
+                pin = self._world.rng.sample(members, self._world.rng.randint(1, len(members)))
+                return [Send(effect.to, replace(message, pinned=tuple(sorted(pin))))]
             case "Proposal" if self._dares("two rosters"):
                 return self._split(effect, self._other(message))
             case "KeyProof" if self._dares("damaged proof"):

@@ -58,7 +58,9 @@ class Referee:
     def noticed(self, node, notice):
         match notice:
             case AttemptFailed(mean_refused=True):
-                require(self.may_refuse or self.tainted - {None}, f"wrong mean: {notice.reason}")
+                spent = node.disk.spent
+                tainted = spent.proposal.id in self.tainted if spent else self.tainted - {None}
+                require(self.may_refuse or tainted, f"wrong mean: {notice.reason}")
             case Committed(certificate):
                 require(len(certificate.votes) >= self.task.min_peers, "threshold: too few signed")
                 stored = node.disk.committed and node.disk.committed[0].head >= certificate.head

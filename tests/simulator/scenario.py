@@ -35,6 +35,9 @@ LIES = (
     "two confirmations",
     "withholding",
     "two heads",
+    "own weight",
+    "early seed",
+    "false pin",
 )
 
 
