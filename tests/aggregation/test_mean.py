@@ -86,7 +86,8 @@ def test_bfloat16_is_rounded_to_the_nearest():
     trained = [head.canonical() for _ in range(3)]
     for state, value in zip(trained, (1.0, 1.0078125, 1.0078125), strict=True):
         state.write(0, slice(None), np.array([value]))
-    assert next_state(head, [measure(head, t, 1) for t in trained]).read(0)[0] == 1.0078125
+    updates = [measure(head, state, 1) for state in trained]
+    assert next_state(head, updates, kind="mean").read(0)[0] == 1.0078125
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save
 
 from peerd.cli.client import Client
 from peerd.store import founding
@@ -40,7 +40,7 @@ def test_two_wait_and_a_third_starts_the_rounds(make_swarm):
     assert {peer["lane"] for status in statuses.values() for peer in status["peers"]} == {"webrtc"}
     assert [report["participants"] for report in swarm.rounds("b")] == [["a", "b", "c"]] * 3
     stored = load_file(current_model(swarm.home("c")).weights)["w"]
-    np.testing.assert_allclose(stored, 3 * (0 * 1 + 1 * 2 + 2 * 3) / 6, rtol=1e-6)
+    np.testing.assert_allclose(stored, 3 * (1 * 1 + 2 * 2 + 3 * 3) / 6, rtol=1e-6)
     assert [swarm.stop(name) for name in "abc"] == [0, 0, 0]
     assert not swarm.home("a").socket.exists()
 
@@ -67,7 +67,7 @@ def test_the_local_socket_serves_events_and_one_daemon_holds_a_home(make_swarm):
     assert last["model_digest"] == swarm.wait_finished()["b"]["model_digest"]
 
 
-def test_federated_and_decentralized_give_the_same_digest(make_swarm):
+def test_federated_and_decentralized_give_the_same_model(make_swarm):
     def train_as(index):
         def train(weights, order):
             noise = np.random.default_rng([index, order.round]).normal(size=1000)
@@ -75,7 +75,7 @@ def test_federated_and_decentralized_give_the_same_digest(make_swarm):
 
         return train
 
-    digests = []
+    models = []
     for names, task in (
         ("abc", {}),
         (["a", "b", "c", "hub"], {"scheme": "federated", "hub": "hub"}),
@@ -84,9 +84,10 @@ def test_federated_and_decentralized_give_the_same_digest(make_swarm):
         swarm.start()
         for index, name in enumerate("abc"):
             swarm.attach(name, train=train_as(index))
-        digests.append(swarm.wait_finished()["a"]["model_digest"])
+        swarm.wait_finished()
+        models.append(load_file(current_model(swarm.home("a")).weights)["w"])
         assert swarm.rounds("a")[-1]["participants"] == ["a", "b", "c"]
-    assert digests[0] == digests[1]
+    np.testing.assert_allclose(*models, atol=1e-5)  # but for each site's secret dither
     swarm.wait(lambda: swarm.peer("a", "b").get("state") == "finished")  # as the hub tells it
 
 
@@ -95,7 +96,7 @@ def test_a_published_task_starts_everywhere_with_its_files(make_swarm):
     swarm.start()
     swarm.attach()
     swarm.wait_finished()
-    attached = np.random.default_rng(0).bytes(700_000)
+    attached = save({"other": np.random.default_rng(0).random(90_000)})
     charter = founding.publish(swarm.home("a"), task_text(rounds=2), "next", {"weights": attached})
     Client(swarm.home("a")).post("/v1/reload")
     swarm.wait(lambda: all(swarm.field(name, "task_version") == 2 for name in "abc"))

@@ -96,7 +96,7 @@ def test_a_folder_is_loaded_only_where_the_site_allows_it(tmp_path):
         build_gpt(text_task(f'pretrained = "{tmp_path}"', context=17), site)
 
     (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
-    with pytest.raises(ConfigError, match=r"model\.safetensors is missing"):
+    with pytest.raises(ConfigError, match="only as a pickle"):
         build_gpt(task, site)
     (tmp_path / "config.json").write_text('{"model_type": "llama"}')
     with pytest.raises(ConfigError, match="not a standard GPT-2"):

@@ -46,8 +46,8 @@ def setting(table, line):
 
 
 def test_the_acceptance_tasks_load_as_they_are(shared):
-    files = list((shared / "tasks").glob("*.toml"))
-    assert {parse_task(file.read_text(), file.name).name for file in files} >= {"heart", "external"}
+    for name in ("heart", "external", "shakespeare"):
+        assert parse_task((shared / "tasks" / f"{name}.toml").read_text(), name).name == name
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])

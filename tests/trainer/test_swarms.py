@@ -90,9 +90,11 @@ def test_awkward_models_get_the_exact_weighted_mean(tmp_path):
         assert rounds == (number,) * 3 and len(set(map(digest, received))) == 1
         for key, tensor in received[0].items():
             mean = sum(s[key].double() * samples[n] for n, s in zip(NAMES, sent, strict=True)) / 531
-            expected = (mean if tensor.is_floating_point() else mean.round()).to(tensor.dtype)
-            last_place = torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0
-            torch.testing.assert_close(tensor, expected, atol=1e-6, rtol=last_place)
+            # Half a step for the dither, and half for the rounding to the tensor's type.
+            largest = torch.stack([s[key].double().abs() for s in sent]).amax(0).nan_to_num()
+            step = largest * torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 1
+            close = (tensor.double() - mean).abs() <= step + 1e-6
+            assert (close | (tensor.double() == mean)).all(), key
     # Each tensor is rounded at its own scale, and the one that is loaded last wins an overlap.
     stored["strided"] = stored["strided"].clone()
     stored["strided"][1] = stored["window"]
