@@ -69,9 +69,10 @@ class FixedPoint:
     ) -> Words:
         words = np.empty(block.stop - block.start, self._signed)
         for index, part, place in self._blueprint.segments(block.start, block.stop):
-            exact = change(head, update.local, index, part, irregular=index in update.irregular)
-            if dither is not None:
-                dither.add(exact, update.local, index, part)
+            if dither is None:
+                exact = change(head, update.local, index, part, irregular=index in update.irregular)
+            else:
+                exact = dither.change(head, update, index, part)
             exact *= share * self._scales[index]
             if rounding is None:
                 words[place] = np.rint(exact, out=exact)

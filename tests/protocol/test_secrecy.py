@@ -9,7 +9,7 @@ import pytest
 from peerd.aggregation import masks
 from peerd.aggregation.blueprint import Blueprint, TensorSpec
 from peerd.aggregation.state import State
-from tests.simulator.reference import half_steps, values
+from tests.simulator.reference import half_steps, undithered, values
 from tests.simulator.scenario import HUB, identity
 from tests.simulator.stories import swarm
 from tests.simulator.transcript import step_of
@@ -167,6 +167,6 @@ def test_the_weights_do_not_split_a_sum(name):
 
 @pytest.mark.parametrize("name", ["bfloat16", "float32 near 1", "float16 at 16 bits", "integers"])
 def test_without_the_dither_they_do(name, monkeypatch):
-    monkeypatch.setattr("peerd.aggregation.dither.Dither.add", lambda *_: None)
+    monkeypatch.setattr("peerd.aggregation.dither.Dither.change", undithered)
     split, guessed = shares_found(*SPLITS[name])
     assert split > guessed + 0.4

@@ -11,6 +11,7 @@ from peerd.protocol.context import Context
 from peerd.protocol.exchange import Exchange
 from peerd.protocol.spent import SpentMarks
 from tests.simulator.node import Disk
+from tests.simulator.reference import undithered
 from tests.simulator.scenario import LIES
 from tests.simulator.violation import Violation
 from tests.simulator.world import STEPS, simulate
@@ -91,7 +92,7 @@ def take_copied_keys(monkeypatch):
 
 
 def leave_out_the_dither(monkeypatch):
-    monkeypatch.setattr(Dither, "add", lambda *_: None)
+    monkeypatch.setattr(Dither, "change", undithered)
 
 
 def take_an_equal_update(monkeypatch):

@@ -10,6 +10,11 @@ def values(state):
     return np.concatenate([state.read(index) for index in tensors], dtype=np.float64)
 
 
+def undithered(dither, head, update, index, part):
+    """In place of `Dither.change`."""
+    return update.local.read(index, part).astype(np.float64) - head.read(index, part)
+
+
 def for_each_entry(state, of_tensor):
     specs = state.blueprint.tensors
     return np.repeat([of_tensor(spec) for spec in specs], [spec.size for spec in specs])
