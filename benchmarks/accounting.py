@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from peerd.daemon.privacy import Guard
-from peerd.task.config import Policy
+from peerd.config.settings import Policy
+from peerd.privacy.budget import PrivacyBudget
 from peerd.training.private import step_cost
 from tests.trust.tasks import MLP, make_state, make_task, parameters
 
@@ -46,20 +46,20 @@ def reported_epsilon(ledger: Path, rate: float, multiplier: float, steps: int, d
     """What status would show, after charging the ledger as the daemon does."""
     unit = "site" if rate == 1 else "record"
     privacy = f'unit = "{unit}"\nradius = 1.0\nnoise_multiplier = {multiplier}\ndelta = {delta}'
-    guard = Guard(make_task(privacy, model=MLP), Policy(), ledger)
+    budget = PrivacyBudget(make_task(privacy, model=MLP), Policy(), ledger)
     if unit == "site":
         for _ in range(steps):
-            guard.charge([])
+            budget.charge([])
     else:
-        guard.charge((step_cost(rate, multiplier) * steps).tolist())
-    return guard.report().epsilon
+        budget.charge((step_cost(rate, multiplier) * steps).tolist())
+    return budget.report().epsilon
 
 
 def measured_deviation(ledger: Path, multiplier: float, radius: float, honest: int):
     privacy = f'unit = "site"\nradius = {radius}\nnoise_multiplier = {multiplier}\n'
-    guard = Guard(make_task(f"{privacy}honest_members = {honest}"), Policy(), ledger)
+    budget = PrivacyBudget(make_task(f"{privacy}honest_members = {honest}"), Policy(), ledger)
     head = make_state(1_000_000)
-    total = sum(parameters(guard.prepare(head, head, 1).local) for _ in range(honest))
+    total = sum(parameters(budget.prepare(head, head, 1).local) for _ in range(honest))
     return {"honest_members": honest, "set": multiplier * radius, "measured": float(np.std(total))}
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.accuracy_cases import CASES, Case
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.local.swarm import LocalSwarm
 
 TIMEOUT_SECONDS = 3600
 ONNX_BATCH = 250
@@ -52,7 +52,7 @@ def measure(case: Case, folder: Path, export: bool) -> dict[str, Any]:
 def compare_onnx(folder: Path, data: Path) -> dict[str, float]:
     import onnxruntime
 
-    from peerd.training.results.loading import load_export
+    from peerd.inference.loading import load_export
 
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(folder / "model.onnx")

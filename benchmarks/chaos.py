@@ -20,7 +20,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.local.swarm import LocalSwarm
 
 ROUNDS = 200
 TASK = f"""

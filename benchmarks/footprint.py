@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from peerd.cli.demo.sites import TASK, deal
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.local.swarm import LocalSwarm
 
 SAMPLES = 30
 SETTLE_SECONDS = 5.0

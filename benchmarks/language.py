@@ -14,17 +14,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from peerd.cli.local_swarm import LocalSwarm
 from peerd.data.examples import Site
 from peerd.data.text import open_text
 from peerd.data.text.tokenizer import load_tokenizer
+from peerd.inference.evaluation import evaluate
+from peerd.inference.loading import TrainedModel, load_trained
+from peerd.local.swarm import LocalSwarm
 from peerd.models.build import build_model
 from peerd.models.gpt import build_gpt
 from peerd.models.gpt.sampling import Sampling, generate
 from peerd.task.catalogue import template
 from peerd.task.parse import parse_task
-from peerd.training.results.evaluation import evaluate
-from peerd.training.results.loading import TrainedModel, load_trained
 
 RUN_SECONDS = 3600
 

@@ -16,11 +16,11 @@ from multiprocessing.synchronize import Barrier
 import uvloop
 
 from benchmarks.signaling_load import log_only_errors, new_identity, signaling_server
+from peerd.config.settings import NetworkConfig
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import Credential
 from peerd.net.interface import MAX_BULK_BYTES
 from peerd.net.mesh import Mesh
-from peerd.task.config import NetworkConfig
 
 PATIENCE_SECONDS = 600
 

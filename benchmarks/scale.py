@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.local.swarm import LocalSwarm
 from tests.standin import Standin, task_text
 
 ROUNDS = 3

@@ -11,7 +11,7 @@ from pathlib import Path
 from peerd.cli.dashboard import serve_in_background
 from peerd.cli.demo.run import CONFIG
 from peerd.cli.demo.sites import TASK, deal
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.local.swarm import LocalSwarm
 from tests.ops.browser import chromium
 
 SHARE_OF_ROUNDS = 0.75

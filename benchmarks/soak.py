@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.chaos import write_table
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.local.swarm import LocalSwarm
 
 ROUNDS = 1000
 WINDOWS = {"early": range(100, 250), "late": range(850, ROUNDS - 5)}

@@ -23,8 +23,8 @@ import torch
 from msgspec.structs import replace
 from torch.nn import functional
 
-from peerd.cli.local_swarm import LocalSwarm
 from peerd.data.examples import Site
+from peerd.local.swarm import LocalSwarm
 from peerd.models.build import build_model
 from peerd.task.parse import parse_task
 from peerd.task.schema import Task

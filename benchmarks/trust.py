@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 
 from benchmarks.accuracy import TIMEOUT_SECONDS, peerd
 from benchmarks.accuracy_cases import mnist
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.local.swarm import LocalSwarm
 from peerd.store.checkpoints import current_model
 from tests.standin import Standin, task_text
 

@@ -10,22 +10,22 @@ __all__ = ["Event", "PeerdError", "Run", "Swarm", "TrainedModel", "attach", "loa
 TYPE_CHECKING = False  # type checkers take it as true, and importing `typing` is slow
 
 if TYPE_CHECKING:
+    from peerd.api.reports import Event
+    from peerd.client.attach import Swarm, attach
     from peerd.errors import PeerdError
+    from peerd.inference.loading import TrainedModel, load_export
     from peerd.library.run import Run, train
-    from peerd.protocol.report import Event
-    from peerd.training.attach import Swarm, attach
-    from peerd.training.results.loading import TrainedModel, load_export
 
     load = load_export
 else:
     _PLACES = {
-        "Event": "protocol.report:Event",
+        "Event": "api.reports:Event",
         "PeerdError": "errors:PeerdError",
         "Run": "library.run:Run",
-        "Swarm": "training.attach:Swarm",
-        "TrainedModel": "training.results.loading:TrainedModel",
-        "attach": "training.attach:attach",
-        "load": "training.results.loading:load_export",
+        "Swarm": "client.attach:Swarm",
+        "TrainedModel": "inference.loading:TrainedModel",
+        "attach": "client.attach:attach",
+        "load": "inference.loading:load_export",
         "train": "library.run:train",
     }
 

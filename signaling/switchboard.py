@@ -16,7 +16,7 @@ MAX_METERED_SWARMS = 100_000
 
 
 @dataclass
-class Swarm:
+class ServedSwarm:
     relay_rate: Bucket | None
     seats: dict[MemberId, list[Member]] = field(default_factory=dict)
 
@@ -32,7 +32,7 @@ class Switchboard:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.budget = Budget(settings.max_buffered_mb << 20)
-        self.swarms: dict[bytes, Swarm] = {}
+        self.swarms: dict[bytes, ServedSwarm] = {}
         self.connections = 0
         self.signals: Counter[str] = Counter()
         self.relayed_bytes = 0
@@ -59,11 +59,11 @@ class Switchboard:
             return wire.Refused(reason, "Stop the others, or ask the owner for a new seat.")
         return None
 
-    def join(self, member: Member) -> Swarm:
+    def join(self, member: Member) -> ServedSwarm:
         key, rate = member.credential.seat.swarm, self._settings.relay_mb_per_second
         if key not in self.swarms:
             bucket = Bucket(rate * 1e6, rate * 1e6 * RELAY_BURST_SECONDS) if rate else None
-            self.swarms[key] = Swarm(bucket)
+            self.swarms[key] = ServedSwarm(bucket)
         swarm = self.swarms[key]
         self.tell_services(member)
         for seat in swarm.seats:
@@ -146,7 +146,7 @@ class Switchboard:
             return len(self._relayed_today) >= MAX_METERED_SWARMS
         return self._relayed_today[swarm] >= quota * 1e9
 
-    def _announce(self, swarm: Swarm, subject: Member) -> None:
+    def _announce(self, swarm: ServedSwarm, subject: Member) -> None:
         # When the server stops, its members have not left: their links go on.
         if not subject.is_probe and not self.stopping:
             packet = wire.encode(swarm.presence(subject.id))

@@ -19,8 +19,8 @@ import msgspec
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
-from peerd.protocol import door
-from peerd.store.home import Home, socket_address
+from peerd.api import trainer_messages
+from peerd.config.home import Home, socket_address
 
 
 def task_text(rounds=3, min_peers=3, scheme="decentralized", **aggregation):
@@ -77,7 +77,7 @@ class Standin(threading.Thread):
         while not self._stopping.is_set() and self.refusal is None:
             try:
                 with socket.socket(socket.AF_UNIX) as self._door:
-                    with socket_address(self.home.door) as address:
+                    with socket_address(self.home.trainer_socket) as address:
                         self._door.connect(address)
                     try:
                         self._serve()
@@ -95,7 +95,7 @@ class Standin(threading.Thread):
         try:
             with connection.makefile("rb") as lines:
                 for line in lines:
-                    inbox.put(msgspec.json.decode(line, type=door.ToTrainer))
+                    inbox.put(msgspec.json.decode(line, type=trainer_messages.ToTrainer))
         except OSError:
             pass
         inbox.put(None)
@@ -118,31 +118,37 @@ class Standin(threading.Thread):
                 wait = min(0.5, max(0.0, due - time.monotonic())) if order else 0.5
                 message = inbox.get(timeout=wait)
             except queue.Empty:
-                message = door.Alive()
+                message = trainer_messages.Alive()
             match message:
                 case None:
                     return
-                case door.Alive():
+                case trainer_messages.Alive():
                     self._send(message)
-                case door.Refused():
+                case trainer_messages.TrainerRefused():
                     self.refusal = message.message
                     return
-                case door.Assignment():
+                case trainer_messages.Assignment():
                     path, names = self._save(self.first), list(self.first)
                     self._send(
-                        door.Prepared(weights=path, parameters=names, statistics=self.statistics)
+                        trainer_messages.Prepared(
+                            weights=path, parameters=names, statistics=self.statistics
+                        )
                     )
-                case door.Train():
+                case trainer_messages.Train():
                     self.orders.append(message)
                     loaded = load_file(message.weights)
                     self.weights = {name: loaded[name] for name in self.first}
                     order, due = message if message.train else None, time.monotonic() + self.seconds
-                case door.Hurry():
+                case trainer_messages.Hurry():
                     self.hurried, due = self.hurried + 1, 0.0
             if order and time.monotonic() >= due:
                 trained = self.train(self.weights, order)
                 path = self._save(salted(trained, order) if self.salts else trained)
-                self._send(door.Trained(ticket=order.ticket, weights=path, samples=self.samples))
+                self._send(
+                    trainer_messages.Trained(
+                        ticket=order.ticket, weights=path, samples=self.samples
+                    )
+                )
                 order = None
 
 

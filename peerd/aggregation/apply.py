@@ -8,21 +8,21 @@ import math
 import numpy as np
 
 from peerd.aggregation.fixed_point import BadMean, TooLarge
-from peerd.aggregation.state import Floats, State
 from peerd.task.aggregation import Aggregation
+from peerd.weights.values import Floats, Weights
 
 
 class Successor:
     """Builds the state after `head`, one part of one tensor at a time."""
 
-    def __init__(self, head: State, settings: Aggregation) -> None:
+    def __init__(self, head: Weights, settings: Aggregation) -> None:
         self._head, self._settings = head, settings
-        self.state = State.blank(head.blueprint, momentum=settings.outer is not None)
+        self.state = Weights.blank(head.layout, momentum=settings.outer is not None)
         self.state.statistics[:] = head.statistics
 
     def move(self, index: int, part: slice, mean: Floats) -> None:
         """Apply `mean`, which is used up."""
-        spec, limit = self._head.blueprint.tensors[index], self._settings.max_update
+        spec, limit = self._head.layout.tensors[index], self._settings.max_update
         if limit is not None and spec.parameter and not np.abs(mean).max() <= limit:
             phrase = f"tensor '{spec.name}' moves by more than max_update = {limit:g}"
             raise TooLarge(phrase, index, limit)
@@ -44,7 +44,7 @@ class Successor:
             self.state.arrays[index][part][kept] = self._head.arrays[index][part][kept]
 
     def _move_integers(self, index: int, part: slice, mean: Floats) -> None:
-        spec, before = self._head.blueprint.tensors[index], self._head.arrays[index][part]
+        spec, before = self._head.layout.tensors[index], self._head.arrays[index][part]
         if not np.abs(mean).max() < 2.0**63:
             raise BadMean(f"tensor '{spec.name}' would overflow")
         after = before.astype(np.int64) + np.rint(mean).astype(np.int64)
@@ -54,14 +54,14 @@ class Successor:
         outer = self._settings.outer
         if outer is None or self.state.momentum is None:
             return mean
-        first = self._head.blueprint.starts[index]
+        first = self._head.layout.starts[index]
         place = slice(first + part.start, first + part.stop)
         velocity = mean.copy()
         if self._head.momentum is not None:
             velocity += outer.momentum * self._head.momentum[place].astype(np.float64)
         self.state.momentum[place] = velocity
         if not np.isfinite(self.state.momentum[place]).all():
-            raise BadMean(f"the momentum of '{self._head.blueprint.tensors[index].name}' overflows")
+            raise BadMean(f"the momentum of '{self._head.layout.tensors[index].name}' overflows")
         step: Floats = outer.learning_rate * (mean + outer.momentum * velocity)
         # Momentum that honest rounds built up is cut rather than refused, or no round could follow.
         limit = self._settings.max_update

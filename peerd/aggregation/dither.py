@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peerd.aggregation.masks import Stream, scratch_for_block
-from peerd.aggregation.state import Floats, State
 from peerd.aggregation.update import Update, change
+from peerd.weights.values import Floats, Weights
 
 # A changed value lies a step or more from the old one, and moves by half a step at most.
 LARGEST_GROWTH = 1.5
@@ -35,10 +35,10 @@ class Dither:
         self._stream, self._scratch = Stream(secret, b"", b"dither"), scratch_for_block()
         self._limit = max_update and max_update * BELOW_MAX_UPDATE
 
-    def change(self, head: State, update: Update, index: int, part: slice) -> Floats:
+    def change(self, head: Weights, update: Update, index: int, part: slice) -> Floats:
         """One part of the update, dithered."""
         before, after = head.read(index, part), update.local.read(index, part)
-        dtype = head.blueprint.tensors[index].dtype
+        dtype = head.layout.tensors[index].dtype
         draws = self._stream.read_into(self._scratch, 4 * len(after)).view("<i4")
         if dtype == "F32" and index not in update.irregular and self._limit is None:
             return _in_spare_bits(before, after, draws)

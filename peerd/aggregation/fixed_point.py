@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from peerd.aggregation.blueprint import Blueprint
 from peerd.aggregation.dither import LARGEST_GROWTH, Dither
 from peerd.aggregation.masks import Words
-from peerd.aggregation.state import Floats, State
 from peerd.aggregation.update import Update, change
+from peerd.weights.layout import ModelLayout
+from peerd.weights.values import Floats, Weights
 
 MAX_CARRY_STEPS = 4  # with 64 members, this much on top of a dithered 2^14 is far from wrapping
 
@@ -52,15 +52,15 @@ class Rounding:
 class FixedPoint:
     """Each tensor's largest bound maps to a quarter of the ring; half of it would wrap."""
 
-    def __init__(self, blueprint: Blueprint, bounds: Sequence[int], bits: int) -> None:
-        self._blueprint = blueprint
+    def __init__(self, layout: ModelLayout, bounds: Sequence[int], bits: int) -> None:
+        self._layout = layout
         self._scales = [math.ldexp(1.0, bits - 2 - bound) for bound in bounds]
         self._signed, self._unsigned = np.dtype(f"<i{bits // 8}"), np.dtype(f"<u{bits // 8}")
         self._limit = LARGEST_GROWTH * 2 ** (bits - 2) + 512  # with a margin for rounding
 
     def encode(
         self,
-        head: State,
+        head: Weights,
         update: Update,
         share: float,
         block: slice,
@@ -68,7 +68,7 @@ class FixedPoint:
         dither: Dither | None,
     ) -> Words:
         words = np.empty(block.stop - block.start, self._signed)
-        for index, part, place in self._blueprint.segments(block.start, block.stop):
+        for index, part, place in self._layout.segments(block.start, block.stop):
             if dither is None:
                 exact = change(head, update.local, index, part, irregular=index in update.irregular)
             else:
@@ -84,7 +84,7 @@ class FixedPoint:
     def decode(self, index: int, words: Words) -> Floats:
         signed = words.view(self._signed)
         if signed.max() > self._limit or signed.min() < -self._limit:
-            name = self._blueprint.tensors[index].name
+            name = self._layout.tensors[index].name
             raise BadMean(f"tensor '{name}' is outside the bounds that the members declared")
         mean: Floats = signed.astype(np.float64)
         mean *= 1.0 / self._scales[index]

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from peerd.aggregation.masks import Words
-from peerd.aggregation.state import Floats, State
 from peerd.aggregation.update import Update, change
+from peerd.weights.values import Floats, Weights
 
 
-def encode_plain(head: State, update: Update, block: slice) -> Words:
+def encode_plain(head: Weights, update: Update, block: slice) -> Words:
     """Floats, because one member's huge bound would ruin everyone's fixed point."""
     words = np.empty(block.stop - block.start, np.float32)
-    for index, part, place in head.blueprint.segments(block.start, block.stop):
+    for index, part, place in head.layout.segments(block.start, block.stop):
         with np.errstate(over="ignore"):
             words[place] = change(head, update.local, index, part)
     return words

@@ -10,10 +10,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from peerd.aggregation.blueprint import Blueprint
 from peerd.aggregation.fixed_point import BadFirstWeights, BadMean
 from peerd.aggregation.masks import Pairs, Stream, Words
-from peerd.aggregation.state import Bytes, State, tensor_specs
+from peerd.weights.layout import ModelLayout
+from peerd.weights.values import Bytes, Weights, tensor_specs
 
 LIMBS = 20  # of 16 bits, each in a 32-bit word, so that their sums cannot wrap
 MAX_STATISTIC = 2.0**180
@@ -24,7 +24,7 @@ _RING, _SCALE = 1 << 16 * LIMBS, 1 << 128
 class Setup:
     """What a member brings to round 0."""
 
-    first: State  # canonical
+    first: Weights  # canonical
     model_digest: bytes
     statistics: Sequence[float]
     # Set when the owner passed on an earlier task's sums, so that no site adds its own again.
@@ -36,18 +36,18 @@ class Setup:
         return bool(self.statistics) and not self.inherited
 
 
-def setup_size(blueprint: Blueprint) -> int:
-    return _weight_words(blueprint) + LIMBS * blueprint.statistics
+def setup_size(layout: ModelLayout) -> int:
+    return _weight_words(layout) + LIMBS * layout.statistics
 
 
 def encode_setup(setup: Setup, pairs: Pairs, context: bytes, *, donor: bool) -> Words:
-    blueprint = setup.first.blueprint
-    words = np.zeros(setup_size(blueprint), np.uint32)
+    layout = setup.first.layout
+    words = np.zeros(setup_size(layout), np.uint32)
     if donor:
-        words.view(np.uint8)[: blueprint.weight_bytes] = setup.first.weight_bytes
+        words.view(np.uint8)[: layout.weight_bytes] = setup.first.weight_bytes
     streams = [(1, Stream(secret, context, b"statistics")) for secret in pairs.added]
     streams += [(-1, Stream(secret, context, b"statistics")) for secret in pairs.subtracted]
-    limbs = words[_weight_words(blueprint) :].reshape(-1, LIMBS)
+    limbs = words[_weight_words(layout) :].reshape(-1, LIMBS)
     for row, value in zip(limbs, setup.statistics, strict=True):
         number = round(Fraction(value) * _SCALE) if donor or not setup.inherited else 0
         number += sum(sign * int.from_bytes(s.read(2 * LIMBS), "little") for sign, s in streams)
@@ -55,24 +55,24 @@ def encode_setup(setup: Setup, pairs: Pairs, context: bytes, *, donor: bool) -> 
     return words
 
 
-def decode_setup(blueprint: Blueprint, blocks: Iterable[Words]) -> State:
-    state = State.blank(blueprint)
+def decode_setup(layout: ModelLayout, blocks: Iterable[Words]) -> Weights:
+    state = Weights.blank(layout)
     unfilled, rest = state.weight_bytes, bytearray()
     for block in blocks:
         taken = min(len(unfilled), block.nbytes)
         unfilled[:taken] = block.view(np.uint8)[:taken]
         unfilled = unfilled[taken:]
         rest += block.view(np.uint8)[taken:].tobytes()
-    limbs = np.frombuffer(rest[-blueprint.weight_bytes % 4 :], "<u4").reshape(-1, LIMBS)
+    limbs = np.frombuffer(rest[-layout.weight_bytes % 4 :], "<u4").reshape(-1, LIMBS)
     for index, row in enumerate(limbs):
         number = sum(int(limb) << 16 * place for place, limb in enumerate(row))
         state.statistics[index] = ((number + _RING // 2) % _RING - _RING // 2) / _SCALE
     return state
 
 
-def check_first(own: Setup, opened: State, *, finite: bool) -> None:
+def check_first(own: Setup, opened: Weights, *, finite: bool) -> None:
     """Before signing: the donor has no say in what the owner attached to the task."""
-    for index, spec in enumerate(opened.blueprint.tensors):
+    for index, spec in enumerate(opened.layout.tensors):
         ours, theirs = (state.arrays[index].view(np.uint8) for state in (own.first, opened))
         if index in own.attached and not np.array_equal(ours, theirs):
             raise BadFirstWeights(f"tensor '{spec.name}' is not the one that came with the task")
@@ -82,15 +82,15 @@ def check_first(own: Setup, opened: State, *, finite: bool) -> None:
         raise BadMean("the table statistics are not those that came with the task")
 
 
-def take_attached(first: State, file: Bytes) -> frozenset[int]:
+def take_attached(first: Weights, file: Bytes) -> frozenset[int]:
     """Put the task's own weights into `first`, in its types. Returns the tensors covered."""
     stored = tensor_specs(file)
-    covered = {i: stored[t.name] for i, t in enumerate(first.blueprint.tensors) if t.name in stored}
+    covered = {i: stored[t.name] for i, t in enumerate(first.layout.tensors) if t.name in stored}
     if not any(given.size for given in covered.values()):
         return frozenset()
-    attached = State(file, Blueprint(tuple(covered.values())))
+    attached = Weights(file, ModelLayout(tuple(covered.values())))
     for source, (index, given) in enumerate(covered.items()):
-        if given.shape != (spec := first.blueprint.tensors[index]).shape:
+        if given.shape != (spec := first.layout.tensors[index]).shape:
             raise ValueError(f"the task's weights give '{spec.name}' the shape {list(given.shape)}")
         if given.dtype == spec.dtype:
             first.arrays[index][:] = attached.arrays[source]
@@ -99,5 +99,5 @@ def take_attached(first: State, file: Bytes) -> frozenset[int]:
     return frozenset(covered)
 
 
-def _weight_words(blueprint: Blueprint) -> int:
-    return -(-blueprint.weight_bytes // 4)
+def _weight_words(layout: ModelLayout) -> int:
+    return -(-layout.weight_bytes // 4)

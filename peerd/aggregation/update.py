@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from cryptography.hazmat.primitives.poly1305 import Poly1305
 
-from peerd.aggregation.blueprint import Blueprint
-from peerd.aggregation.state import Floats, State
 from peerd.membership.keys import sha256
+from peerd.weights.layout import ModelLayout
+from peerd.weights.values import Floats, Weights
 
 BLOCK_VALUES = 1 << 16  # small enough that every pass over a block stays in the cache
 # Bounds are exponents of two. These keep every scale a normal float64.
@@ -25,7 +25,7 @@ class NotFinite(ValueError):
 
 @dataclass(frozen=True)
 class Update:
-    local: State
+    local: Weights
     weight: int
     bounds: tuple[int, ...]  # no entry of tensor i changes by more than 2 ** bounds[i]
     # Tensors that hold an unchanged NaN or infinity, such as an attention mask.
@@ -34,7 +34,9 @@ class Update:
     idle: bool = False  # the site trained nothing
 
 
-def change(head: State, local: State, index: int, part: slice, *, irregular: bool = True) -> Floats:
+def change(
+    head: Weights, local: Weights, index: int, part: slice, *, irregular: bool = True
+) -> Floats:
     """Local minus head. An entry that equals the head's has not changed, whatever its value."""
     before, after = head.read(index, part), local.read(index, part)
     if before.dtype.kind != "f":
@@ -56,10 +58,10 @@ def bound_of(largest: float) -> int:
     return max(math.frexp(largest)[1], MIN_BOUND) if largest else MIN_BOUND
 
 
-def measure(head: State, local: State, weight: int) -> Update:
+def measure(head: Weights, local: Weights, weight: int) -> Update:
     """Find each tensor's bound. This is the last moment at which anyone can notice a NaN."""
     bounds, irregular, checksum = [], set(), Poly1305(_CHECKSUM_KEY)
-    for index, spec in enumerate(head.blueprint.tensors):
+    for index, spec in enumerate(head.layout.tensors):
         largest = 0.0
         for start in range(0, spec.size, BLOCK_VALUES):
             part = slice(start, start + BLOCK_VALUES)
@@ -73,18 +75,18 @@ def measure(head: State, local: State, weight: int) -> Update:
             checksum.update(local.arrays[index][part].view(np.uint8).data)
         bounds.append(bound_of(largest))
     changed = checksum.finalize() if max(bounds) > MIN_BOUND else None
-    idle = is_idle(head.blueprint, bounds)
+    idle = is_idle(head.layout, bounds)
     return Update(local, weight, tuple(bounds), frozenset(irregular), changed, idle)
 
 
-def is_idle(blueprint: Blueprint, bounds: Sequence[int]) -> bool:
+def is_idle(layout: ModelLayout, bounds: Sequence[int]) -> bool:
     """Whether no parameter moved. Buffers may move without any training."""
-    parameters = [b for spec, b in zip(blueprint.tensors, bounds, strict=True) if spec.parameter]
+    parameters = [b for spec, b in zip(layout.tensors, bounds, strict=True) if spec.parameter]
     return max(parameters or bounds) == MIN_BOUND
 
 
-def _largest_step(head: State, local: State, index: int, part: slice) -> float:
-    if head.blueprint.tensors[index].dtype == "F32":
+def _largest_step(head: Weights, local: Weights, index: int, part: slice) -> float:
+    if head.layout.tensors[index].dtype == "F32":
         # Rounding is monotonic and powers of two are exact, so the bound above this still holds.
         with np.errstate(invalid="ignore", over="ignore"):
             steps = local.arrays[index][part] - head.arrays[index][part]

@@ -13,9 +13,9 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from peerd.cli.lifeline import orderly_exit
-from peerd.cli.local_swarm import LocalSwarm
 from peerd.errors import PeerdError
+from peerd.local.process_group import orderly_exit
+from peerd.local.swarm import LocalSwarm
 
 STEP_SECONDS = 900.0
 PEER_LOST = "A peer of the benchmark died or hung; memory may have run out, so try fewer --params."

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from peerd.cli.terminal import say
+from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
-from peerd.store.home import Home
 
 if TYPE_CHECKING:
-    from peerd.training.results.loading import TrainedModel
+    from peerd.inference.loading import TrainedModel
 
 
 def model_options(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,7 +32,7 @@ def model_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def choose_model(home: Home, model: str | None, allow: Sequence[str] = ()) -> "TrainedModel":
     """A saved version wins over a folder of the same name, which `./NAME` still reaches."""
-    from peerd.store import papers, versions
+    from peerd.store import statements, versions
 
     is_export = model not in (None, versions.WORKING) and not versions.is_saved(home, model or "")
     if model is not None and is_export and not Path(model).is_dir():
@@ -42,14 +42,14 @@ def choose_model(home: Home, model: str | None, allow: Sequence[str] = ()) -> "T
         )
     if allow and not is_export:
         raise click.UsageError("--allow is for an export; a node has policy.allowed_models.")
-    from peerd.training.results.loading import load_export, load_trained
+    from peerd.inference.loading import load_export, load_trained
     from peerd.training.team import choose_devices
 
     if model is not None and is_export:
         trained, device = load_export(model, allowed_models=allow or None), choose_devices("auto")
     else:
         trained = load_trained(home, model)
-        device = choose_devices(papers.load_config(home).worker.device)
+        device = choose_devices(statements.load_config(home).worker.device)
     trained.model.to(device[0])
     if model is None and trained.version.name != versions.WORKING:
         say(

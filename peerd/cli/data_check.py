@@ -12,10 +12,10 @@ import click
 
 from peerd.cli.setup import attachments, read_settings, write_files
 from peerd.cli.terminal import size, width
+from peerd.config.home import Home
+from peerd.config.settings import Config
 from peerd.errors import DataError, PeerdError, printable
-from peerd.store import papers
-from peerd.store.home import Home
-from peerd.task.config import Config
+from peerd.store import statements
 from peerd.task.parse import parse_task
 from peerd.task.schema import Task
 
@@ -48,10 +48,10 @@ def subject(
 ) -> Iterator[Subject]:
     """The node's settings apply where there is a node; with a task file none is needed."""
     has_config = task_file is None or os.access(home.config, os.R_OK)
-    config = papers.load_config(home) if has_config else Config()
+    config = statements.load_config(home) if has_config else Config()
     if task_file is None:
-        charter = papers.load_charter(home)
-        task, files = papers.task_of(charter), papers.attached_files(home, charter)
+        signed_task = statements.load_signed_task(home)
+        task, files = statements.task_of(signed_task), statements.attached_files(home, signed_task)
         if "weights" in files and not files["weights"].exists():
             del files["weights"]  # not fetched yet, and a trial needs none
     else:

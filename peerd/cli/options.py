@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from peerd.store.home import Home
+from peerd.config.home import Home
 
 _HOME = "peerd.home"
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from peerd.cli.client import Client, start_command
+from peerd.api.client import Client, start_command
 from peerd.cli.terminal import say
+from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError, printable
-from peerd.store.home import Home
 
 if TYPE_CHECKING:
     from peerd.task.schema import Task
@@ -85,10 +85,10 @@ def read_weights(path: Path) -> bytes:
 
 def check_model(home: Home, task: "Task", files: Mapping[str, bytes]) -> None:
     """Build the model as `peerd data check` does, before every member is bound to it."""
-    from peerd.store import papers
+    from peerd.config.policy import model_names, model_refusal
+    from peerd.store import statements
     from peerd.task.language import GptModel
     from peerd.task.model import CustomModel, ExternalModel, TimmModel
-    from peerd.task.policy import model_names, model_refusal
 
     spec = task.model
     if isinstance(spec, ExternalModel):
@@ -96,7 +96,7 @@ def check_model(home: Home, task: "Task", files: Mapping[str, bytes]) -> None:
     own_gpt = isinstance(spec, GptModel) and not spec.pretrained
     if own_gpt and getattr(spec, "fine_tune", None) == "full" and "weights" not in files:
         return  # parsing has checked its shape, and a hub may lack the memory to build it
-    allowed = papers.load_config(home).policy.allowed_models if home.config.exists() else None
+    allowed = statements.load_config(home).policy.allowed_models if home.config.exists() else None
     unchecked = "Warning: the model was not tried; run `peerd data check` at a site that trains."
     # Code and folders are opened only with the site's consent, and a hub need not have them.
     if model_refusal(task, None) and model_refusal(task, allowed):

@@ -17,25 +17,25 @@ from typing import cast
 import numpy as np
 import uvloop
 
-from peerd.aggregation.blueprint import Blueprint, TensorSpec
 from peerd.aggregation.setup import Setup
-from peerd.aggregation.state import State
 from peerd.aggregation.update import measure
+from peerd.config.home import Home
 from peerd.daemon.driver import Driver
 from peerd.daemon.gossip import Gossip
 from peerd.daemon.links import Links
 from peerd.daemon.logs import configure_logging
 from peerd.protocol.context import Context
-from peerd.protocol.effects import Notice, Opened, Vault
+from peerd.protocol.effects import Notice, Opened, RoundStore
 from peerd.protocol.machine import Machine
-from peerd.store import papers
-from peerd.store.home import Home
+from peerd.store import statements
+from peerd.weights.layout import ModelLayout, TensorSpec
+from peerd.weights.values import Weights
 
 POLL_SECONDS = 0.05
 
 
 class Forgetful:
-    """A vault that stores nothing. Everyone is in every round, so nothing is ever fetched."""
+    """A round_store that stores nothing. Everyone is in every round, so nothing is ever fetched."""
 
     def _nothing(self, *_: object) -> None:
         pass
@@ -45,13 +45,15 @@ class Forgetful:
 
 class BenchPeer:
     def __init__(self, home: Home, index: int, size: int) -> None:
-        identity, self._home = papers.load_identity(home), home
+        identity, self._home = statements.load_identity(home), home
         gossip = Gossip(home, lambda news: None, lambda kind, **fields: None)
-        self._links = Links(identity, papers.load_config(home), gossip)
-        self._local = State.blank(Blueprint((TensorSpec("values", "F32", (size,), True),)))
+        self._links = Links(identity, statements.load_config(home), gossip)
+        self._local = Weights.blank(ModelLayout((TensorSpec("values", "F32", (size,), True),)))
         np.random.default_rng(index).standard_normal(dtype=np.float32, out=self._local.arrays[0])
-        vault = cast(Vault, Forgetful())
-        ctx = Context(identity, gossip.registry, gossip.charter, gossip.task, vault, os.urandom)
+        round_store = cast(RoundStore, Forgetful())
+        ctx = Context(
+            identity, gossip.registry, gossip.signed_task, gossip.task, round_store, os.urandom
+        )
         self._machine = Machine(ctx)
         self._machine.trainer = "training"
         self._jobs = ThreadPoolExecutor(1)
@@ -76,7 +78,7 @@ class BenchPeer:
     async def _meet(self) -> object:
         while len(self._links.linked) < self._machine.ctx.task.min_peers - 1:
             await asyncio.sleep(POLL_SECONDS)
-        first = State.blank(self._local.blueprint)
+        first = Weights.blank(self._local.layout)
         self._machine.prepare(Setup(first, first.digests()[1], []))
         del first
         await self._until_round(0)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import structlog
 
+from peerd.api.reports import Problem
+from peerd.config.home import Home
 from peerd.errors import printable
-from peerd.protocol.report import Problem
 from peerd.store.files import write_atomically
-from peerd.store.home import Home
 
 log = structlog.get_logger()
 

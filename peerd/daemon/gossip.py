@@ -7,15 +7,15 @@ from itertools import islice
 
 import structlog
 
+from peerd.api.reports import Problem
+from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError, PeerError, printable
-from peerd.membership.charter import Charter, Revocation
 from peerd.membership.seats import Credential, MemberId, Seat
+from peerd.membership.signed_task import Revocation, SignedTask
 from peerd.protocol.messages import News
-from peerd.protocol.report import Problem
-from peerd.store import owner_acts, papers
+from peerd.store import owner_acts, statements
 from peerd.store.audit import AuditLog
 from peerd.store.files import listing
-from peerd.store.home import Home
 
 ENTRIES_PER_MESSAGE = 512
 
@@ -29,13 +29,13 @@ class Gossip:
         self, home: Home, changed: Callable[[News], None], record: Callable[..., None]
     ) -> None:
         self._home, self._changed, self._record = home, changed, record
-        self.registry = papers.load_registry(home)
-        self.charter = papers.load_charter(home)
-        self.task = papers.task_of(self.charter)
-        self.registry.note_task(self.charter)
+        self.registry = statements.load_registry(home)
+        self.signed_task = statements.load_signed_task(home)
+        self.task = statements.task_of(self.signed_task)
+        self.registry.note_task(self.signed_task)
         self._seat_files = listing(home.seats, ".json")
-        self._seats: dict[MemberId, Seat] = {seat.id: seat for seat in papers.load_seats(home)}
-        self._other_charter: Charter | None = None  # signed too, but not taken up
+        self._seats: dict[MemberId, Seat] = {seat.id: seat for seat in statements.load_seats(home)}
+        self._other_signed_task: SignedTask | None = None  # signed too, but not taken up
         self.unreadable: str | None = None  # why a newer task could not be taken up
         self._unsaved: list[Callable[[], None]] = []
 
@@ -55,22 +55,22 @@ class Gossip:
         news += [
             News(seats=s) for s in iter(lambda: tuple(islice(unused, ENTRIES_PER_MESSAGE)), ())
         ]
-        return [*news, News(charter=self.charter)]
+        return [*news, News(signed_task=self.signed_task)]
 
     def hear(self, news: News) -> None:
         revoked: list[Revocation] = []
         members: list[Credential] = []
         seats: list[Seat] = []
-        charter = None
+        signed_task = None
         try:
             revoked.extend(filter(self._revoke, news.revoked))
             members.extend(filter(self._add, news.members))
             seats.extend(filter(self._note_seat, news.seats))
-            if news.charter is not None and self._adopt(news.charter):
-                charter = news.charter
+            if news.signed_task is not None and self._adopt(news.signed_task):
+                signed_task = news.signed_task
         finally:  # what was genuine stays so, even if the rest was not
-            if revoked or members or seats or charter:
-                self._changed(News(charter, tuple(members), tuple(revoked), tuple(seats)))
+            if revoked or members or seats or signed_task:
+                self._changed(News(signed_task, tuple(members), tuple(revoked), tuple(seats)))
 
     def problems(self) -> Iterator[Problem]:
         if self.unreadable is not None:
@@ -79,13 +79,13 @@ class Gossip:
         seats = [*self._seats.values(), *(claim.seat for claim in self.registry.members.values())]
         live = {seat.id: seat for seat in seats if seat.id not in self.registry.revoked}
         with suppress(OSError, PeerdError):  # status must answer on a failing disk
-            charters = filter(None, [self.charter, self._other_charter])
-            yield from owner_acts.undone(self._home, charters, live)
+            signed_tasks = filter(None, [self.signed_task, self._other_signed_task])
+            yield from owner_acts.undone(self._home, signed_tasks, live)
 
     def reread(self) -> None:
         """Take up what the owner's commands have stored in the home."""
-        revoked = tuple(papers.load_registry(self._home).revoked.values())
-        self.hear(News(papers.load_charter(self._home), revoked=revoked))
+        revoked = tuple(statements.load_registry(self._home).revoked.values())
+        self.hear(News(statements.load_signed_task(self._home), revoked=revoked))
 
     def record_missed(self, audit: AuditLog) -> None:
         """What commands stored while no daemon ran."""
@@ -93,7 +93,7 @@ class Gossip:
         for member, revocation in self.registry.revoked.items():
             if member not in recorded:
                 self._record_revocation(revocation)
-        if self.charter.digest.hex() not in audit.values("task", "digest"):
+        if self.signed_task.digest.hex() not in audit.values("task", "digest"):
             self._record_task()
 
     def save(self) -> None:
@@ -101,7 +101,7 @@ class Gossip:
         self._write_unsaved()
         with suppress(OSError, PeerdError):  # tried again
             if (files := listing(self._home.seats, ".json")) != self._seat_files:
-                for seat in papers.load_seats(self._home):
+                for seat in statements.load_seats(self._home):
                     if self._seats.setdefault(seat.id, seat) is seat:
                         self._changed(News(seats=(seat,)))
                 self._seat_files = files
@@ -123,7 +123,7 @@ class Gossip:
         if not self.registry.revoke(revocation):
             return False
         log.warning("seat revoked", name=revocation.name)
-        self._store(partial(papers.save_revocation, self._home, revocation))
+        self._store(partial(statements.save_revocation, self._home, revocation))
         self._record_revocation(revocation)
         return True
 
@@ -134,7 +134,7 @@ class Gossip:
         who = {"name": credential.name, "fingerprint": credential.fingerprint}
         if rival:
             log.warning("seat claimed twice", **who)
-        self._store(partial(papers.save_member, self._home, credential, rival=rival))
+        self._store(partial(statements.save_member, self._home, credential, rival=rival))
         self._record("double_claim" if rival else "member", member=credential.id, **who)
         return True
 
@@ -144,26 +144,26 @@ class Gossip:
         if seat.swarm != self.registry.swarm or not seat.is_genuine():
             raise PeerError("it sent a seat that the owner did not sign")
         self._seats[seat.id] = seat
-        self._store(partial(papers.save_seat, self._home, seat))
+        self._store(partial(statements.save_seat, self._home, seat))
         return True
 
-    def _adopt(self, charter: Charter) -> bool:
-        if charter.version < self.charter.version or charter == self.charter:
+    def _adopt(self, signed_task: SignedTask) -> bool:
+        if signed_task.version < self.signed_task.version or signed_task == self.signed_task:
             return False
-        if not charter.is_signed_by(self.registry.swarm):
+        if not signed_task.is_signed_by(self.registry.swarm):
             raise PeerError("it sent a task that the owner did not sign")
-        if charter.version == self.charter.version:
-            self._other_charter = charter
+        if signed_task.version == self.signed_task.version:
+            self._other_signed_task = signed_task
             return False
         try:
-            self.task = papers.task_of(charter)
+            self.task = statements.task_of(signed_task)
         except ConfigError as error:
-            self.unreadable, self._other_charter = str(error), charter
+            self.unreadable, self._other_signed_task = str(error), signed_task
             return False
-        self.charter, self.unreadable = charter, None
-        self.registry.note_task(charter)
-        log.info("new task", name=self.task.name, version=charter.version)
-        self._store(partial(papers.save_charter, self._home, charter))
+        self.signed_task, self.unreadable = signed_task, None
+        self.registry.note_task(signed_task)
+        log.info("new task", name=self.task.name, version=signed_task.version)
+        self._store(partial(statements.save_signed_task, self._home, signed_task))
         self._record_task()
         return True
 
@@ -171,5 +171,5 @@ class Gossip:
         self._record("revocation", name=revocation.name, member=revocation.member)
 
     def _record_task(self) -> None:
-        digest = self.charter.digest.hex()
-        self._record("task", name=self.task.name, version=self.charter.version, digest=digest)
+        digest = self.signed_task.digest.hex()
+        self._record("task", name=self.task.name, version=self.signed_task.version, digest=digest)

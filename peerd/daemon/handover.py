@@ -8,15 +8,15 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from peerd.aggregation.blueprint import Blueprint
 from peerd.aggregation.setup import MAX_STATISTIC, Setup, take_attached
-from peerd.aggregation.state import Bytes, State, describe
 from peerd.aggregation.update import MAX_WEIGHT, NotFinite, Update
-from peerd.daemon.privacy import Guard
+from peerd.api.trainer_messages import Prepared, Trained
 from peerd.errors import PeerdError, printable
 from peerd.net.interface import MAX_MESSAGE_BYTES
+from peerd.privacy.budget import PrivacyBudget
 from peerd.protocol import messages
-from peerd.protocol.door import Prepared, Trained
+from peerd.weights.layout import ModelLayout
+from peerd.weights.values import Bytes, Weights, describe
 
 
 class Unfit(PeerdError):
@@ -27,39 +27,39 @@ class OutOfDescriptors(PeerdError):
     """The daemon's trouble, which passes. The trainer is not refused, so it connects again."""
 
 
-def read_blueprint(prepared: Prepared) -> Blueprint:
+def read_layout(prepared: Prepared) -> ModelLayout:
     with _reading(prepared.weights):
         data = np.memmap(prepared.weights, np.uint8, "r")
         parameters, count = set(prepared.parameters), len(prepared.statistics)
-        blueprint = describe(data, parameters, prepared.frozen, count)
-        if len(messages.encode(messages.HaveBlueprint(blueprint))) > MAX_MESSAGE_BYTES:
+        layout = describe(data, parameters, prepared.frozen, count)
+        if len(messages.encode(messages.HaveLayout(layout))) > MAX_MESSAGE_BYTES:
             raise ValueError("its tensors' names and shapes fill more than 1 MiB")
-    return blueprint
+    return layout
 
 
-def read_setup(prepared: Prepared, blueprint: Blueprint, files: Mapping[str, Path]) -> Setup:
+def read_setup(prepared: Prepared, layout: ModelLayout, files: Mapping[str, Path]) -> Setup:
     """`files` are those attached to the task."""
     inherited, attached = files.get("statistics"), frozenset[int]()
     with _reading(prepared.weights):
-        first = State(_load(prepared.weights), blueprint).canonical()
+        first = Weights(_load(prepared.weights), layout).canonical()
         if "weights" in files:
             data = np.memmap(files["weights"], np.uint8, "r")
             attached = take_attached(first, data)
         statistics = prepared.statistics
         if inherited is not None:
             statistics = msgspec.json.decode(inherited.read_bytes(), type=list[float])
-        if len(statistics) != blueprint.statistics:
+        if len(statistics) != layout.statistics:
             raise ValueError("the task came with statistics of other columns")
         if not all(abs(value) < MAX_STATISTIC for value in statistics):
             raise ValueError("the sum of a column is too large")
     return Setup(first, first.digests()[1], statistics, inherited is not None, attached)
 
 
-def read_update(trained: Trained, head: State, guard: Guard) -> Update:
+def read_update(trained: Trained, head: Weights, budget: PrivacyBudget) -> Update:
     if not 1 <= trained.samples <= MAX_WEIGHT:
         raise Unfit(f"An update needs 1 to {MAX_WEIGHT} samples; it came with {trained.samples}.")
     with _reading(trained.weights):
-        return guard.prepare(head, State(_load(trained.weights), head.blueprint), trained.samples)
+        return budget.prepare(head, Weights(_load(trained.weights), head.layout), trained.samples)
 
 
 def _load(path: str) -> Bytes:

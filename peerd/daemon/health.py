@@ -4,12 +4,12 @@ import errno
 import shutil
 from collections.abc import Iterator
 
-from peerd.daemon.coach import SILENT_SECONDS
+from peerd.api.reports import Problem
 from peerd.daemon.node import Node
+from peerd.daemon.trainer_bridge import SILENT_SECONDS
 from peerd.errors import printable
-from peerd.protocol import blueprints
+from peerd.protocol import layouts
 from peerd.protocol.effects import AttemptFailed
-from peerd.protocol.report import Problem
 
 DOMINANT_SHARE = 0.9
 FAILURES_WORTH_A_WARNING = 3
@@ -50,26 +50,26 @@ def _of_disk(node: Node) -> Iterator[Problem]:
 
 
 def _of_trainer(node: Node) -> Iterator[Problem]:
-    session, coach = node.session, node.session.coach
+    session, bridge = node.session, node.session.bridge
     if held := session.refused or session.exhausted:
         yield held
         if (refused := session.last_failure) and refused.mean_refused:  # which used the budget up
             yield _mean_refused(refused)
-    elif (failure := coach.failure) is not None:
-        if coach.external:
+    elif (failure := bridge.failure) is not None:
+        if bridge.external:
             remedy = "Fix the cause, then start the training script again."
         elif failure.permanent:
             remedy = "Fix the cause, then run `peerd reload`."
         else:
             remedy = "The worker restarts by itself; if this repeats, fix the cause."
         yield Problem("worker_failed", printable(failure.message, 1000), remedy)
-    elif coach.silent_seconds >= SILENT_SECONDS:
+    elif bridge.silent_seconds >= SILENT_SECONDS:
         yield Problem(
             "worker_silent",
-            f"The trainer has been silent for {coach.silent_seconds} s, so others do not wait.",
+            f"The trainer has been silent for {bridge.silent_seconds} s, so others do not wait.",
             "Check whether it is stopped or swapping. A built-in worker is replaced by itself.",
         )
-    elif session.trains and coach.activity == "idle" and not session.machine.ctx.finished:
+    elif session.trains and bridge.activity == "idle" and not session.machine.ctx.finished:
         yield Problem(
             "no_trainer",
             "The task's model is external, and no training script is attached.",
@@ -79,11 +79,11 @@ def _of_trainer(node: Node) -> Iterator[Problem]:
 
 def _of_swarm(node: Node) -> Iterator[Problem]:
     session, machine, ctx = node.session, node.session.machine, node.session.machine.ctx
-    hub, own = ctx.task.aggregation.hub, machine.blueprint
+    hub, own = ctx.task.aggregation.hub, machine.layout
     statuses = machine.statuses()
     able = {m for m, s in statuses.items() if s.activity in ABLE or m == ctx.me}
     able = {member for member in able if not ctx.is_hub(member)}
-    differing = blueprints.differing(ctx, own) if own else {}
+    differing = layouts.differing(ctx, own) if own else {}
     for member, theirs in differing.items():
         assert own is not None
         yield Problem(
@@ -189,10 +189,12 @@ def _worth_knowing(node: Node) -> Iterator[Problem]:
     if node.metrics_problem is not None:
         yield node.metrics_problem
     statuses = [peer.status for peer in ctx.peers.values() if peer.status]
-    if any(s.task == ctx.charter.version and s.charter != ctx.charter_digest for s in statuses):
-        message = f"The owner signed two different tasks as version {ctx.charter.version}."
+    if any(
+        s.task == ctx.signed_task.version and s.task_digest != ctx.task_digest for s in statuses
+    ):
+        message = f"The owner signed two different tasks as version {ctx.signed_task.version}."
         yield Problem("task_conflict", message, "Have the owner run `peerd task publish` again.")
-    yield from session.vault.problems()
+    yield from session.round_store.problems()
     if ctx.task.secure and session.share is not None and session.share > DOMINANT_SHARE:
         yield Problem(
             "dominant_weight",

@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 
 import structlog
 
+from peerd.api.reports import Event, Metrics, RoundReport
+from peerd.api.trainer_messages import Evaluated
+from peerd.config.home import Home
 from peerd.net.mesh import Mesh
-from peerd.protocol.door import Evaluated
 from peerd.protocol.head import Head
-from peerd.protocol.report import Event, Metrics, RoundReport
 from peerd.store.checkpoints import SCORE, checkpoint_of
-from peerd.store.home import Home
 from peerd.store.round_log import RoundIndex, append_round
 
 MAX_QUEUED_EVENTS = 1024  # for each listener; a slower one loses the oldest

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Callable
 
+from peerd.config.policy import member_allowed
+from peerd.config.settings import Config
 from peerd.daemon.gossip import Gossip
 from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net.mesh import Mesh
 from peerd.protocol import inbox, messages
 from peerd.protocol.machine import Machine
 from peerd.protocol.messages import Bulk, BulkHeader, News
-from peerd.task.config import Config
-from peerd.task.policy import member_allowed
 
 FAREWELL_SECONDS = 0.5  # for a revocation to reach the revoked member
 HUB_PATIENCE_SECONDS = 15.0  # then members link to each other, so that a new task can reach them

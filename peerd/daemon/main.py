@@ -13,20 +13,20 @@ from pathlib import Path
 import structlog
 import uvloop
 
+from peerd.api.reports import Problem
+from peerd.api.trainer_messages import MAX_LINE_BYTES
+from peerd.config.home import Home
+from peerd.config.settings import Config
 from peerd.daemon.api import EVENTS_ROUTE, MAX_LOCAL_CONNECTIONS, MAX_METRICS_CONNECTIONS, Api
-from peerd.daemon.door import listen
 from peerd.daemon.logs import configure_logging
 from peerd.daemon.node import Node
 from peerd.daemon.notify import Notifier
 from peerd.daemon.serving import serving
 from peerd.daemon.status import state_of
+from peerd.daemon.trainer_socket import listen
 from peerd.errors import ConfigError, PeerdError
 from peerd.net.addresses import split_address
-from peerd.protocol.door import MAX_LINE_BYTES
-from peerd.protocol.report import Problem
-from peerd.store import founding, papers
-from peerd.store.home import Home
-from peerd.task.config import Config
+from peerd.store import admin, statements
 
 SOCKET_MODE = 0o660 if hasattr(socket, "SO_PEERCRED") else 0o600
 METRICS_RETRY_SECONDS = 2.0
@@ -36,7 +36,7 @@ log = structlog.get_logger()
 
 def run(home: Home) -> None:
     _join_on_first_start(home)
-    papers.load_credential(home)
+    statements.load_credential(home)
     os.umask(0o077)
     with _locked(home), ThreadPoolExecutor(1, "peerd-jobs") as jobs:
         configure_logging()
@@ -54,7 +54,7 @@ def _join_on_first_start(home: Home) -> None:
     if not folder or home.credential.exists() or not (path := Path(folder, "invitation")).exists():
         return
     if (text := path.read_text(errors="replace")).strip():
-        founding.join(home, text, "The service's invitation", data=None)
+        admin.join(home, text, "The service's invitation", data=None)
 
 
 @contextmanager
@@ -69,7 +69,7 @@ def _locked(home: Home) -> Iterator[None]:
         try:
             yield
         finally:
-            for path in (home.socket, home.door, home.path / home.socket.name):
+            for path in (home.socket, home.trainer_socket, home.path / home.socket.name):
                 path.unlink(missing_ok=True)
 
 
@@ -85,7 +85,7 @@ class Daemon:
         node, home = self._node, self._node.home
         async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
             door = await asyncio.start_unix_server(
-                node.admit_trainer, sock=listen(home.door, 0o600), limit=MAX_LINE_BYTES
+                node.admit_trainer, sock=listen(home.trainer_socket, 0o600), limit=MAX_LINE_BYTES
             )
             stack.callback(door.close)
             for work in (node.run(), self._notifier.feed_watchdog(), self._report()):

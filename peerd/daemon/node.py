@@ -9,19 +9,19 @@ from typing import Any
 import structlog
 from msgspec.structs import replace
 
+from peerd.api.reports import Problem
+from peerd.config.home import Home
+from peerd.config.settings import Config
 from peerd.daemon.data_watch import DataWatch
-from peerd.daemon.door import Connection
 from peerd.daemon.gossip import Gossip
 from peerd.daemon.journal import Events
 from peerd.daemon.links import Links
-from peerd.daemon.session import Services, Session
+from peerd.daemon.session import NodeServices, Session
+from peerd.daemon.trainer_socket import TrainerConnection
 from peerd.protocol.messages import News
-from peerd.protocol.report import Problem
-from peerd.store import papers
+from peerd.store import statements
 from peerd.store.audit import AuditLog
 from peerd.store.files import write_atomically
-from peerd.store.home import Home
-from peerd.task.config import Config
 
 log = structlog.get_logger()
 
@@ -32,7 +32,7 @@ class Node:
 
     def __init__(self, home: Home, jobs: Executor) -> None:
         self.home, self._jobs = home, jobs
-        self.identity = papers.load_identity(home)
+        self.identity = statements.load_identity(home)
         self.events = Events()
         self.audit = AuditLog(home.audit)
         self.gossip = Gossip(home, self._heard, self._record)
@@ -40,7 +40,9 @@ class Node:
         self.links = Links(self.identity, self.config, self.gossip)
         self.settled = asyncio.Event()  # a session for the newest task and config is running
         self._outdated = asyncio.Event()
-        self._services = Services(home, self.identity, self.gossip, self.events, jobs, self._record)
+        self._services = NodeServices(
+            home, self.identity, self.gossip, self.events, jobs, self._record
+        )
         self._serial = 0
         self.metrics_problem: Problem | None = None
         self.gossip.record_missed(self.audit)
@@ -58,7 +60,7 @@ class Node:
             await prepare(config)
         data_changed = await self.data.has_changed()
         session, self.data.unacknowledged = self.session, False
-        if config != self.config or data_changed or session.coach.failure or session.exhausted:
+        if config != self.config or data_changed or session.bridge.failure or session.exhausted:
             self.config = config
             self._replace_session()
         await self.settled.wait()
@@ -83,7 +85,7 @@ class Node:
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         await self.settled.wait()
-        self.session.admit(Connection(reader, writer))
+        self.session.admit(TrainerConnection(reader, writer))
 
     async def _run_sessions(self) -> None:
         """Until the config asks for another mesh."""
@@ -103,8 +105,8 @@ class Node:
             self._serial = session.machine.status.serial
 
     def _read_config(self) -> Config:
-        config = papers.load_config(self.home)
-        papers.check_server_named(self.home, config, self.gossip.task)
+        config = statements.load_config(self.home)
+        statements.check_server_named(self.home, config, self.gossip.task)
         return config
 
     def _replace_session(self) -> None:
@@ -113,7 +115,7 @@ class Node:
 
     def _heard(self, news: News) -> None:
         self.links.spread(news)
-        if news.charter is not None:
+        if news.signed_task is not None:
             self._replace_session()
 
     def _record(self, kind: str, **fields: object) -> None:

@@ -12,29 +12,31 @@ from itertools import count, islice
 
 import structlog
 
-from peerd.daemon.coach import Coach, clear_exchange
-from peerd.daemon.door import Connection
+from peerd.api.reports import Problem
+from peerd.api.trainer_messages import TrainerRefused
+from peerd.config.home import Home
+from peerd.config.policy import task_refusal
 from peerd.daemon.driver import Driver
 from peerd.daemon.gossip import Gossip
 from peerd.daemon.journal import Events, Journal
 from peerd.daemon.links import Links
-from peerd.daemon.privacy import Guard
 from peerd.daemon.supervisor import Supervisor
+from peerd.daemon.trainer_bridge import TrainerBridge, clear_exchange
+from peerd.daemon.trainer_socket import TrainerConnection
 from peerd.errors import PeerError, printable
 from peerd.membership.seats import Identity, MemberId
+from peerd.privacy.budget import PrivacyBudget
 from peerd.protocol.catchup import checked
 from peerd.protocol.context import Context
-from peerd.protocol.door import Refused
 from peerd.protocol.effects import AttemptFailed, Committed, Notice
 from peerd.protocol.head import Certificate
 from peerd.protocol.machine import Machine
+from peerd.protocol.members import Members
 from peerd.protocol.messages import MAX_SHARED_METRICS
-from peerd.protocol.report import Problem
+from peerd.protocol.view import View
 from peerd.store.audit import AuditLog
-from peerd.store.home import Home
+from peerd.store.round_store import DiskRoundStore
 from peerd.store.spent import read_spent
-from peerd.store.vault import DiskVault
-from peerd.task.policy import task_refusal
 
 SCRUB_TICKS = 5
 MIN_HIDING_UPDATES = 3  # with fewer in a sum, each of their sites can read the other's
@@ -50,7 +52,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Services:
+class NodeServices:
     """The parts of a node that outlive a session."""
 
     home: Home
@@ -62,12 +64,23 @@ class Services:
 
 
 class Session:
-    def __init__(self, node: Services, links: Links, serial: int) -> None:
+    def __init__(self, node: NodeServices, links: Links, serial: int) -> None:
         self._node, self._links, self._serial = node, links, serial
-        self.config, self.charter, self.task = links.config, node.gossip.charter, node.gossip.task
-        self.guard = Guard(self.task, self.config.policy, node.home.ledger, text=self.charter.task)
-        self.vault = DiskVault(node.home, self.charter, self.config.keep_rounds, self.guard.charge)
+        self.config, self.signed_task, self.task = (
+            links.config,
+            node.gossip.signed_task,
+            node.gossip.task,
+        )
+        self.budget = PrivacyBudget(
+            self.task, self.config.policy, node.home.ledger, text=self.signed_task.task
+        )
+        self.round_store = DiskRoundStore(
+            node.home, self.signed_task, self.config.keep_rounds, self.budget.charge
+        )
         refusal = task_refusal(self.task, self.config.policy)
+        self.members = Members(
+            node.identity, node.gossip.registry, self.task.aggregation.hub, links.allowed
+        )
         self.refused = refusal and Problem("task_held", *refusal)
         self.exhausted: Problem | None = None
         self.failed_attempts = 0
@@ -84,20 +97,20 @@ class Session:
         self._off_loop = partial(loop.run_in_executor, node.jobs)
         self.machine = machine = await self._off_loop(self._restore)
         machine.paused, machine.held = node.home.paused.exists(), self.refused is not None
-        self.journal = Journal(node.home, self.charter.version, node.events, self._links.mesh)
+        self.journal = Journal(node.home, self.signed_task.version, node.events, self._links.mesh)
         if certificate := machine.ctx.certificate:
             self.journal.restored(certificate.head, self._participants(certificate))
             # The daemon may have died between a commit and its entry.
             audited = await self._off_loop(AuditLog(node.home.audit).values, "round", "digest")
             if certificate.head.digest.hex() not in audited:
                 self._audit_round(certificate)
-        self.coach = Coach(
-            node.home, self.config, machine, self.guard, self.journal, self._off_loop
+        self.bridge = TrainerBridge(
+            node.home, self.config, machine, self.budget, self.journal, self._off_loop
         )
         self.driver = Driver(machine, self._links.mesh, node.jobs, self._notice, self._stepped)
-        self.supervisor = Supervisor(node.home, self.coach, self.driver.wake)
+        self.supervisor = Supervisor(node.home, self.bridge, self.driver.wake)
         self._files_ready = asyncio.Event()
-        self._visitors: asyncio.Queue[Connection] = asyncio.Queue()
+        self._visitors: asyncio.Queue[TrainerConnection] = asyncio.Queue()
         self._door_taken = False
 
     async def run(self) -> None:
@@ -107,10 +120,10 @@ class Session:
                 tasks.create_task(self.driver.run())
                 tasks.create_task(self._tick())
                 await self._files_ready.wait()
-                if self.trains and not self.coach.external:
+                if self.trains and not self.bridge.external:
                     tasks.create_task(self.supervisor.run())
                 while True:
-                    await self.coach.serve(await self._visitors.get(), self.driver.wake)
+                    await self.bridge.serve(await self._visitors.get(), self.driver.wake)
                     self._door_taken = not self._visitors.empty()
         finally:
             self._links.connect(None)
@@ -121,9 +134,12 @@ class Session:
     def trains(self) -> bool:
         return self.refused is None and not self.machine.ctx.is_hub(self.machine.ctx.me)
 
+    def view(self) -> View:
+        return self.machine.view()
+
     def problems(self) -> Iterator[Problem]:
         """What is worth knowing, though rounds may go on."""
-        yield from self.coach.warnings.values()
+        yield from self.bridge.warnings.values()
         if self._exposed is not None:
             yield self._exposed
         if (number := self.machine.forgotten) is not None:
@@ -143,12 +159,12 @@ class Session:
                 " If they need it, have the owner run `peerd task publish`.",
             )
 
-    def admit(self, connection: Connection) -> None:
+    def admit(self, connection: TrainerConnection) -> None:
         if self.refused is not None:
             reason = f"{self.refused.message} {self.refused.remedy}"
         elif not self.trains:
             reason = "This node is the swarm's hub, which trains nothing; attach at another site."
-        elif self._door_taken and self.coach.external:
+        elif self._door_taken and self.bridge.external:
             reason = "Another script is attached to this node; end it first."
         elif self._door_taken:
             reason = "This task has a built-in trainer; to attach, its model must be 'external'."
@@ -156,13 +172,20 @@ class Session:
             self._door_taken = True
             self._visitors.put_nowait(connection)
             return
-        connection.send(Refused(reason))
+        connection.send(TrainerRefused(reason))
         connection.close()
 
     def _restore(self) -> Machine:
         node = self._node
         ctx = Context(
-            *(node.identity, node.gossip.registry, self.charter, self.task, self.vault, os.urandom),
+            *(
+                node.identity,
+                node.gossip.registry,
+                self.signed_task,
+                self.task,
+                self.round_store,
+                os.urandom,
+            ),
             allowed=self._links.allowed,
         )
 
@@ -173,34 +196,34 @@ class Session:
                 return False
 
         clear_exchange(node.home)
-        ctx.certificate, ctx.state = self.vault.restore(genuine) or (None, None)
-        spent, lost = read_spent(node.home, self.charter.version)
+        ctx.certificate, ctx.state = self.round_store.restore(genuine) or (None, None)
+        spent, lost = read_spent(node.home, self.signed_task.version)
         return Machine(ctx, spent, serial=self._serial, marks_lost=lost)
 
     async def _tick(self) -> None:
         ctx = self.machine.ctx
         for tick in count(1):
             await asyncio.sleep(1)
-            self.coach.tick()
+            self.bridge.tick()
             self._node.gossip.save()
             if self.exhausted:  # the ledger may have been restored
                 self._budget_checked = None
                 self.driver.wake()
             if tick % SCRUB_TICKS == 0 and ctx.certificate and ctx.state:
                 with suppress(OSError):  # tried again, and status warns of a full disk
-                    await self._off_loop(self.vault.scrub, ctx.certificate, ctx.state)
+                    await self._off_loop(self.round_store.scrub, ctx.certificate, ctx.state)
 
     def _stepped(self) -> None:
         machine, ctx = self.machine, self.machine.ctx
         if not machine.catchup.files:
             self._files_ready.set()
         self._check_budget()
-        inputs = (self.coach.activity, bool(self.refused or self.exhausted))
+        inputs = (self.bridge.activity, bool(self.refused or self.exhausted))
         if inputs != (machine.trainer, machine.held):
             machine.trainer, machine.held = inputs
             self.driver.wake()
-        self.coach.direct()
-        shareable = islice(self.guard.shareable(self.journal.metrics).items(), MAX_SHARED_METRICS)
+        self.bridge.direct()
+        shareable = islice(self.budget.shareable(self.journal.metrics).items(), MAX_SHARED_METRICS)
         machine.metrics = {name[:64]: float(v) for name, v in shareable if math.fabs(v) < 1e300}
         self.journal.enter("exchanging" if machine.attempt else PHASES.get(machine.status.activity))
         left_out = machine.left_out
@@ -213,9 +236,9 @@ class Session:
     def _check_budget(self) -> None:
         """Once for each order, before anything is trained for it."""
         order = self.machine.order
-        if order is not None and order is not self._budget_checked and self.coach.blueprint:
+        if order is not None and order is not self._budget_checked and self.bridge.layout:
             self._budget_checked, finished = order, self.machine.ctx.finished
-            self.exhausted = None if finished else self.guard.exhausted(self.coach.round_cost)
+            self.exhausted = None if finished else self.budget.exhausted(self.bridge.round_cost)
         elif order is None:
             self._budget_checked = None
 
@@ -233,7 +256,7 @@ class Session:
                     certificate.head,
                     self._participants(certificate),
                     took_part=self._node.identity.id in certificate.outcome.roster,
-                    evaluating=not self.coach.external and self.coach.activity == "training",
+                    evaluating=not self.bridge.external and self.bridge.activity == "training",
                 )
                 self._audit_round(certificate)
 

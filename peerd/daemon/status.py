@@ -3,6 +3,7 @@
 import os
 
 from peerd import __version__
+from peerd.api.reports import PeerReport, State, StatusReport
 from peerd.daemon.health import problems
 from peerd.daemon.node import Node
 from peerd.errors import printable
@@ -10,7 +11,6 @@ from peerd.membership.keys import fingerprint
 from peerd.membership.seats import Credential
 from peerd.protocol.messages import Activity
 from peerd.protocol.planner import WORTH_WAITING_FOR
-from peerd.protocol.report import PeerReport, State, StatusReport
 
 STATES: dict[Activity, State] = {
     "idle": "waiting_for_peers",
@@ -38,7 +38,7 @@ def status_of(node: Node) -> StatusReport:
         fingerprint=node.identity.credential.fingerprint,
         swarm=fingerprint(node.identity.swarm),
         task=task.name,
-        task_version=ctx.charter.version,
+        task_version=ctx.signed_task.version,
         scheme=task.scheme,
         aggregation="none" if task.scheme == "local" else task.aggregation.kind,
         state=state_of(node),
@@ -57,7 +57,7 @@ def status_of(node: Node) -> StatusReport:
         metrics=journal.metrics,
         classes=getattr(task.data, "class_names", []),
         confusion=journal.confusion,
-        privacy=session.guard.report(),
+        privacy=session.budget.report(),
         bytes_sent=mesh.bytes_sent,
         bytes_received=mesh.bytes_received,
         attempts_failed=session.failed_attempts,
@@ -91,7 +91,7 @@ def _peer(node: Node, member: Credential) -> PeerReport:
         report.lane, report.route = link.lane, link.route
         report.round_trip_seconds = link.round_trip_seconds
     peer = machine.ctx.peers.get(member.id)
-    if status := (peer and peer.status) or machine.hearsay.get(member.id):
+    if status := (peer and peer.status) or machine.relayed.get(member.id):
         report.state, report.metrics = STATES[status.activity], status.metrics
         report.round = status.head.round if status.head else 0
         report.model_digest = status.head.model_digest.hex() if status.head else None

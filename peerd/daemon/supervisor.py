@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import structlog
 
-from peerd.daemon.coach import Coach
-from peerd.protocol.door import Failed
-from peerd.store.home import Home
+from peerd.api.trainer_messages import Failed
+from peerd.config.home import Home
+from peerd.daemon.trainer_bridge import TrainerBridge
 
 FIRST_PAUSE_SECONDS = 0.5
 MAX_PAUSE_SECONDS = 300.0
@@ -23,8 +23,8 @@ log = structlog.get_logger()
 
 
 class Supervisor:
-    def __init__(self, home: Home, coach: Coach, wake: Callable[[], None]) -> None:
-        self._home, self._coach, self._wake = home, coach, wake
+    def __init__(self, home: Home, bridge: TrainerBridge, wake: Callable[[], None]) -> None:
+        self._home, self._bridge, self._wake = home, bridge, wake
         self.pid: int | None = None
         self.restarts = 0
         # Awaited before each start, with whether an earlier worker got as far as training.
@@ -32,28 +32,28 @@ class Supervisor:
 
     async def run(self) -> None:
         """Until the final model is evaluated, or the worker has failed for good."""
-        coach, pause = self._coach, FIRST_PAUSE_SECONDS
+        bridge, pause = self._bridge, FIRST_PAUSE_SECONDS
         while True:
-            updates, orders, earlier = coach.updates, coach.orders, coach.failure
+            updates, orders, earlier = bridge.updates, bridge.orders, bridge.failure
             if self.before_start is not None:
                 await self.before_start(orders > 0)
             cause = await self._run_once()
-            if coach.done.is_set():
+            if bridge.done.is_set():
                 return
-            if coach.failure is None or coach.failure is earlier:
-                coach.failure = Failed(cause, permanent=False)
+            if bridge.failure is None or bridge.failure is earlier:
+                bridge.failure = Failed(cause, permanent=False)
             self._wake()
-            cause = DATA_CAUSE if coach.failure.about_data else coach.failure.message
-            if coach.failure.permanent and coach.orders == orders:  # before any training
+            cause = DATA_CAUSE if bridge.failure.about_data else bridge.failure.message
+            if bridge.failure.permanent and bridge.orders == orders:  # before any training
                 log.error("the worker stopped for good", cause=cause)
                 return
-            if coach.updates > updates:
+            if bridge.updates > updates:
                 pause = FIRST_PAUSE_SECONDS
-            coach.mishaps += coach.failure.permanent
-            if coach.mishaps >= TRIES_PER_HEAD:
+            bridge.mishaps += bridge.failure.permanent
+            if bridge.mishaps >= TRIES_PER_HEAD:
                 log.error("the worker stopped until the model changes", cause=cause)
-                head = coach.head
-                while coach.head == head:
+                head = bridge.head
+                while bridge.head == head:
                     await asyncio.sleep(1)
             else:
                 log.warning("the worker stopped", cause=cause, restart_seconds=pause)
@@ -62,7 +62,7 @@ class Supervisor:
             self.restarts += 1
 
     async def _run_once(self) -> str:
-        coach = self._coach
+        bridge = self._bridge
         try:
             # -P keeps the working directory off the import path.
             worker = await asyncio.create_subprocess_exec(
@@ -71,23 +71,23 @@ class Supervisor:
             )
         except OSError as error:
             return f"The worker could not be started: {error}."
-        self.pid, coach.silent_seconds = worker.pid, 0
+        self.pid, bridge.silent_seconds = worker.pid, 0
         try:
-            while worker.returncode is None and not coach.done.is_set():
-                if coach.silent_seconds >= FROZEN_SECONDS:
+            while worker.returncode is None and not bridge.done.is_set():
+                if bridge.silent_seconds >= FROZEN_SECONDS:
                     return f"The worker was silent for {FROZEN_SECONDS} s."
                 with suppress(TimeoutError):
                     await asyncio.wait_for(worker.wait(), 1)
-                if coach.connection is None:
-                    coach.silent_seconds += 1
+                if bridge.connection is None:
+                    bridge.silent_seconds += 1
         finally:
             with suppress(ProcessLookupError):
                 worker.kill()  # it keeps nothing that the daemon does not have
             await worker.wait()
-            self.pid, coach.silent_seconds = None, 0
+            self.pid, bridge.silent_seconds = None, 0
         with suppress(TimeoutError):
             async with asyncio.timeout(LAST_WORDS_SECONDS):
-                while coach.connection is not None:
+                while bridge.connection is not None:
                     await asyncio.sleep(0.02)
         return _cause_of(worker.returncode or 0)
 

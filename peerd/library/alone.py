@@ -9,16 +9,16 @@ from pathlib import Path
 
 import torch
 
+from peerd.api.reports import Event
 from peerd.cli.setup import attachments, read_settings, write_files
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
+from peerd.inference.loading import TrainedModel
 from peerd.models.state import digest, shared_tensors, write_tensors
-from peerd.protocol.report import Event
 from peerd.store.checkpoints import MODEL, StoredModel
 from peerd.store.versions import Version
 from peerd.task.model import CustomModel
 from peerd.task.parse import parse_task
-from peerd.training.results.loading import TrainedModel
 from peerd.training.team import Team, choose_devices
 from peerd.training.trainer import Trainer
 

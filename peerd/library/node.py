@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from peerd.cli.client import Client, NoDaemon
-from peerd.cli.lifeline import Lifeline
+from peerd.api.client import Client, NoDaemon
+from peerd.api.reports import Event, StatusReport
+from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
-from peerd.protocol.report import Event, StatusReport
-from peerd.store import papers, versions
+from peerd.local.process_group import ProcessGroup
+from peerd.store import statements, versions
 from peerd.store.files import write_atomically
-from peerd.store.home import Home
 
 if TYPE_CHECKING:
-    from peerd.training.results.loading import TrainedModel
+    from peerd.inference.loading import TrainedModel
 
 POLL_SECONDS = 0.25
 LINGER_SECONDS = 30.0  # how long a finished node stays for connected peers that are not finished
@@ -30,9 +30,9 @@ STOP_SECONDS = 20.0
 MAX_WAITING_EVENTS = 10_000  # beyond this, a slow reader misses batch events
 
 
-class Node:
+class ChildNode:
     def __init__(self, home: Home) -> None:
-        papers.load_credential(home)
+        statements.load_credential(home)
         self._home, self._client = home, Client(home)
         self._log = home.cache / "run.log"
         self._stopped = threading.Event()
@@ -46,14 +46,14 @@ class Node:
         if self._stopped.is_set():
             return
         write_atomically(self._log, b"")
-        lifeline = Lifeline()
+        processes = ProcessGroup()
         try:
             command = [sys.executable, "-P", "-m", "peerd", "run", "--home", str(self._home.path)]
-            self._child = child = lifeline.spawn(command, self._log, os.environ)
+            self._child = child = processes.spawn(command, self._log, os.environ)
             yield from self._follow(child)
         finally:
             self.stop()
-            lifeline.cut()
+            processes.cut()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -63,7 +63,7 @@ class Node:
                 self._child.wait(STOP_SECONDS)
 
     def trained(self) -> "TrainedModel":
-        from peerd.training.results.loading import load_trained
+        from peerd.inference.loading import load_trained
 
         return load_trained(self._home, versions.WORKING)
 

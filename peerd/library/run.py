@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol, Self
 
+from peerd.api.reports import Event
+from peerd.config.home import Home
 from peerd.errors import ConfigError
-from peerd.protocol.report import Event
-from peerd.store.home import Home
 
 if TYPE_CHECKING:
-    from peerd.training.results.loading import TrainedModel
+    from peerd.inference.loading import TrainedModel
 
 AnyPath = str | os.PathLike[str]
 _FINEST_FIRST = ("batch", "epoch", "round")
@@ -48,9 +48,9 @@ def train(
             raise ConfigError(
                 "A node takes its task, data, device and weights from its home; pass only home=."
             )
-        from peerd.library.node import Node
+        from peerd.library.node import ChildNode
 
-        source = Node(Home.locate(home))
+        source = ChildNode(Home.locate(home))
     elif task is None or data is None:
         raise ConfigError("Give peerd.train a task file and its data, or the home= of a node.")
     else:

@@ -7,9 +7,9 @@ import zlib
 import msgspec
 
 from peerd.errors import ConfigError
-from peerd.membership.charter import Charter
 from peerd.membership.keys import Bytes32, SigningKey
 from peerd.membership.seats import Seat
+from peerd.membership.signed_task import SignedTask
 
 VERSION = 1
 MAX_INVITATION_BYTES = 1 << 20
@@ -21,14 +21,14 @@ class Invitation(msgspec.Struct, frozen=True):
     signaling: str
     seat: Seat
     secret: Bytes32
-    charter: Charter
+    signed_task: SignedTask = msgspec.field(name="charter")
 
     def line(self) -> str:
         content = {
             "signaling": self.signaling,
             "seat": self.seat.plain(),
             "secret": self.secret,
-            "charter": self.charter.plain(),
+            "charter": self.signed_task.plain(),
         }
         packed = zlib.compress(msgspec.msgpack.encode(content), level=9)
         return f"peerd{VERSION}-{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
@@ -56,7 +56,7 @@ def parse_invitation(text: str, source: str) -> Invitation:
     seat = invitation.seat
     if not (
         seat.is_genuine()
-        and invitation.charter.is_signed_by(seat.swarm)
+        and invitation.signed_task.is_signed_by(seat.swarm)
         and SigningKey(invitation.secret).public == seat.key
     ):
         raise ConfigError(f"{source} was changed after the owner signed it; ask for a new one.")

@@ -1,9 +1,11 @@
 """Who is in the swarm, as far as this node has heard."""
 
+from collections.abc import Iterable
+
 from peerd.errors import PeerError
-from peerd.membership.charter import Charter, Revocation
 from peerd.membership.keys import Plain, verify
 from peerd.membership.seats import Credential, MemberId
+from peerd.membership.signed_task import Revocation, SignedTask
 
 
 class Registry:
@@ -35,9 +37,9 @@ class Registry:
         self.revoked[revocation.member] = revocation
         return True
 
-    def note_task(self, charter: Charter) -> None:
+    def note_task(self, signed_task: SignedTask) -> None:
         """Learn whose signatures do not count on a task that the caller has verified."""
-        self._revoked_before[charter.version] = frozenset(charter.revoked)
+        self._revoked_before[signed_task.version] = frozenset(signed_task.revoked)
 
     def admitted(self, member: MemberId) -> bool:
         return member in self.members and member not in self.revoked
@@ -52,6 +54,9 @@ class Registry:
 
     def name(self, member: MemberId) -> str:
         return self.members[member].name if member in self.members else member[:8]
+
+    def names(self, members: Iterable[MemberId]) -> str:
+        return ", ".join(sorted(map(self.name, members)))
 
     def signed(self, member: MemberId, signature: bytes, purpose: str, content: Plain) -> bool:
         """Only the key that this site admitted speaks for a seat, never a later claim."""

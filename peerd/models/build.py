@@ -5,6 +5,7 @@ import math
 import torch
 from torch import nn
 
+from peerd.config.policy import model_refusal
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
 from peerd.models.cnn import cnn_layers
@@ -22,7 +23,6 @@ from peerd.task.model import (
     MobileNetModel,
     TimmModel,
 )
-from peerd.task.policy import model_refusal
 from peerd.task.schema import Task
 
 

@@ -15,8 +15,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from peerd.api.trainer_messages import RESERVED_PREFIX
 from peerd.errors import ConfigError, PeerdError, printable
-from peerd.protocol.door import RESERVED_PREFIX
 
 Tensors = dict[str, Tensor]
 

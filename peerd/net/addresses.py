@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import ifaddr
 
-from peerd.task.config import NetworkConfig
+from peerd.config.settings import NetworkConfig
 
 
 def split_address(text: str) -> tuple[str, int]:

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from peerd.membership.keys import sha256
 
 
-class Certificate:
+class TlsCertificate:
     def __init__(self) -> None:
         key = Ed25519PrivateKey.generate()
         name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "peerd")])

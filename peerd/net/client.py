@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 import aiohttp
 import structlog
 
+from peerd.api.reports import Problem
 from peerd.errors import ConfigError, printable
 from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net import wire
 from peerd.net.direct import describe
 from peerd.net.gate import keep_backlog_short
 from peerd.net.pacing import Backoff, FairQueue
-from peerd.protocol.report import Problem
 
 LOGIN_SECONDS = 15.0
 CLOSE_SECONDS = 0.5

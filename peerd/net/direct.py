@@ -9,6 +9,7 @@ import ssl
 from collections.abc import Awaitable, Callable
 from typing import cast
 
+from peerd.config.settings import NetworkConfig
 from peerd.net.addresses import (
     interface_addresses,
     is_loopback,
@@ -17,13 +18,12 @@ from peerd.net.addresses import (
     split_address,
     stays_on_loopback,
 )
-from peerd.net.certificate import Certificate
+from peerd.net.certificate import TlsCertificate
 from peerd.net.frames import Traffic
 from peerd.net.gate import Gate, GateLimits, keep_backlog_short, listen
 from peerd.net.signals import MAX_ADDRESS_CHARACTERS, MAX_DIRECT_ADDRESSES
 from peerd.net.tasks import Tasks
 from peerd.net.tls import TlsLane
-from peerd.task.config import NetworkConfig
 
 STRANGERS = GateLimits(strangers=128, per_address_per_second=20)
 READ_BYTES = 1 << 18
@@ -85,7 +85,7 @@ class Direct:
         self,
         config: NetworkConfig,
         bound: list[str],
-        certificate: Certificate,
+        certificate: TlsCertificate,
         traffic: Traffic,
         admit: Callable[[TlsLane], Awaitable[None]],
     ) -> None:

@@ -4,6 +4,7 @@ import random
 
 import structlog
 
+from peerd.config.settings import NetworkConfig
 from peerd.errors import PeerError
 from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net import signals, wire
@@ -12,9 +13,8 @@ from peerd.net.frames import Kind
 from peerd.net.interface import MeshListener
 from peerd.net.lanes import Lanes
 from peerd.net.pacing import Bucket
-from peerd.net.peer import Peer
+from peerd.net.peer import RemoteMember
 from peerd.net.signals import Body, Carried, Neighbours, Parties
-from peerd.task.config import NetworkConfig
 
 SERVER_PACKETS_PER_SECOND, SERVER_PACKET_BURST = 300, 5000
 SIGNAL_COST_BYTES = 4096  # checking a signature counts like this much gossip
@@ -59,8 +59,8 @@ class Directory:
         self.client = (
             SignalingClient(identity, url, config.ca_file, self, probe=is_probe) if url else None
         )
-        self.peers: dict[MemberId, Peer] = {}
-        self.probes: dict[MemberId, Peer] = {}
+        self.peers: dict[MemberId, RemoteMember] = {}
+        self.probes: dict[MemberId, RemoteMember] = {}
         self.present: dict[MemberId, list[Credential]] = {}  # at the server, ourselves included
         self._server_allowance = Bucket(SERVER_PACKETS_PER_SECOND, SERVER_PACKET_BURST)
         self._ticks = 0
@@ -90,14 +90,16 @@ class Directory:
         gossiped = [peer.neighbours[member] for peer in self._carriers(member)]
         return self.present.get(member, []) + gossiped
 
-    def _carriers(self, member: MemberId) -> list[Peer]:
+    def _carriers(self, member: MemberId) -> list[RemoteMember]:
         return [peer for peer in self.peers.values() if member in peer.neighbours]
 
-    def _peer(self, credential: Credential, *, of_probe: bool = False) -> Peer:
+    def _peer(self, credential: Credential, *, of_probe: bool = False) -> RemoteMember:
         peers = self.probes if of_probe else self.peers
         if credential.id not in peers:
             listener = _ProbeListener(self._listener) if of_probe else self._listener
-            peers[credential.id] = Peer(credential, self.lanes, listener, self, is_probe=of_probe)
+            peers[credential.id] = RemoteMember(
+                credential, self.lanes, listener, self, is_probe=of_probe
+            )
         return peers[credential.id]
 
     def _sighted(self, credential: Credential) -> None:
@@ -112,7 +114,7 @@ class Directory:
 
     # Sending signals.
 
-    def route(self, peer: Peer, body: Body) -> None:
+    def route(self, peer: RemoteMember, body: Body) -> None:
         member = peer.id
         to_probe = self.probes.get(member) is peer
         parties: Parties = "from probe" if self._is_probe else "to probe" if to_probe else "daemons"
@@ -161,7 +163,7 @@ class Directory:
             if sender == peer.credential:
                 peer.drop(str(error))
 
-    def gossip(self, peer: Peer, data: bytes) -> None:
+    def gossip(self, peer: RemoteMember, data: bytes) -> None:
         if self.peers.get(peer.id) is not peer or self._is_probe:
             return
         match signals.read_gossip(data):
@@ -176,7 +178,7 @@ class Directory:
                 elif signal.to in self.peers:
                     _carry(self.peers[signal.to], sealed)
 
-    def _hear_neighbours(self, peer: Peer, credentials: list[Credential]) -> None:
+    def _hear_neighbours(self, peer: RemoteMember, credentials: list[Credential]) -> None:
         known = {credential: member for member, credential in peer.neighbours.items()}
         news = [credential for credential in credentials if credential not in known]
         if not peer.gossip_allowance.allows(SIGNAL_COST_BYTES * (1 + len(news))):
@@ -229,6 +231,6 @@ class Directory:
         self.lanes.relay.received(packet)
 
 
-def _carry(peer: Peer, sealed: bytes) -> None:
+def _carry(peer: RemoteMember, sealed: bytes) -> None:
     if peer.linked and peer.linked.link.outbox.message_bytes < MAX_CARRIED_BACKLOG_BYTES:
         peer.linked.link.outbox.send(Kind.GOSSIP, wire.encode(Carried(sealed)))

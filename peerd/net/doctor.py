@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct, structs
 
+from peerd.config.settings import NetworkConfig
 from peerd.errors import printable
 from peerd.membership.seats import Identity, MemberId
 from peerd.net import signals
@@ -19,7 +20,6 @@ from peerd.net.lanes import ice_settings
 from peerd.net.mesh import Mesh
 from peerd.net.webrtc import IceSettings, tuning_problem
 from peerd.net.webrtc.survey import Survey, survey
-from peerd.task.config import NetworkConfig
 
 WRONG_CREDENTIALS = 401
 # The other problems that a mesh knows follow from allowing it only one lane.

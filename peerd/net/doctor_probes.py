@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from peerd.config.settings import NetworkConfig
 from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net.client import SignalingClient
 from peerd.net.interface import LaneName
 from peerd.net.mesh import Mesh
 from peerd.net.wire import Services
-from peerd.task.config import NetworkConfig
 
 SWITCHES: dict[LaneName, str] = {"webrtc": "webrtc", "tls": "direct", "relay": "relay"}
 POLL_SECONDS = 0.05

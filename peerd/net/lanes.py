@@ -8,10 +8,12 @@ from urllib.parse import urlsplit
 
 import structlog
 
+from peerd.api.reports import Problem
+from peerd.config.settings import NetworkConfig
 from peerd.membership.keys import verify
 from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net.addresses import bind_addresses, stays_on_loopback
-from peerd.net.certificate import Certificate
+from peerd.net.certificate import TlsCertificate
 from peerd.net.direct import Direct
 from peerd.net.frames import Traffic
 from peerd.net.interface import Lane, LaneName
@@ -21,8 +23,6 @@ from peerd.net.signals import Contact
 from peerd.net.tasks import Tasks
 from peerd.net.tls import TlsLane
 from peerd.net.wire import Services
-from peerd.protocol.report import Problem
-from peerd.task.config import NetworkConfig
 
 if TYPE_CHECKING:
     from peerd.net.webrtc import IceSettings, WebRtcLane
@@ -81,7 +81,7 @@ class Lanes:
         self._config = config
         self._signaling_url = signaling_url
         bound = bind_addresses(config, signaling_url)
-        self._certificate = Certificate()
+        self._certificate = TlsCertificate()
         self._webrtc: weakref.WeakSet[WebRtcLane] = weakref.WeakSet()
         self.direct = Direct(config, bound, self._certificate, self.traffic, self._admit)
         self.relay = Relay(

@@ -10,6 +10,8 @@ import time
 
 import structlog
 
+from peerd.api.reports import Problem
+from peerd.config.settings import NetworkConfig
 from peerd.membership.seats import Identity, MemberId
 from peerd.net.directory import Directory
 from peerd.net.frames import Kind
@@ -24,8 +26,6 @@ from peerd.net.interface import (
 )
 from peerd.net.link import GOODBYE_SECONDS, TICK_SECONDS, Link
 from peerd.net.problems import find_problems
-from peerd.protocol.report import Problem
-from peerd.task.config import NetworkConfig
 
 OVERSIZE_SHOWN_SECONDS = 600.0
 

@@ -23,7 +23,7 @@ from peerd.net.frames import Kind
 from peerd.net.interface import LaneName, MeshListener
 from peerd.net.lanes import Lanes
 from peerd.net.pacing import Backoff, Bucket
-from peerd.net.session import Session
+from peerd.net.session import LinkSession
 from peerd.net.signals import Answer, AnyBody, Body, Contact, Greeting, Offer, Refusal, Start
 
 GREET_FIRST_SECONDS, GREET_CAP_SECONDS = 1.0, 5.0
@@ -39,14 +39,14 @@ log = structlog.get_logger()
 
 
 class Surroundings(Protocol):
-    def route(self, peer: "Peer", body: Body) -> None: ...
+    def route(self, peer: "RemoteMember", body: Body) -> None: ...
 
-    def gossip(self, peer: "Peer", data: bytes) -> None: ...
+    def gossip(self, peer: "RemoteMember", data: bytes) -> None: ...
 
     def can_relay(self) -> bool: ...
 
 
-class Peer:
+class RemoteMember:
     def __init__(
         self,
         credential: Credential,
@@ -58,7 +58,7 @@ class Peer:
     ) -> None:
         self.id = credential.id
         self.credential = credential
-        self.session: Session | None = None
+        self.session: LinkSession | None = None
         self.neighbours: dict[str, Credential] = {}
         self.neighbours_told: list[Credential] = []
         self.gossip_allowance = Bucket(GOSSIP_BYTES_PER_SECOND, GOSSIP_BURST_BYTES)
@@ -89,7 +89,7 @@ class Peer:
         self._version_replies = Bucket(VERSION_REPLIES_PER_SECOND, 1)
 
     @property
-    def linked(self) -> Session | None:
+    def linked(self) -> LinkSession | None:
         return self.session if self.session is not None and self.session.is_up else None
 
     @property
@@ -197,7 +197,7 @@ class Peer:
         link = self.session.id if self.session else None
         self._around.route(self, Greeting(self._nonce, echo, link, self._lanes.contact()))
 
-    def _start(self, sender: Credential, nonce: bytes, contact: Contact) -> Session:
+    def _start(self, sender: Credential, nonce: bytes, contact: Contact) -> LinkSession:
         if self.session is not None and self.session.contact.certificate != contact.certificate:
             self._displaced.append(self.session.contact.certificate)
         self.end("a new link replaces this one")
@@ -206,7 +206,7 @@ class Peer:
         self._session_ticks = 0
         self.credential, self.refuses_us = sender, None
         link_id = sha256(ours, nonce) if self._is_caller else sha256(nonce, ours)
-        self.session = session = Session(self, self._lanes, link_id, sender, contact)
+        self.session = session = LinkSession(self, self._lanes, link_id, sender, contact)
         self.lane_failures = session.failures
         self.shares_no_lane = not session.shared_lanes
         self._around.route(self, Start(ours, nonce, self._lanes.contact()))

@@ -1,12 +1,12 @@
 """Why links are missing, in words for the operator. A root cause hides its symptoms."""
 
+from peerd.api.reports import Problem
 from peerd.errors import printable
 from peerd.net.direct import STALL_REMEDY, STALLS
 from peerd.net.directory import Directory
-from peerd.net.peer import Peer
+from peerd.net.peer import RemoteMember
 from peerd.net.signals import WIRE_VERSION
 from peerd.net.wire import version_mismatch
-from peerd.protocol.report import Problem
 
 UNREACHABLE_TICKS = 20
 
@@ -61,7 +61,7 @@ def _about_stalls(directory: Directory) -> Problem | None:
     )
 
 
-def _about(peer: Peer, directory: Directory) -> Problem | None:
+def _about(peer: RemoteMember, directory: Directory) -> Problem | None:
     name = printable(peer.credential.name)
     if not peer.missed_ticks or peer.is_refused:  # a revoked member is not missed
         return None

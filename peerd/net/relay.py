@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from peerd.membership.seats import MemberId
-from peerd.net.certificate import Certificate
+from peerd.net.certificate import TlsCertificate
 from peerd.net.frames import Traffic
 from peerd.net.tls import TlsLane
 from peerd.net.wire import RELAY_HEADER, RELAY_MARK, RelayKind
@@ -69,7 +69,7 @@ class Relay:
 
     def __init__(
         self,
-        certificate: Certificate,
+        certificate: TlsCertificate,
         traffic: Traffic,
         send: Callable[[MemberId, bytes], None],
         expects: Callable[[MemberId, bytes], bool],

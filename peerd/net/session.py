@@ -53,7 +53,7 @@ class _Effort:
     opened_at: float = 0.0
 
 
-class Session:
+class LinkSession:
     def __init__(
         self, owner: SessionOwner, lanes: Lanes, link_id: bytes, peer: Credential, contact: Contact
     ) -> None:

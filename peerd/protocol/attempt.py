@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from peerd.aggregation.blueprint import Blueprint
 from peerd.aggregation.fixed_point import Rounding
 from peerd.aggregation.masks import Pairs, Words, seed_hash
 from peerd.aggregation.pairs import KEM_KEY_BYTES, Party, Secrets
@@ -31,6 +30,7 @@ from peerd.protocol.messages import (
 )
 from peerd.protocol.pairing import Pairing
 from peerd.protocol.terms import Contribution, Terms
+from peerd.weights.layout import ModelLayout
 
 BLOCKS_PER_JOB = 16
 
@@ -45,10 +45,10 @@ class Attempt:
     """A hub takes part with no contribution."""
 
     def __init__(
-        self, ctx: Context, proposal: Proposal, blueprint: Blueprint, own: Contribution | None
+        self, ctx: Context, proposal: Proposal, layout: ModelLayout, own: Contribution | None
     ) -> None:
-        self.ctx, self.proposal, self.blueprint, self.own = ctx, proposal, blueprint, own
-        self.plan = Plan.of(proposal, blueprint, ctx.task.aggregation)
+        self.ctx, self.proposal, self.layout, self.own = ctx, proposal, layout, own
+        self.plan = Plan.of(proposal, layout, ctx.task.aggregation)
         self.exchange = Exchange(self.plan, ctx.me)
         self.secrets = Secrets(ctx.me, ctx.random)
         self._pairing = Pairing(proposal, self.secrets)
@@ -105,7 +105,7 @@ class Attempt:
             return
         if not self._verify(sender, keys, "keys", keys.pledge.plain()):
             return
-        tensors = 0 if self.proposal.base is None else len(self.blueprint.tensors)
+        tensors = 0 if self.proposal.base is None else len(self.layout.tensors)
         if len(keys.pledge.bounds) != tensors:
             raise PeerError("it sent bounds for another model")
         if len(keys.pledge.kem_key) != KEM_KEY_BYTES:
@@ -187,7 +187,7 @@ class Attempt:
         ctx, roster = self.ctx, self.proposal.roster
         if len(self._pledges) == len(roster):
             pledges, donor = {m: self._pledges[m] for m in roster}, ctx.donor(roster)
-            self.terms = Terms(ctx.task, self.plan, self.blueprint, ctx.state, pledges, donor)
+            self.terms = Terms(ctx.task, self.plan, self.layout, ctx.state, pledges, donor)
             self._start_masking()
             self._seal()
 
@@ -282,7 +282,7 @@ class Attempt:
 def charge(ctx: Context, own: Contribution) -> None:
     """Inside a job: book the update's privacy cost, once."""
     if not own.charged and not isinstance(own.content, Setup):
-        ctx.vault.charge(own.baggage)
+        ctx.round_store.charge(own.baggage)
         own.charged = True
 
 

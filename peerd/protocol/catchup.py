@@ -3,23 +3,23 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from peerd.aggregation.state import State
 from peerd.errors import PeerError
-from peerd.membership.charter import FileRef
 from peerd.membership.seats import MemberId
+from peerd.membership.signed_task import FileRef
 from peerd.protocol.context import Context
 from peerd.protocol.download import Download
 from peerd.protocol.head import Certificate
 from peerd.protocol.messages import Votes
+from peerd.weights.values import Weights
 
 
 def checked(ctx: Context, certificate: Certificate) -> Certificate | None:
     """The certificate with only the signatures that count; none if it is of another task."""
     outcome, registry = certificate.outcome, ctx.registry
-    if outcome.charter != ctx.charter_digest:
+    if outcome.task_digest != ctx.task_digest:
         return None
     if (
-        outcome.head.task != ctx.charter.version
+        outcome.head.task != ctx.signed_task.version
         or outcome.head.round > ctx.task.training.rounds
         or outcome.head.digest != outcome.file.digest
         or not certificate.votes.keys() <= set(outcome.roster)
@@ -44,11 +44,11 @@ def commits(ctx: Context, certificate: Certificate) -> bool:
 
 class Catchup:
     def __init__(
-        self, ctx: Context, files: Iterable[FileRef], commit: Callable[[Certificate, State], None]
+        self, ctx: Context, files: Iterable[FileRef], commit: Callable[[Certificate, Weights], None]
     ) -> None:
         self._ctx, self._commit = ctx, commit
         self.target: Certificate | None = None  # the highest proven head above ours
-        self._fetching: tuple[Certificate, Download[State]] | None = None
+        self._fetching: tuple[Certificate, Download[Weights]] | None = None
         self.files = [self._file_download(file) for file in dict.fromkeys(files)]
 
     @property
@@ -78,7 +78,7 @@ class Catchup:
             self.target = None
         if self._fetching is None and self.target and may_fetch and not self.files:
             head = self.target.head
-            fetch = Download(ctx, self.target.outcome.file, lambda: ctx.vault.load(head))
+            fetch = Download(ctx, self.target.outcome.file, lambda: ctx.round_store.load(head))
             self._fetching = self.target, fetch
         if self._fetching is not None:
             self._follow(*self._fetching)
@@ -97,7 +97,7 @@ class Catchup:
                 peer.told_head = ctx.head
                 ctx.send([member], Votes(ctx.certificate))
 
-    def _follow(self, certificate: Certificate, download: Download[State]) -> None:
+    def _follow(self, certificate: Certificate, download: Download[Weights]) -> None:
         holders = self._holders(certificate)
         if download.result is not None:
             self._commit(certificate, download.result)
@@ -116,4 +116,4 @@ class Catchup:
         return [m for m, s in statuses if s.head is not None and s.head >= certificate.head]
 
     def _file_download(self, file: FileRef) -> Download[bool]:
-        return Download(self._ctx, file, lambda: self._ctx.vault.keep(file) or None)
+        return Download(self._ctx, file, lambda: self._ctx.round_store.keep(file) or None)

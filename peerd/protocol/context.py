@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
-from peerd.aggregation.blueprint import Blueprint
-from peerd.aggregation.state import State
-from peerd.membership.charter import Charter
 from peerd.membership.registry import Registry
 from peerd.membership.seats import Identity, MemberId
-from peerd.protocol.effects import Effect, Job, Send, Vault
+from peerd.membership.signed_task import SignedTask
+from peerd.protocol.effects import Effect, Job, RoundStore, Send
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.messages import Message, Proposal, Status
 from peerd.task.schema import Task
+from peerd.weights.layout import ModelLayout
+from peerd.weights.values import Weights
 
 BEAT_SECONDS = 2.0  # how often what may have been lost is said again
 TROUBLE_SECONDS = 5.0  # how long a node stands aside after a job failed
@@ -26,7 +26,7 @@ class Peer:
     """A linked member. All of it is forgotten when the link breaks."""
 
     status: Status | None = None
-    blueprint: Blueprint | None = None
+    layout: ModelLayout | None = None
     told_head: Head | None = None
     served_sum: bytes | None = None
     fetches: int = 0  # that we still have to answer
@@ -36,13 +36,13 @@ class Peer:
 class Context:
     identity: Identity
     registry: Registry
-    charter: Charter
+    signed_task: SignedTask
     task: Task
-    vault: Vault
+    round_store: RoundStore
     random: Callable[[int], bytes]
     allowed: Callable[[MemberId], bool] = lambda member: True  # by this site's own policy
     certificate: Certificate | None = None  # of the head
-    state: State | None = None  # of the head
+    state: Weights | None = None  # of the head
     now: float = 0.0
     peers: dict[MemberId, Peer] = field(default_factory=dict)
     effects: list[Effect] = field(default_factory=list)
@@ -55,8 +55,8 @@ class Context:
         return self.identity.id
 
     @cached_property
-    def charter_digest(self) -> bytes:
-        return self.charter.digest
+    def task_digest(self) -> bytes:
+        return self.signed_task.digest
 
     @property
     def head(self) -> Head | None:
@@ -81,7 +81,7 @@ class Context:
         return {
             member: peer.status
             for member, peer in self.peers.items()
-            if peer.status is not None and peer.status.charter == self.charter_digest
+            if peer.status is not None and peer.status.task_digest == self.task_digest
         }
 
     def names(self, members: Iterable[MemberId]) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from peerd.errors import PeerError
-from peerd.membership.charter import FileRef
 from peerd.membership.seats import MemberId
+from peerd.membership.signed_task import FileRef
 from peerd.protocol.context import Context
 from peerd.protocol.effects import SendBulk
 from peerd.protocol.messages import Bulk, BulkHeader, Fetch, Missing
@@ -94,12 +94,16 @@ class Download(Generic[T]):
 
         self._working = True
         self._ctx.job(
-            lambda: self._ctx.vault.append(self.file.digest, b"".join(run)), written, self._failed
+            lambda: self._ctx.round_store.append(self.file.digest, b"".join(run)),
+            written,
+            self._failed,
         )
 
     def _inspect(self) -> tuple[T | None, int]:
         result = self._take()
-        return result, 0 if result is not None else self._ctx.vault.resume(self.file, CHUNK_BYTES)
+        return result, 0 if result is not None else self._ctx.round_store.resume(
+            self.file, CHUNK_BYTES
+        )
 
     def _inspected(self, found: tuple[T | None, int]) -> None:
         damaged = found[0] is None and self._written == self._chunks
@@ -126,7 +130,7 @@ def serve(ctx: Context, sender: MemberId, fetch: Fetch) -> None:
     def read() -> bytes | None:
         if held is not None:
             return held.data[offset : offset + CHUNK_BYTES].tobytes()
-        return ctx.vault.read(fetch.digest, offset, CHUNK_BYTES)
+        return ctx.round_store.read(fetch.digest, offset, CHUNK_BYTES)
 
     def answer(data: bytes | None) -> None:
         peer.fetches -= 1

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from peerd.aggregation.state import State
 from peerd.errors import PeerdError
-from peerd.membership.charter import FileRef
 from peerd.membership.seats import MemberId
+from peerd.membership.signed_task import FileRef
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.messages import BulkHeader, Message
 from peerd.protocol.spent import Spent
+from peerd.weights.values import Weights
 
 # What a job may raise without it being a bug: a full disk, no memory, a spent budget.
 JOB_ERRORS = (OSError, MemoryError, PeerdError)
@@ -51,7 +51,7 @@ class Opened:
     """This node holds a round's result, which is not stored or committed yet."""
 
     round: int
-    state: State
+    state: Weights
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +72,7 @@ Notice = Opened | Committed | AttemptFailed
 Effect = Send | SendBulk | Unsend | Job | Notice
 
 
-class Vault(Protocol):
+class RoundStore(Protocol):
     """The node's storage. The machine calls it only inside jobs.
 
     `baggage` is whatever the shell handed in with an update, such as its optimizer state.
@@ -83,11 +83,11 @@ class Vault(Protocol):
 
     def spend(self, spent: Spent) -> None: ...
 
-    def store(self, head: Head, state: State, baggage: object) -> None: ...
+    def store(self, head: Head, state: Weights, baggage: object) -> None: ...
 
-    def commit(self, certificate: Certificate, state: State) -> None: ...
+    def commit(self, certificate: Certificate, state: Weights) -> None: ...
 
-    def load(self, head: Head) -> State | None:
+    def load(self, head: Head) -> Weights | None:
         """The head's state, if it is whole among the stored or the downloaded."""
 
     def keep(self, file: FileRef) -> bool:

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from peerd.aggregation.blueprint import Blueprint
-from peerd.aggregation.buffers import zero_bytes
 from peerd.aggregation.masks import Words
 from peerd.aggregation.robust import trimmed_mean
 from peerd.aggregation.setup import setup_size
 from peerd.aggregation.update import BLOCK_VALUES
+from peerd.buffers import zero_bytes
 from peerd.errors import PeerError
 from peerd.membership.seats import MemberId
 from peerd.protocol.messages import Proposal
 from peerd.task.aggregation import Aggregation
+from peerd.weights.layout import ModelLayout
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,12 @@ class Plan:
     trim: float | None  # set for the trimmed mean
 
     @classmethod
-    def of(cls, proposal: Proposal, blueprint: Blueprint, settings: Aggregation) -> "Plan":
+    def of(cls, proposal: Proposal, layout: ModelLayout, settings: Aggregation) -> "Plan":
         if proposal.base is None:
-            return cls(proposal, setup_size(blueprint), np.dtype("<u4"), None)
+            return cls(proposal, setup_size(layout), np.dtype("<u4"), None)
         if settings.kind == "robust":
-            return cls(proposal, blueprint.size, np.dtype("<f4"), settings.trim)
-        return cls(proposal, blueprint.size, np.dtype(f"<u{settings.bits // 8}"), None)
+            return cls(proposal, layout.size, np.dtype("<f4"), settings.trim)
+        return cls(proposal, layout.size, np.dtype(f"<u{settings.bits // 8}"), None)
 
     @property
     def block_size(self) -> int:

@@ -2,12 +2,11 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
-from peerd.membership.charter import FileRef, Serial
 from peerd.membership.keys import Bytes32, Plain, Signature
-from peerd.membership.seats import MemberId
-from peerd.task.aggregation import MAX_ROSTER
+from peerd.membership.seats import MAX_ROSTER, MemberId
+from peerd.membership.signed_task import FileRef, Serial
 
 Roster = Annotated[tuple[MemberId, ...], Meta(min_length=1, max_length=MAX_ROSTER)]
 
@@ -32,14 +31,14 @@ class Head(Struct, frozen=True, order=True):
 class Outcome(Struct, frozen=True):
     """What a member signs once it has stored a round's result."""
 
-    charter: Bytes32
+    task_digest: Bytes32 = field(name="charter")
     head: Head
     file: FileRef
     roster: Roster
 
     def plain(self) -> Plain:
         return {
-            "charter": self.charter,
+            "charter": self.task_digest,
             "head": self.head.plain(),
             "file": self.file.plain(),
             "roster": self.roster,

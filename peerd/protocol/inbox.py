@@ -6,7 +6,7 @@ before it changes anything.
 
 from peerd.errors import PeerError, printable
 from peerd.membership.seats import MemberId
-from peerd.protocol import blueprints, download
+from peerd.protocol import download, layouts
 from peerd.protocol.catchup import checked, commits
 from peerd.protocol.context import Peer
 from peerd.protocol.head import Certificate
@@ -17,17 +17,17 @@ from peerd.protocol.messages import (
     BulkHeader,
     Confirm,
     Fetch,
-    HaveBlueprint,
-    Hearsay,
+    HaveLayout,
     KeyProof,
     Keys,
     Message,
     Missing,
     Proposal,
+    RelayedStatuses,
     Seeds,
     Status,
     Votes,
-    WantBlueprint,
+    WantLayout,
     WantSum,
 )
 
@@ -44,7 +44,7 @@ def link_down(machine: Machine, member: MemberId) -> None:
     if machine.watch is not None:
         machine.watch.broken.add(member)
     if machine.ctx.is_hub(member):
-        machine.hearsay = {}
+        machine.relayed = {}
     machine.beat_at = 0.0
 
 
@@ -84,12 +84,12 @@ def receive(machine: Machine, sender: MemberId, message: Message) -> None:
             download.serve(ctx, sender, message)
         case Missing() if wanted := machine.catchup.download_of(message.digest):
             wanted.unhelpful.add(sender)
-        case WantBlueprint() if blueprint := machine.blueprint:
-            ctx.send([sender], HaveBlueprint(blueprint))
-        case HaveBlueprint():
-            ctx.peers[sender].blueprint = message.blueprint
-        case Hearsay() if ctx.is_hub(sender):
-            machine.hearsay = message.statuses
+        case WantLayout() if layout := machine.layout:
+            ctx.send([sender], HaveLayout(layout))
+        case HaveLayout():
+            ctx.peers[sender].layout = message.layout
+        case RelayedStatuses() if ctx.is_hub(sender):
+            machine.relayed = message.statuses
 
 
 def receive_bulk(
@@ -110,15 +110,15 @@ def _on_status(machine: Machine, sender: MemberId, status: Status) -> None:
     old = peer.status
     if old is not None and (status.task, status.serial) <= (old.task, old.serial):
         return
-    if (pin := status.pinned) and status.charter == machine.ctx.charter_digest:
+    if (pin := status.pinned) and status.task_digest == machine.ctx.task_digest:
         whole = list(pin) == sorted(set(pin)) and len(pin) >= machine.ctx.task.min_peers
         if not whole or sender not in pin:
             raise PeerError("it is bound to a roster that it cannot have been in")
     peer.status = status
     if old is None or old.task != status.task:
         machine.ctx.send([sender], machine.status)  # its machine is new, and has not heard ours
-    if old is None or old.blueprint != status.blueprint:
-        blueprints.ask_for_unknown(machine.ctx, machine.blueprint)
+    if old is None or old.layout != status.layout:
+        layouts.ask_for_unknown(machine.ctx, machine.layout)
 
 
 def _on_keys(machine: Machine, sender: MemberId, keys: Keys) -> None:
@@ -140,8 +140,8 @@ def _consider(machine: Machine, sender: MemberId, proposal: Proposal) -> None:
 def _objection(machine: Machine, sender: MemberId, proposal: Proposal) -> str | None:
     """Every member checks all of this itself, whoever proposed."""
     ctx, roster, hub = machine.ctx, proposal.roster, proposal.hub
-    ours = (ctx.charter_digest, ctx.head, machine.status.blueprint)
-    if (proposal.charter, proposal.base, proposal.blueprint) != ours:
+    ours = (ctx.task_digest, ctx.head, machine.status.layout)
+    if (proposal.task_digest, proposal.base, proposal.layout) != ours:
         return "the proposal is for another task, head or model"
     if list(roster) != sorted(set(roster)) or proposal.tickets.keys() != {*roster, hub} - {None}:
         return "the roster is malformed"

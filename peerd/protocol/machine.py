@@ -12,13 +12,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from peerd.aggregation.blueprint import Blueprint
 from peerd.aggregation.setup import Setup
-from peerd.aggregation.state import State
 from peerd.aggregation.update import Update
 from peerd.membership.keys import sha256
 from peerd.membership.seats import MemberId
-from peerd.protocol import blueprints
+from peerd.protocol import layouts
 from peerd.protocol.attempt import Attempt
 from peerd.protocol.catchup import Catchup, commits
 from peerd.protocol.context import BEAT_SECONDS, Context
@@ -28,15 +26,18 @@ from peerd.protocol.messages import (
     MAX_REASON_CHARACTERS,
     Abort,
     Activity,
-    Hearsay,
     Proposal,
+    RelayedStatuses,
     Status,
 )
 from peerd.protocol.opening import Opening
 from peerd.protocol.planner import Planner
 from peerd.protocol.spent import Spent, SpentMarks
+from peerd.protocol.stalls import StallDetector
 from peerd.protocol.terms import Carry, Contribution
-from peerd.protocol.watch import Watch
+from peerd.protocol.view import View
+from peerd.weights.layout import ModelLayout
+from peerd.weights.values import Weights
 
 TICK_SECONDS = 0.25  # how finely deadlines are kept
 REORDER_SECONDS = 1.0  # after an update that could not be used
@@ -47,7 +48,7 @@ class Order:
     """A request for one update. Only the newest order's update is taken."""
 
     head: Head
-    state: State
+    state: Weights
     salt: int  # not 0 if an update from this head may be spent
 
 
@@ -58,15 +59,18 @@ class Machine:
         """`serial` goes on from an earlier machine on the same links."""
         self.ctx = ctx
         self.planner = Planner(ctx)
-        self.catchup = Catchup(ctx, ctx.charter.files.values(), self._commit)
+        self.catchup = Catchup(ctx, ctx.signed_task.files.values(), self._commit)
         self.attempt: Attempt | None = None
         self.opening: Opening | None = None
-        self.watch: Watch | None = None
+        self.watch: StallDetector | None = None
         self.order: Order | None = None
         self.setup: Setup | None = None
-        self.hearsay: dict[MemberId, Status] = {}
+        self.relayed: dict[MemberId, Status] = {}
         self.status = Status(
-            task=ctx.charter.version, serial=serial, charter=ctx.charter_digest, activity="idle"
+            task=ctx.signed_task.version,
+            serial=serial,
+            task_digest=ctx.task_digest,
+            activity="idle",
         )
         self.wake_at = 0.0
         self.beat_at = 0.0
@@ -80,8 +84,10 @@ class Machine:
         self._own: Contribution | None = None
         self._carry: Carry | None = None
         self._committing = 0
-        self._spent = spent if spent and spent.proposal.charter == ctx.charter_digest else None
-        self._marks = SpentMarks(ctx.charter.version, spent.marks if spent else (), lost=marks_lost)
+        self._spent = spent if spent and spent.proposal.task_digest == ctx.task_digest else None
+        self._marks = SpentMarks(
+            ctx.signed_task.version, spent.marks if spent else (), lost=marks_lost
+        )
         if self._spent and not self._spent.marks:
             self._marks.add(self._spent.proposal)
         # A home that was restored from a backup looks like any other, and would repeat its updates.
@@ -110,7 +116,7 @@ class Machine:
         digest = update.checksum and sha256(order.head.model_digest, update.checksum)
         mark = self._marks.of_update(digest) if ctx.task.secure else None
         if mark is not None:
-            this_round = (mark.task, mark.round) == (ctx.charter.version, order.head.round + 1)
+            this_round = (mark.task, mark.round) == (ctx.signed_task.version, order.head.round + 1)
             if this_round or digest != self._repeated or not all(map(ctx.admitted, mark.roster)):
                 self._repeated = digest
                 self.decline(order)
@@ -141,12 +147,12 @@ class Machine:
         return self.waits_for_update and (self.paused or self.planner.time_is_called())
 
     @property
-    def blueprint(self) -> Blueprint | None:
+    def layout(self) -> ModelLayout | None:
         if self.ctx.state is not None:
-            return self.ctx.state.blueprint
+            return self.ctx.state.layout
         if self.ctx.is_hub(self.ctx.me):
-            return blueprints.most_common(self.ctx)
-        return self.setup.first.blueprint if self.setup else None
+            return layouts.most_common(self.ctx)
+        return self.setup.first.layout if self.setup else None
 
     @property
     def pinned(self) -> Roster | None:
@@ -168,14 +174,39 @@ class Machine:
 
     def statuses(self) -> dict[MemberId, Status]:
         """Of all members that we have word of, ourselves included."""
-        return self.hearsay | self.ctx.statuses() | {self.ctx.me: self.status}
+        return self.relayed | self.ctx.statuses() | {self.ctx.me: self.status}
+
+    def view(self) -> View:
+        ctx, own, current = self.ctx, self.layout, self.attempt or self.opening
+        heard = {member: peer.status for member, peer in ctx.peers.items() if peer.status}
+        version = ctx.signed_task.version
+        return View(
+            ctx.head,
+            len(ctx.state.data) if ctx.state else 0,
+            ctx.finished,
+            self.status.activity,
+            self.paused,
+            ctx.trouble if ctx.now < ctx.troubled_until + 30 else None,
+            self.statuses(),
+            self.relayed | heard,
+            current.awaited() if current and self.status.activity == "aggregating" else None,
+            self.left_out,
+            {m: own.difference(t) or "" for m, t in layouts.differing(ctx, own).items()}
+            if own
+            else {},
+            self.pinned if ctx.head is None else None,
+            self.withholds_statistics,
+            self.forgotten,
+            self.catchup.lacks_source,
+            any(s.task == version and s.task_digest != ctx.task_digest for s in heard.values()),
+        )
 
     def step(self, now: float) -> list[Effect]:
         ctx = self.ctx
         ctx.now = now
         if beat := now >= self.beat_at:
             self.beat_at = now + BEAT_SECONDS
-            blueprints.ask_for_unknown(ctx, self.blueprint)
+            layouts.ask_for_unknown(ctx, self.layout)
         self._step_attempt()
         self._step_opening(beat=beat)
         self.catchup.step(beat=beat, may_fetch=not self._engaged)
@@ -201,15 +232,15 @@ class Machine:
         return holds_ticket and self._activity() == "ready"
 
     def enter(self, proposal: Proposal) -> None:
-        blueprint = self.blueprint
-        assert blueprint is not None
+        layout = self.layout
+        assert layout is not None
         self._close_opening()
         try:
-            self.attempt = Attempt(self.ctx, proposal, blueprint, self._own)
+            self.attempt = Attempt(self.ctx, proposal, layout, self._own)
         except MemoryError as error:
             self.ctx.stand_aside(error)
         else:
-            self.watch = Watch(self.ctx, proposal)
+            self.watch = StallDetector(self.ctx, proposal)
             self.attempt.begin()
         self._announce(beat=False)  # the ticket is used, even if the attempt ends before a step
 
@@ -223,12 +254,12 @@ class Machine:
         return self.attempt is not None or opening or self._committing > 0
 
     def _resume(self) -> None:
-        spent, blueprint = self._spent, self.blueprint
-        if spent is None or blueprint is None or self.opening or self.attempt:
+        spent, layout = self._spent, self.layout
+        if spent is None or layout is None or self.opening or self.attempt:
             return
-        if (spent.proposal.base, spent.proposal.blueprint) == (self.ctx.head, blueprint.digest):
+        if (spent.proposal.base, spent.proposal.layout) == (self.ctx.head, layout.digest):
             with suppress(MemoryError):  # the round can also be fetched, or trained again
-                self.opening = Opening.resumed(self.ctx, spent, blueprint, self.setup)
+                self.opening = Opening.resumed(self.ctx, spent, layout, self.setup)
 
     def _step_attempt(self) -> None:
         ctx, attempt = self.ctx, self.attempt
@@ -255,7 +286,7 @@ class Machine:
         ctx.send(ctx.neighbours(proposal), abort)
         ctx.effects += [Unsend(proposal.id), AttemptFailed(proposal.round, failure.reason)]
         for member in sorted(failure.culprits):
-            self.planner.standing.blame(member, failure.reason, ctx.now)
+            self.planner.penalties.blame(member, failure.reason, ctx.now)
         self.planner.back_off()
         self.attempt = self.watch = None
 
@@ -271,7 +302,7 @@ class Machine:
         if opening.failure is not None:
             ctx.effects.append(AttemptFailed(number, opening.failure, opening.mean_refused))
             for member in sorted(opening.culprits - {ctx.me}):
-                self.planner.standing.bar(member, opening.failure)
+                self.planner.penalties.bar(member, opening.failure)
             self.planner.back_off()
             self._close_opening()
         elif certificate and opening.state and commits(ctx, certificate):
@@ -282,7 +313,7 @@ class Machine:
             reason = f"no matching {what} came from {ctx.names(members) or 'the others'}"
             ctx.effects.append(AttemptFailed(number, reason))
             for member in sorted(members - {ctx.me}):
-                self.planner.standing.blame(member, reason, ctx.now)
+                self.planner.penalties.blame(member, reason, ctx.now)
             opening.shelved = True
 
     def _close_opening(self) -> None:
@@ -291,7 +322,7 @@ class Machine:
             self._spent = self.opening.spent  # never a seed whose mark is not on disk
         self.opening = None
 
-    def _commit(self, certificate: Certificate, state: State) -> None:
+    def _commit(self, certificate: Certificate, state: Weights) -> None:
         def done(_: None) -> None:
             self._committing -= 1
             if self.ctx.is_news(certificate.head):
@@ -301,9 +332,9 @@ class Machine:
             self._committing -= 1
 
         self._committing += 1
-        self.ctx.job(lambda: self.ctx.vault.commit(certificate, state), done, failed)
+        self.ctx.job(lambda: self.ctx.round_store.commit(certificate, state), done, failed)
 
-    def _advance(self, certificate: Certificate, state: State) -> None:
+    def _advance(self, certificate: Certificate, state: Weights) -> None:
         ctx, opening, share = self.ctx, self.opening, None
         idle: tuple[MemberId, ...] = ()
         if opening and opening.state is state and ctx.me in opening.proposal.roster:
@@ -332,7 +363,7 @@ class Machine:
         elif self.order is None and ctx.now >= self._order_at:
             spent = self._marks.reaches(ctx.head.round + 1)
             # A task that is published again starts as before, and would repeat opened updates.
-            rerun = ctx.charter.version > 1 and ctx.head.round == 0
+            rerun = ctx.signed_task.version > 1 and ctx.head.round == 0
             again = (spent or rerun or self._may_repeat) and ctx.task.scheme != "local"
             salt = int.from_bytes(ctx.random(7), "little") | 1 if again else 0
             self.order = Order(ctx.head, ctx.state, salt)
@@ -354,25 +385,25 @@ class Machine:
         if self.withholds_statistics:
             return "error"
         if ctx.is_hub(ctx.me):
-            return "ready" if self.blueprint else "idle"
+            return "ready" if self.layout else "idle"
         return "ready" if self._own is not None else self.trainer
 
     def _announce(self, *, beat: bool) -> None:
         ctx, old, activity = self.ctx, self.status, self._activity()
-        current, blueprint = self.attempt or self.opening, self.blueprint
-        digest = blueprint and blueprint.digest
-        same_offer = old.ticket is not None and (old.head, old.blueprint) == (ctx.head, digest)
+        current, layout = self.attempt or self.opening, self.layout
+        digest = layout and layout.digest
+        same_offer = old.ticket is not None and (old.head, old.layout) == (ctx.head, digest)
         new = replace(
             old,
             activity=activity,
             head=ctx.head,
-            blueprint=digest,
+            layout=digest,
             ticket=None if activity != "ready" else old.ticket if same_offer else old.serial + 1,
             attempt=current and current.proposal.id,
             called_time=self.planner.called_time,
             pinned=self.pinned,
             links=frozenset(ctx.peers),
-            shunned=self.planner.standing.shunned(ctx.now),
+            shunned=self.planner.penalties.shunned(ctx.now),
             metrics=self.metrics,
         )
         if beat or new != old:
@@ -380,4 +411,4 @@ class Machine:
             self.status = replace(new, serial=old.serial + 1, progress=progress)
             ctx.send(ctx.peers, self.status)
         if beat and ctx.is_hub(ctx.me):
-            ctx.send(ctx.peers, Hearsay.of(ctx.statuses()))
+            ctx.send(ctx.peers, RelayedStatuses.of(ctx.statuses()))

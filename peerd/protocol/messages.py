@@ -8,18 +8,17 @@ from itertools import islice
 from typing import Annotated, Literal, NamedTuple, Self
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from peerd.aggregation.blueprint import MAX_TENSORS, Blueprint
 from peerd.aggregation.pairs import CIPHERTEXT_BYTES, KEM_KEY_BYTES
 from peerd.aggregation.update import MAX_BOUND, MAX_WEIGHT, MIN_BOUND
 from peerd.errors import PeerError, printable
-from peerd.membership.charter import Charter, Revocation, Serial
 from peerd.membership.keys import Bytes32, Plain, Signature, sha256, statement
-from peerd.membership.seats import Credential, MemberId, Seat
+from peerd.membership.seats import MAX_ROSTER, Credential, MemberId, Seat
+from peerd.membership.signed_task import Revocation, Serial, SignedTask
 from peerd.protocol.head import Certificate, Head, Roster
-from peerd.task.aggregation import MAX_ROSTER
+from peerd.weights.layout import MAX_TENSORS, ModelLayout
 
 MAX_LINKS = 4 * MAX_ROSTER
 MAX_REASON_CHARACTERS = 300
@@ -52,10 +51,10 @@ class Status(Struct, frozen=True, tag=True, kw_only=True):
 
     task: Serial
     serial: Serial
-    charter: Bytes32
+    task_digest: Bytes32
     activity: Activity
     head: Head | None = None
-    blueprint: Bytes32 | None = None
+    layout: Bytes32 | None = None
     ticket: Serial | None = None  # while ready: the serial that first said so
     attempt: AttemptId | None = None
     progress: Serial = 0  # within the attempt; or else, chunks fetched
@@ -66,7 +65,7 @@ class Status(Struct, frozen=True, tag=True, kw_only=True):
     metrics: SharedMetrics = {}
 
 
-class Hearsay(Struct, frozen=True, tag=True):
+class RelayedStatuses(Struct, frozen=True, tag=True):
     """A hub's view of its members. It is shown to people, and shows a site an odd model."""
 
     statuses: Annotated[dict[MemberId, Status], Meta(max_length=MAX_LINKS)]
@@ -82,9 +81,9 @@ class Proposal(Struct, frozen=True, tag=True, dict=True):
     """Its hash names the attempt, so members who were told different rosters never meet."""
 
     nonce: Bytes32
-    charter: Bytes32
+    task_digest: Bytes32 = field(name="charter")  # as spent.json names it
     base: Head | None  # none for round 0
-    blueprint: Bytes32
+    layout: Bytes32 = field(name="blueprint")
     roster: Roster
     hub: MemberId | None
     # Each ticket serves one attempt, so an old proposal cannot be played again.
@@ -95,9 +94,9 @@ class Proposal(Struct, frozen=True, tag=True, dict=True):
         content: Plain = {
             "type": "Proposal",
             "nonce": self.nonce,
-            "charter": self.charter,
+            "charter": self.task_digest,
             "base": self.base.plain() if self.base else None,
-            "blueprint": self.blueprint,
+            "blueprint": self.layout,
             "roster": self.roster,
             "hub": self.hub,
             "tickets": dict(sorted(self.tickets.items())),
@@ -174,12 +173,12 @@ class WantSum(Struct, frozen=True, tag=True):
     attempt: AttemptId
 
 
-class WantBlueprint(Struct, frozen=True, tag=True):
+class WantLayout(Struct, frozen=True, tag=True):
     pass
 
 
-class HaveBlueprint(Struct, frozen=True, tag=True):
-    blueprint: Blueprint
+class HaveLayout(Struct, frozen=True, tag=True):
+    layout: ModelLayout
 
 
 class Fetch(Struct, frozen=True, tag=True):
@@ -194,7 +193,7 @@ class Missing(Struct, frozen=True, tag=True):
 class News(Struct, frozen=True, tag=True):
     """Signed statements about the swarm, which every member passes on."""
 
-    charter: Charter | None = None
+    signed_task: SignedTask | None = None
     members: Annotated[tuple[Credential, ...], Meta(max_length=1024)] = ()
     revoked: Annotated[tuple[Revocation, ...], Meta(max_length=1024)] = ()
     seats: Annotated[tuple[Seat, ...], Meta(max_length=1024)] = ()  # issued, and not yet claimed
@@ -202,7 +201,7 @@ class News(Struct, frozen=True, tag=True):
 
 Message = (
     Status
-    | Hearsay
+    | RelayedStatuses
     | Proposal
     | Keys
     | KeyProof
@@ -211,8 +210,8 @@ Message = (
     | Votes
     | Abort
     | WantSum
-    | WantBlueprint
-    | HaveBlueprint
+    | WantLayout
+    | HaveLayout
     | Fetch
     | Missing
     | News

@@ -6,12 +6,10 @@ From here on this node's update is spent. It enters no other sum, whatever happe
 from collections.abc import Callable, Mapping
 from typing import Self
 
-from peerd.aggregation.blueprint import Blueprint
 from peerd.aggregation.fixed_point import BadMean
 from peerd.aggregation.setup import Setup
-from peerd.aggregation.state import State
-from peerd.membership.charter import FileRef
 from peerd.membership.seats import MemberId
+from peerd.membership.signed_task import FileRef
 from peerd.protocol.attempt import Attempt, charge, check_seeds
 from peerd.protocol.context import Context
 from peerd.protocol.effects import Opened, SendBulk
@@ -20,13 +18,15 @@ from peerd.protocol.head import Certificate, Head, Outcome
 from peerd.protocol.messages import Bulk, BulkHeader, Seeds, Votes, WantSum
 from peerd.protocol.spent import Spent, SpentMarks
 from peerd.protocol.terms import Carry, Terms
+from peerd.weights.layout import ModelLayout
+from peerd.weights.values import Weights
 
 
 class Opening:
     def __init__(self, ctx: Context, terms: Terms, exchange: Exchange, digest: bytes) -> None:
         self.ctx, self.terms, self.exchange = ctx, terms, exchange
         self.proposal = terms.plan.proposal
-        self.state: State | None = None
+        self.state: Weights | None = None
         self.carry: Carry | None = None
         self.failure: str | None = None
         self.mean_refused = False
@@ -62,17 +62,17 @@ class Opening:
         def spend() -> None:
             charge(ctx, own)
             if ctx.task.scheme != "local":  # nobody sees a lone site's update
-                ctx.vault.spend(spent)
+                ctx.round_store.spend(spent)
 
         self._job(spend, lambda _: self._reveal(spent), "its update could not be booked")
         return self
 
     @classmethod
-    def resumed(cls, ctx: Context, spent: Spent, blueprint: Blueprint, setup: Setup | None) -> Self:
+    def resumed(cls, ctx: Context, spent: Spent, layout: ModelLayout, setup: Setup | None) -> Self:
         """After a restart: the seed is on disk, and the masked sum comes from a holder."""
-        plan = Plan.of(spent.proposal, blueprint, ctx.task.aggregation)
+        plan = Plan.of(spent.proposal, layout, ctx.task.aggregation)
         pledges = dict(zip(spent.proposal.roster, spent.pledges, strict=True))
-        terms = Terms(ctx.task, plan, blueprint, ctx.state, pledges, ctx.donor(pledges))
+        terms = Terms(ctx.task, plan, layout, ctx.state, pledges, ctx.donor(pledges))
         self = cls(ctx, terms, Exchange(plan, ctx.me), spent.digest)
         self.shelved, self._sum_checked = True, False
         self.spent, self._setup, self._seeds[ctx.me] = spent, setup, spent.seed
@@ -171,13 +171,13 @@ class Opening:
         if not self._sum_checked:
             self.failure = "a holder sent another sum than the confirmed one"
 
-    def _unmask(self) -> State | BadMean:
+    def _unmask(self) -> Weights | BadMean:
         try:
             return self.terms.open(self.exchange.total, self._seeds, self._setup)
         except BadMean as error:
             return error.with_traceback(None)
 
-    def _opened(self, result: State | BadMean) -> None:
+    def _opened(self, result: Weights | BadMean) -> None:
         if isinstance(result, BadMean):
             names, self.culprits = self.ctx.names, self.terms.culprits(result)
             self.failure = f"the mean of {names(self.proposal.roster)} was refused: {result}"
@@ -188,11 +188,11 @@ class Opening:
             self.state = result
             self.ctx.effects.append(Opened(self.proposal.round, result))
 
-    def _store(self, state: State) -> Outcome:
-        head = Head(self.ctx.charter.version, self.proposal.round, *state.digests())
-        self.ctx.vault.store(head, state, self._baggage)
+    def _store(self, state: Weights) -> Outcome:
+        head = Head(self.ctx.signed_task.version, self.proposal.round, *state.digests())
+        self.ctx.round_store.store(head, state, self._baggage)
         file = FileRef(head.digest, len(state.data))
-        return Outcome(self.proposal.charter, head, file, self.proposal.roster)
+        return Outcome(self.proposal.task_digest, head, file, self.proposal.roster)
 
     def _vote(self, outcome: Outcome) -> None:
         self._outcome = outcome

@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Set
 
-from peerd.membership.seats import MemberId
+from peerd.membership.seats import MAX_ROSTER, MemberId
 from peerd.protocol.cliques import largest_clique
 from peerd.protocol.context import Context
 from peerd.protocol.download import CHUNK_BYTES
 from peerd.protocol.messages import Proposal, Status
-from peerd.protocol.standing import Standing
-from peerd.task.aggregation import MAX_ROSTER
+from peerd.protocol.penalties import Penalties
 
 MIN_GRACE_SECONDS = 5.0  # after time is called
 # Members may see different links. If the proposer that we expect is silent, we take its place.
@@ -28,7 +27,7 @@ WORTH_WAITING_FOR = {
 class Planner:
     def __init__(self, ctx: Context) -> None:
         self._ctx = ctx
-        self.standing = Standing()
+        self.penalties = Penalties()
         self.awaited: dict[MemberId, str] = {}
         self.left_out: dict[MemberId, str] = {}
         self._failures = 0
@@ -45,7 +44,7 @@ class Planner:
         self._fetched: dict[MemberId, tuple[int, int]] = {}  # chunks, at first and at last sight
 
     def succeeded(self, roster: tuple[MemberId, ...]) -> None:
-        self.standing.credit(roster)
+        self.penalties.credit(roster)
         self._failures, self._retry_at = 0, 0.0
 
     def back_off(self) -> None:
@@ -67,7 +66,7 @@ class Planner:
             for member, status in (ctx.statuses() | {ctx.me: own}).items()
             if ctx.admitted(member)
             and not ctx.is_hub(member)
-            and status.blueprint in (own.blueprint, None)
+            and status.layout in (own.layout, None)
         }
         ready = {m for m, s in statuses.items() if s.ticket is not None and s.head == own.head}
         coming = self._coming(statuses, ready)
@@ -89,16 +88,16 @@ class Planner:
         if len(group) < ctx.task.min_peers or now < self._retry_at:
             return None
         for member in self.awaited:
-            self.standing.blame(member, f"{ctx.names([member])} was not ready in time", now)
+            self.penalties.blame(member, f"{ctx.names([member])} was not ready in time", now)
         tickets = {
             m: t for m, s in (statuses | {ctx.me: own}).items() if (t := s.ticket) is not None
         }
-        assert own.blueprint is not None
+        assert own.layout is not None
         return Proposal(
             nonce=ctx.random(32),
-            charter=own.charter,
+            task_digest=own.task_digest,
             base=own.head,
-            blueprint=own.blueprint,
+            layout=own.layout,
             roster=group,
             hub=ctx.me if leads else None,
             tickets={member: tickets[member] for member in (*group, ctx.me)},
@@ -129,13 +128,13 @@ class Planner:
     def _grace(self) -> float:
         """Longer for a site that missed it before, whose one batch may simply take that long."""
         patience = self._ctx.task.aggregation.straggler_seconds
-        strikes = max(map(self.standing.strikes, self.awaited))
+        strikes = max(map(self.penalties.strikes, self.awaited))
         return max(MIN_GRACE_SECONDS, min(patience / 4 * 2.0**strikes, patience))
 
     def _someone_fetches(self, statuses: Mapping[MemberId, Status]) -> bool:
         """A download that moves is waited for, or a site on a slow link would never get in."""
         ctx, moved = self._ctx, False
-        sizes = [file.size for file in ctx.charter.files.values()]
+        sizes = [file.size for file in ctx.signed_task.files.values()]
         sizes += [len(ctx.state.data)] * 2 if ctx.state else []
         most = sum(sizes) // CHUNK_BYTES + len(sizes)  # so that a liar cannot hold us for ever
         for member in self.awaited:
@@ -188,7 +187,7 @@ class Planner:
         """
         ctx = self._ctx
         accusations = {member: status.shunned for member, status in statuses.items()}
-        accusations[ctx.me] = self.standing.shunned(ctx.now)
+        accusations[ctx.me] = self.penalties.shunned(ctx.now)
         shunned: dict[MemberId, str] = {}
         undecided = set(pool)
         while counts := Counter(m for each in accusations.values() for m in each if m in undecided):

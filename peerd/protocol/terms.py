@@ -9,13 +9,11 @@ from numpy.typing import NDArray
 
 from peerd.aggregation import masks
 from peerd.aggregation.apply import Successor
-from peerd.aggregation.blueprint import Blueprint
 from peerd.aggregation.dither import LARGEST_GROWTH, Dither
 from peerd.aggregation.fixed_point import BadFirstWeights, BadMean, FixedPoint, Rounding, TooLarge
 from peerd.aggregation.masks import Masks, Pairs, Words
 from peerd.aggregation.robust import decode_plain, encode_plain
 from peerd.aggregation.setup import Setup, check_first, decode_setup, encode_setup
-from peerd.aggregation.state import State
 from peerd.aggregation.update import Update, is_idle
 from peerd.membership.keys import sha256, statement
 from peerd.membership.seats import MemberId
@@ -24,6 +22,8 @@ from peerd.protocol.messages import Pledge
 from peerd.protocol.spent import Mark
 from peerd.task.model import ExternalModel
 from peerd.task.schema import Task
+from peerd.weights.layout import ModelLayout
+from peerd.weights.values import Weights
 
 Carry = NDArray[np.float32]
 
@@ -44,8 +44,8 @@ class Contribution:
 class Terms:
     task: Task
     plan: Plan
-    blueprint: Blueprint
-    head: State | None
+    layout: ModelLayout
+    head: Weights | None
     pledges: Mapping[MemberId, Pledge]  # in roster order
     donor: MemberId  # of the first weights
 
@@ -64,7 +64,7 @@ class Terms:
 
     def idle(self) -> tuple[MemberId, ...]:
         pledges = self.pledges.items()
-        return tuple(m for m, p in pledges if p.bounds and is_idle(self.blueprint, p.bounds))
+        return tuple(m for m, p in pledges if p.bounds and is_idle(self.layout, p.bounds))
 
     def culprits(self, refusal: BadMean) -> set[MemberId]:
         """Those whose own pledge shows that they caused it."""
@@ -113,12 +113,12 @@ class Terms:
         for block in blocks:
             yield mask.apply(codec.encode(self.head, content, share, block, rounding, dither))
 
-    def open(self, total: Words, seeds: Mapping[MemberId, bytes], own: Setup | None) -> State:
+    def open(self, total: Words, seeds: Mapping[MemberId, bytes], own: Setup | None) -> Weights:
         """The next state. `total` is left masked, for a member that has to finish from it."""
         mask = masks.unmasking(seeds.values(), self.context) if self.task.secure else Masks()
         blocks = map(self.plan.block, range(self.plan.blocks))
         if self.head is None:
-            state = decode_setup(self.blueprint, (mask.apply(total[b].copy()) for b in blocks))
+            state = decode_setup(self.layout, (mask.apply(total[b].copy()) for b in blocks))
             if state.digests()[1] != self.pledges[self.donor].first_weights:
                 raise BadMean("the first weights are not those that their donor pledged")
             if own is not None:  # a script may mean its infinities
@@ -128,10 +128,10 @@ class Terms:
         successor = Successor(self.head, self.task.aggregation)
         for block in blocks:
             words = mask.apply(total[block].copy())
-            for index, part, place in self.blueprint.segments(block.start, block.stop):
+            for index, part, place in self.layout.segments(block.start, block.stop):
                 successor.move(index, part, decode(index, words[place]))
         return successor.state
 
     def _fixed_point(self) -> FixedPoint:
         declared = zip(*(pledge.bounds for pledge in self.pledges.values()), strict=True)
-        return FixedPoint(self.blueprint, list(map(max, declared)), 8 * self.plan.dtype.itemsize)
+        return FixedPoint(self.layout, list(map(max, declared)), 8 * self.plan.dtype.itemsize)

@@ -37,7 +37,7 @@ class _Line(Struct):
     hash: str  # SHA-256 of the entry's exact bytes
 
 
-class Mark(NamedTuple):
+class ChainPlace(NamedTuple):
     """A place in the chain."""
 
     number: int = 0
@@ -78,10 +78,10 @@ class AuditLog:
             with suppress(OSError), self._mark_path.open("r+b") as marker:
                 marker.write(_mark_bytes(last))
 
-    def _read_mark(self) -> Mark | None:
+    def _read_mark(self) -> ChainPlace | None:
         try:
             number, digest = self._mark_path.read_text("ascii").split()
-            return Mark(int(number), digest)
+            return ChainPlace(int(number), digest)
         except (FileNotFoundError, ValueError):
             return None
 
@@ -103,15 +103,15 @@ class AuditLog:
             ) from None
 
     def _checked_entries(self) -> Iterator[tuple[Entry, str]]:
-        end, last = self._read_mark(), Mark()
+        end, last = self._read_mark(), ChainPlace()
         for line in self._lines():
             parsed = _parse(line)
             if parsed is None:
                 raise self._broken(f"line {last.number + 1} was changed")
             entry, digest = parsed
-            if Mark(entry.number - 1, entry.previous) != last:
+            if ChainPlace(entry.number - 1, entry.previous) != last:
                 raise self._broken(f"entries were removed or changed before line {last.number + 1}")
-            last = Mark(entry.number, digest)
+            last = ChainPlace(entry.number, digest)
             if end and end.number == last.number and end != last:
                 raise self._broken(f"line {last.number} is not the one that was written")
             yield parsed
@@ -131,7 +131,7 @@ class AuditLog:
         return PeerdError(f"{self.path} is not intact: {how}; compare it with a backup.")
 
 
-def _add(file: BinaryIO, last: Mark, kind: str, fields: dict[str, Any]) -> Mark:
+def _add(file: BinaryIO, last: ChainPlace, kind: str, fields: dict[str, Any]) -> ChainPlace:
     entry = Entry(1, last.number + 1, last.hash, round(time.time(), 3), kind, fields)
     body = msgspec.json.encode(entry)
     digest = sha256(body).hex()
@@ -139,10 +139,10 @@ def _add(file: BinaryIO, last: Mark, kind: str, fields: dict[str, Any]) -> Mark:
     if len(line) > MAX_LINE_BYTES or file.write(line) != len(line):
         raise OSError("the entry does not fit")
     os.fsync(file.fileno())
-    return Mark(entry.number, digest)
+    return ChainPlace(entry.number, digest)
 
 
-def _mark_bytes(mark: Mark) -> bytes:
+def _mark_bytes(mark: ChainPlace) -> bytes:
     return f"{mark.number:020} {mark.hash}\n".encode()
 
 
@@ -156,7 +156,7 @@ def _parse(line: bytes) -> tuple[Entry, str] | None:
     return (entry, outer.hash) if exact and sha256(bytes(outer.entry)).hex() == outer.hash else None
 
 
-def _tidy_end(file: BinaryIO) -> Mark:
+def _tidy_end(file: BinaryIO) -> ChainPlace:
     """Drop a line that a crash or a full disk left unfinished, and find the last whole entry."""
     size = file.seek(0, os.SEEK_END)
     for reach in (1 << 13, 2 * MAX_LINE_BYTES):
@@ -167,4 +167,4 @@ def _tidy_end(file: BinaryIO) -> Mark:
     if torn:
         file.truncate(size - len(torn))
     parsed = _parse(lines[-1] + b"\n") if lines else None
-    return Mark(parsed[0].number, parsed[1]) if parsed else Mark()
+    return ChainPlace(parsed[0].number, parsed[1]) if parsed else ChainPlace()

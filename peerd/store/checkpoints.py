@@ -14,15 +14,15 @@ from pathlib import Path
 
 import numpy as np
 
-from peerd.aggregation.state import NewerFormat, State
+from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError
 from peerd.membership.keys import sha256
 from peerd.protocol.head import Certificate, Head
-from peerd.store import papers
+from peerd.store import statements
 from peerd.store.files import is_present, listing
-from peerd.store.home import Home
 from peerd.store.records import Damaged, Unreadable, read_record
 from peerd.task.schema import Task
+from peerd.weights.values import NewerFormat, Weights
 
 MODEL, LOCAL, CERTIFICATE, SCORE = "model.safetensors", "local.safetensors", "head.json", "score"
 
@@ -51,7 +51,7 @@ class Checkpoint:
         except (FileNotFoundError, ValueError):
             return None
 
-    def open(self) -> tuple[Certificate, State]:
+    def open(self) -> tuple[Certificate, Weights]:
         """Read the round, and check every byte against its certificate.
 
         Only `Damaged` says that the bytes are wrong. After any other error they must be left alone.
@@ -63,7 +63,7 @@ class Checkpoint:
         with _reading(self.folder / CERTIFICATE):
             return read_record(self.folder / CERTIFICATE, Certificate)
 
-    def state(self, head: Head) -> State:
+    def state(self, head: Head) -> Weights:
         with _reading(self.weights):
             return read_state(self.weights, head)
 
@@ -82,12 +82,12 @@ class StoredModel:
     files: dict[str, Path]  # attached to the task
 
 
-def read_state(path: Path, head: Head) -> State:
+def read_state(path: Path, head: Head) -> Weights:
     with open(path, "rb") as file:  # `np.fromfile` would report a disk's error as a short file
         data = np.empty(os.fstat(file.fileno()).st_size, np.uint8)
         data = data[: file.readinto(data.data)]
     try:
-        state = State(data)
+        state = Weights(data)
     except ValueError as error:
         if sha256(data.data) == head.digest:
             raise NewerFormat(f"it is whole, but {error}") from None
@@ -146,7 +146,7 @@ def best_checkpoint(checkpoints: list[Checkpoint]) -> Checkpoint | None:
 
 def current_model(home: Home, round: int | None = None) -> StoredModel:
     """The newest whole trained model, or that round of the same task."""
-    papers.load_credential(home)
+    statements.load_credential(home)
     committed = committed_checkpoints(home)
     trained = [checkpoint for checkpoint in committed if checkpoint.round > 0]
     if round is None:
@@ -201,14 +201,14 @@ def _whole_models(home: Home, checkpoints: list[Checkpoint]) -> Iterator[StoredM
             if checkpoint.committed:  # and not pruned just now
                 log.warning("Round %d is passed over: %s", checkpoint.round, error)
             continue
-        charter = papers.load_charter(home, checkpoint.task_version)
+        signed_task = statements.load_signed_task(home, checkpoint.task_version)
         yield StoredModel(
-            task=papers.task_of(charter),
-            task_text=charter.task,
-            task_version=charter.version,
+            task=statements.task_of(signed_task),
+            task_text=signed_task.task,
+            task_version=signed_task.version,
             round=checkpoint.round,
             model_digest=certificate.head.model_digest.hex(),
             weights=checkpoint.weights,
             statistics=state.statistics.tolist(),
-            files=papers.attached_files(home, charter),
+            files=statements.attached_files(home, signed_task),
         )

@@ -9,11 +9,11 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from peerd.api.reports import Problem
+from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
-from peerd.membership.charter import Charter
 from peerd.membership.seats import MemberId, Seat
-from peerd.protocol.report import Problem
-from peerd.store.home import Home
+from peerd.membership.signed_task import SignedTask
 from peerd.store.records import Damaged, read_record, write_record
 
 
@@ -47,13 +47,13 @@ def note_seat(home: Home, name: str, member: MemberId | None) -> None:
 
 
 def undone(
-    home: Home, charters: Iterable[Charter], live: Mapping[MemberId, Seat]
+    home: Home, signed_tasks: Iterable[SignedTask], live: Mapping[MemberId, Seat]
 ) -> Iterator[Problem]:
     """The acts that did not take effect, given the newest tasks and the seats in force."""
     acts, accept = read_acts(home), f"; if all is as it should be, delete {home.owner_acts}."
     if own := acts.published:
         others = [
-            c.version for c in charters if c.version >= own.version and c.digest != own.digest
+            c.version for c in signed_tasks if c.version >= own.version and c.digest != own.digest
         ]
         if others and not _finished(home, own):
             yield Problem(
@@ -78,7 +78,7 @@ def _finished(home: Home, task: Published) -> bool:
 
     with suppress(PeerdError):
         return any(
-            checkpoint.certificate().outcome.charter == task.digest
+            checkpoint.certificate().outcome.task_digest == task.digest
             for checkpoint in committed_checkpoints(home)
             if (checkpoint.task_version, checkpoint.round) == (task.version, task.rounds)
         )

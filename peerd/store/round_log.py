@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import msgspec
 
-from peerd.protocol.report import RoundReport
+from peerd.api.reports import RoundReport
+from peerd.config.home import Home
 from peerd.store.files import hand_over
-from peerd.store.home import Home
 
 _decoder = msgspec.json.Decoder(RoundReport)
 

@@ -1,8 +1,8 @@
 """The record of what this site has revealed its seed for."""
 
+from peerd.config.home import Home
 from peerd.protocol.spent import Spent
 from peerd.store.files import sync
-from peerd.store.home import Home
 from peerd.store.records import Damaged, read_record
 
 

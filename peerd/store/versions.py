@@ -18,11 +18,11 @@ import msgspec
 from cryptography.hazmat.primitives import hashes
 
 from peerd import __version__
+from peerd.api.reports import RoundReport
+from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
-from peerd.protocol.report import RoundReport
 from peerd.store.checkpoints import MODEL, StoredModel, current_model
 from peerd.store.files import hand_over, listing, make_folder, sync
-from peerd.store.home import Home
 from peerd.store.records import Damaged, read_record, write_record
 from peerd.store.round_log import read_rounds
 from peerd.task.parse import parse_task

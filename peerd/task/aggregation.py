@@ -6,8 +6,6 @@ from msgspec import Meta
 
 from peerd.task.fields import Fraction, Positive, Section
 
-MAX_ROSTER = 64
-
 
 class Outer(Section, frozen=True, kw_only=True):
     """SGD with Nesterov momentum on the mean update."""

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Set
 from typing import Any
 
-from peerd.task.aggregation import MAX_ROSTER, Aggregation
+from peerd.membership.seats import MAX_ROSTER
+from peerd.task.aggregation import Aggregation
 from peerd.task.data import Labelled
 from peerd.task.fields import Complaint, Section, unused
 from peerd.task.model import ExternalModel

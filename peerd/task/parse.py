@@ -9,7 +9,6 @@ import msgspec
 
 from peerd.errors import ConfigError, printable
 from peerd.task.checks import check
-from peerd.task.config import Config
 from peerd.task.encoding import LEGACY, detect_encoding
 from peerd.task.fields import Fault, Keys, Section
 from peerd.task.schema import Task
@@ -29,14 +28,10 @@ def decode_text(raw: bytes, source: str) -> str:
 
 
 def parse_task(text: str, source: str) -> Task:
-    return _parse(text, source, Task)
+    return parse_settings(text, source, Task)
 
 
-def parse_config(text: str, source: str) -> Config:
-    return _parse(text, source, Config)
-
-
-def _parse(text: str, source: str, kind: type[Root]) -> Root:
+def parse_settings(text: str, source: str, kind: type[Root]) -> Root:
     text = _tidy(text)
     tables = _read_toml(text, source)
     try:

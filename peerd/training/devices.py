@@ -20,12 +20,12 @@ import torch
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from peerd.protocol.door import Assignment, Failed, Train
+from peerd.api.trainer_messages import Assignment, Failed, Train
+from peerd.client.orders import Orders
+from peerd.client.ranks import broadcast_weights
+from peerd.client.trainer_socket import SocketClosed, TrainerSocket
 from peerd.store.files import make_folder
 from peerd.training import worker
-from peerd.training.door import Door, DoorClosed
-from peerd.training.orders import Orders
-from peerd.training.ranks import broadcast_weights
 from peerd.training.team import Team, choose_devices
 
 # How long one device waits for another, which may be reading a large data set for the first time.
@@ -35,7 +35,7 @@ LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 class Devices(Team):
     def __init__(
-        self, devices: list[torch.device], rank: int, meeting: Path, followers: list[Door]
+        self, devices: list[torch.device], rank: int, meeting: Path, followers: list[TrainerSocket]
     ) -> None:
         super().__init__(devices[rank])
         self.rank, self.size, self._followers = rank, len(devices), followers
@@ -52,7 +52,7 @@ class Devices(Team):
 
     def begin(self, order: Train, model: nn.Module) -> None:
         for follower in self._followers:
-            with suppress(DoorClosed):  # the watcher reports it
+            with suppress(SocketClosed):  # the watcher reports it
                 follower.send(order)
         broadcast_weights(model, self.device)
 
@@ -69,7 +69,7 @@ class Devices(Team):
         return sums.tolist()
 
 
-def lead(door: Door, assignment: Assignment, devices: list[torch.device]) -> Team:
+def lead(door: TrainerSocket, assignment: Assignment, devices: list[torch.device]) -> Team:
     meeting = _meeting_place(assignment)
     meeting.unlink(missing_ok=True)
     followers = [_start_follower(door, assignment, rank) for rank in range(1, len(devices))]
@@ -80,22 +80,22 @@ def _meeting_place(assignment: Assignment) -> Path:
     return make_folder(Path(assignment.cache)) / "devices"
 
 
-def _start_follower(daemon: Door, assignment: Assignment, rank: int) -> Door:
+def _start_follower(daemon: TrainerSocket, assignment: Assignment, rank: int) -> TrainerSocket:
     ours, theirs = socket.socketpair()
     with theirs:
         command = [sys.executable, "-P", "-m", "peerd.training.follower", str(rank)]
         subprocess.Popen(command, stdin=theirs.fileno())
-    follower = Door(ours)
-    with suppress(DoorClosed):  # the watcher reports it
+    follower = TrainerSocket(ours)
+    with suppress(SocketClosed):  # the watcher reports it
         follower.send(assignment)
     threading.Thread(target=_watch, args=(daemon, follower, rank), daemon=True).start()
     return follower
 
 
-def _watch(daemon: Door, follower: Door, rank: int) -> None:
+def _watch(daemon: TrainerSocket, follower: TrainerSocket, rank: int) -> None:
     """A follower speaks only to fail, and then the whole team stops."""
     failure = Failed(f"The process of device {rank + 1} died; check for lack of memory.", False)
-    with suppress(DoorClosed):
+    with suppress(SocketClosed):
         failure = msgspec.json.decode(follower.read_line(), type=Failed)
     worker.fail(daemon, failure)
 

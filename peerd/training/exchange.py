@@ -5,8 +5,8 @@ from pathlib import Path
 
 from torch import nn
 
+from peerd.api.trainer_messages import Assignment, Prepared
 from peerd.models.state import Tensors, frozen_digests, parameter_names, write_tensors
-from peerd.protocol.door import Assignment, Prepared
 from peerd.store.files import hand_over, make_folder
 
 

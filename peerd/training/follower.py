@@ -3,10 +3,10 @@
 import socket
 import sys
 
-from peerd.protocol.door import Assignment
+from peerd.api.trainer_messages import Assignment
+from peerd.client.orders import Orders
+from peerd.client.trainer_socket import TrainerSocket
 from peerd.training import worker
-from peerd.training.door import Door
-from peerd.training.orders import Orders
 
 
 def _work(assignment: Assignment, orders: Orders) -> None:
@@ -16,4 +16,4 @@ def _work(assignment: Assignment, orders: Orders) -> None:
 
 
 if __name__ == "__main__":
-    worker.run(Door(socket.socket(fileno=sys.stdin.fileno())), _work)
+    worker.run(TrainerSocket(socket.socket(fileno=sys.stdin.fileno())), _work)

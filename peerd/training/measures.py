@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from peerd.api.reports import Metrics
 from peerd.data.examples import Examples, Indices
 from peerd.models.state import plain
-from peerd.protocol.report import Metrics
 from peerd.task.language import TextData
 from peerd.task.schema import Task
 from peerd.training.forward import forward

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from peerd.api.reports import Metrics
 from peerd.data.examples import IGNORED
-from peerd.protocol.report import Metrics
 from peerd.task.language import TextData
 from peerd.task.schema import Task
 

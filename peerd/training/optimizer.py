@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
+from peerd.api.reports import Metrics
 from peerd.errors import ConfigError
 from peerd.models.state import NotFiniteError, Tensors, plain, unwrap
-from peerd.protocol.report import Metrics
 from peerd.task.training import Training
 
 FLOAT16_LOSS_SCALE = 65536.0

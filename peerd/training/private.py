@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from peerd.aggregation.accounting import ORDERS, Cost, noise_multiplier
-from peerd.aggregation.noise import add_noise, poisson_sample
 from peerd.data.examples import Batch, Examples, Indices
 from peerd.errors import ConfigError, printable
 from peerd.extras import install_command
+from peerd.privacy.accounting import ORDERS, Cost, noise_multiplier
+from peerd.privacy.noise import add_noise, poisson_sample
 from peerd.task.schema import Task
 from peerd.training.forward import run_model
 from peerd.training.gradients import Gradients

@@ -9,18 +9,18 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
+from peerd.api.reports import Event, Problem
+from peerd.api.trainer_messages import Assignment, Evaluated, Logged, Train, Trained, Warned
+from peerd.client.orders import Orders
+from peerd.client.trainer_socket import TrainerSocket
+from peerd.config.home import Home
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
 from peerd.models.state import Tensors, check_finite, load_shared, shared_tensors
-from peerd.protocol.door import Assignment, Evaluated, Logged, Train, Trained, Warned
-from peerd.protocol.report import Event, Problem
-from peerd.store.home import Home
 from peerd.task.parse import parse_task
-from peerd.training.board import Board
-from peerd.training.door import Door
 from peerd.training.exchange import describe, fresh_path, write_weights
-from peerd.training.orders import Orders
 from peerd.training.team import Team, check_gpu, choose_devices, log_problem
+from peerd.training.tensorboard_log import TensorBoardLog
 from peerd.training.trainer import Trainer
 
 BATCH_EVENT_SECONDS = 0.05
@@ -28,7 +28,7 @@ BATCH_EVENT_SECONDS = 0.05
 log = logging.getLogger("peerd")
 
 
-def serve(home: Home, door: Door, assignment: Assignment, orders: Orders) -> None:
+def serve(home: Home, door: TrainerSocket, assignment: Assignment, orders: Orders) -> None:
     config = assignment.config
     if config.data is None:
         raise ConfigError(f"{home.config} names no data; set `data` there, then `peerd reload`.")
@@ -48,7 +48,7 @@ def serve(home: Home, door: Door, assignment: Assignment, orders: Orders) -> Non
         service.obey(order)
 
 
-def warn(door: Door, problem: Problem) -> None:
+def warn(door: TrainerSocket, problem: Problem) -> None:
     log_problem(problem)
     door.send(Warned(problem))
 
@@ -72,12 +72,17 @@ def build_trainer(assignment: Assignment, team: Team) -> Trainer:
 
 class Service:
     def __init__(
-        self, door: Door, assignment: Assignment, orders: Orders, trainer: Trainer, home: Home
+        self,
+        door: TrainerSocket,
+        assignment: Assignment,
+        orders: Orders,
+        trainer: Trainer,
+        home: Home,
     ) -> None:
         self._door, self._assignment, self._orders = door, assignment, orders
         self._trainer = trainer
         folder = assignment.config.worker.tensorboard
-        self._board = Board(home.path / Path(folder).expanduser()) if folder else None
+        self._board = TensorBoardLog(home.path / Path(folder).expanduser()) if folder else None
 
     def prepare(self) -> None:
         trainer = self._trainer

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
+from peerd.api.reports import Event, Metrics, Problem
 from peerd.data.examples import Site
 from peerd.data.open import open_examples
 from peerd.errors import ConfigError, DataError, printable
 from peerd.models.build import build_model
 from peerd.models.state import all_tensors, load_given
-from peerd.protocol.report import Event, Metrics, Problem
 from peerd.task.language import TextData
 from peerd.task.schema import Task
 from peerd.training.gradients import Gradients

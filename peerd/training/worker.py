@@ -17,12 +17,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from peerd.api.trainer_messages import Assignment, Failed
+from peerd.client.orders import Orders
+from peerd.client.trainer_socket import SocketClosed, TrainerSocket
+from peerd.config.home import Home
 from peerd.errors import DataError, PeerdError, printable
-from peerd.protocol.door import Assignment, Failed
-from peerd.store.home import Home
 from peerd.training.device_faults import is_mismatch, is_passing, mismatch_error
-from peerd.training.door import Door, DoorClosed
-from peerd.training.orders import Orders
 
 MAX_MESSAGE_CHARACTERS = 1000
 NICENESS = 5
@@ -50,13 +50,16 @@ def main() -> None:
         serve(home, door, assignment, orders)
 
     try:
-        door = Door.open(home)
-    except (DoorClosed, PeerdError):
-        sys.exit(f"No daemon answers at {home.door}; run `peerd run`, which starts its own worker.")
+        door = TrainerSocket.open(home)
+    except (SocketClosed, PeerdError):
+        sys.exit(
+            f"No daemon answers at {home.trainer_socket};"
+            " run `peerd run`, which starts its own worker."
+        )
     run(door, work)
 
 
-def run(door: Door, work: Callable[[Assignment, Orders], None]) -> NoReturn:
+def run(door: TrainerSocket, work: Callable[[Assignment, Orders], None]) -> NoReturn:
     """Do `work` until it fails or the door closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the daemon, which closes the door
     logging.basicConfig(format="worker %(levelname)s: %(message)s")
@@ -66,7 +69,7 @@ def run(door: Door, work: Callable[[Assignment, Orders], None]) -> NoReturn:
         assignment = door.assignment()
         threading.Thread(target=_listen, args=(door, orders), daemon=True).start()
         work(assignment, orders)
-    except DoorClosed:
+    except SocketClosed:
         os._exit(0)
     except Exception as error:
         fail(door, explain(error))
@@ -80,19 +83,19 @@ def _reuse_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, MAX_IDLE_HEAP_BYTES)
 
 
-def _listen(door: Door, orders: Orders) -> None:
+def _listen(door: TrainerSocket, orders: Orders) -> None:
     try:
         while True:
             orders.post(door.receive())
-    except DoorClosed:
+    except SocketClosed:
         os._exit(0)
     except PeerdError as error:
         print(error, file=sys.stderr, flush=True)
         os._exit(1)
 
 
-def fail(door: Door, failure: Failed) -> NoReturn:
-    with suppress(DoorClosed):
+def fail(door: TrainerSocket, failure: Failed) -> NoReturn:
+    with suppress(SocketClosed):
         door.send(failure)
     os._exit(1)
 

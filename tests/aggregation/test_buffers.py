@@ -1,6 +1,6 @@
 import numpy as np
 
-from peerd.aggregation.buffers import MIN_BYTES, zero_bytes
+from peerd.buffers import MIN_BYTES, zero_bytes
 
 
 def test_memory_is_reused_only_when_no_view_of_it_is_left():

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import load
 
-from peerd.aggregation.blueprint import Blueprint, TensorSpec
 from peerd.aggregation.fixed_point import BadMean
 from peerd.aggregation.setup import Setup
-from peerd.aggregation.state import State
 from peerd.aggregation.update import BLOCK_VALUES, NotFinite, Update, measure
 from peerd.task.aggregation import Outer
+from peerd.weights.layout import ModelLayout, TensorSpec
+from peerd.weights.values import Weights
 from tests.aggregation.summing import next_state, state_of, zeros
 
 
@@ -82,7 +82,7 @@ def test_unchanged_entries_stay_and_integers_move_by_the_rounded_mean():
 
 
 def test_bfloat16_is_rounded_to_the_nearest():
-    head = State.blank(Blueprint((TensorSpec("w", "BF16", (1,), True),)))
+    head = Weights.blank(ModelLayout((TensorSpec("w", "BF16", (1,), True),)))
     trained = [head.canonical() for _ in range(3)]
     for state, value in zip(trained, (1.0, 1.0078125, 1.0078125), strict=True):
         state.write(0, slice(None), np.array([value]))
@@ -122,7 +122,7 @@ def test_the_outer_optimizer_is_nesterov_sgd_and_leaves_buffers_alone():
     for step in np.random.default_rng(0).normal(size=(4, 3)):
         moved = {"w": head.arrays[0] + step, "b": step}
         updates = updates_of(head, [moved] * 3, buffers=["b"])
-        head = State(next_state(head, updates, outer=Outer()).data)
+        head = Weights(next_state(head, updates, outer=Outer()).data)
         weight.grad = torch.tensor(-step)
         reference.step()
         np.testing.assert_allclose(head.arrays[0], weight.detach(), atol=1e-6)
@@ -185,7 +185,7 @@ def test_first_weights_that_another_member_changed_are_refused():
 @pytest.mark.parametrize("dtype", ["F64", "F32", "F16", "BF16", "I64"])
 @pytest.mark.parametrize("bits", [16, 32])
 def test_the_dither_leaves_what_all_agree_on_or_none_changed(dtype, bits):
-    head = State.blank(Blueprint((TensorSpec("w", dtype, (4000,), True),)))
+    head = Weights.blank(ModelLayout((TensorSpec("w", dtype, (4000,), True),)))
     head.write(0, slice(None), np.tile([3, 1, 5, -2], 1000))
     local = head.canonical()
     local.write(0, slice(None), np.tile([4, 1, 0, -3], 1000))

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.local.swarm import LocalSwarm
 from tests.standin import Standin, task_text
 
 

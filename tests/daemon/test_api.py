@@ -10,11 +10,11 @@ from contextlib import ExitStack
 import msgspec
 import pytest
 
-from peerd.cli.client import Client
-from peerd.cli.local_swarm import free_port
+from peerd.api.client import Client
+from peerd.config.home import Home
 from peerd.daemon.api import MAX_LISTENERS, ROUNDS_A_WRITE
 from peerd.errors import ConfigError
-from peerd.store.home import Home
+from peerd.local.swarm import free_port
 from peerd.store.round_log import RoundIndex, append_round
 from tests.ops.reports import sample_round
 

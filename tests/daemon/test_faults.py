@@ -11,15 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from peerd.cli.client import Client
-from peerd.cli.local_swarm import LocalSwarm
-from peerd.daemon import coach, supervisor
+from peerd.api.client import Client
+from peerd.config.home import Home
+from peerd.daemon import supervisor, trainer_bridge
 from peerd.daemon.main import Daemon
 from peerd.daemon.node import Node
 from peerd.daemon.status import status_of
-from peerd.store import founding
+from peerd.local.swarm import LocalSwarm
+from peerd.store import admin
 from peerd.store.checkpoints import committed_checkpoints
-from peerd.store.home import Home
 
 ENDLESS = 1_000_000
 TABLE_TASK = """
@@ -148,10 +148,10 @@ def test_a_log_that_cannot_be_written_stops_nothing(make_swarm):
 
 FORKING_SCRIPT = """
 import os, pathlib, sys, time
-from peerd.store.home import Home
-from peerd.training.door import Door
+from peerd.config.home import Home
+from peerd.client.trainer_socket import TrainerSocket
 
-door = Door.open(Home(pathlib.Path(sys.argv[1])))
+door = TrainerSocket.open(Home(pathlib.Path(sys.argv[1])))
 door.assignment()
 if os.fork() == 0:
     time.sleep(1000)
@@ -248,10 +248,10 @@ def test_a_worker_that_raises_or_yields_nan_gets_three_tries(tmp_path):
 
 
 async def test_a_frozen_worker_is_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr(supervisor, "FROZEN_SECONDS", coach.SILENT_SECONDS + 2)
+    monkeypatch.setattr(supervisor, "FROZEN_SECONDS", trainer_bridge.SILENT_SECONDS + 2)
     (table := tmp_path / "table.csv").write_text("x,y\n1,0\n2,1\n")
     home = Home(tmp_path / "home")
-    founding.create(home, TABLE_TASK, "the task", signaling=None, data=table)
+    admin.create(home, TABLE_TASK, "the task", signaling=None, data=table)
 
     async def until(condition):
         while not condition(status := status_of(node)):

@@ -2,9 +2,9 @@
 
 from click.testing import CliRunner
 
-from peerd.cli.client import Client
+from peerd.api.client import Client
 from peerd.cli.main import cli
-from peerd.store import founding
+from peerd.store import admin
 
 
 def check(swarm, name):
@@ -49,11 +49,11 @@ def test_nobody_is_told_to_start_a_revoked_hub_and_a_new_one_takes_its_place(mak
 
     assert "Start the hub" in swarm.wait(remedy)
     owner, hub = swarm.home("a"), swarm.home("hub")
-    founding.revoke(owner, "hub")
+    admin.revoke(owner, "hub")
     Client(owner).post("/v1/reload")
     assert "invite a new hub" in swarm.wait(remedy)
 
     hub.path.rename(hub.path.with_name("revoked"))
-    founding.join(hub, founding.invite(owner, "hub"), "the invitation", data=None)
+    admin.join(hub, admin.invite(owner, "hub"), "the invitation", data=None)
     swarm.start("hub")
     swarm.wait(lambda: swarm.codes("a") == {"below_min_peers"})

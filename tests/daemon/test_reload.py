@@ -9,9 +9,9 @@ import urllib.request
 
 import pytest
 
-from peerd.cli.client import Client
-from peerd.cli.local_swarm import LocalSwarm, free_port
+from peerd.api.client import Client
 from peerd.errors import ConfigError
+from peerd.local.swarm import LocalSwarm, free_port
 
 TABLE_TASK = """
 name = "table"

@@ -1,9 +1,9 @@
 """A node that stopped for a damaged ledger goes on by itself once the file is restored."""
 
-from peerd.cli.local_swarm import LocalSwarm
-from peerd.daemon.privacy import Guard
-from peerd.store.ledger import read_ledger
-from peerd.task.config import Policy
+from peerd.config.settings import Policy
+from peerd.local.swarm import LocalSwarm
+from peerd.privacy.budget import PrivacyBudget
+from peerd.privacy.ledger import read_ledger
 from tests.standin import Standin, task_text
 
 PRIVACY = '[privacy]\nunit = "site"\nradius = 1.0\nnoise_multiplier = 1.0\n'
@@ -12,7 +12,7 @@ PRIVACY = '[privacy]\nunit = "site"\nradius = 1.0\nnoise_multiplier = 1.0\n'
 def test_a_restored_ledger_is_taken_up_without_a_reload(tmp_path):
     with LocalSwarm(tmp_path, task_text(scheme="local") + PRIVACY, {"a": None}) as swarm:
         home = swarm.home("a")
-        Guard(swarm.task, Policy(), home.ledger).charge([])
+        PrivacyBudget(swarm.task, Policy(), home.ledger).charge([])
         whole = home.ledger.read_bytes()
         home.ledger.write_bytes(whole[:-9])
 

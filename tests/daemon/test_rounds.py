@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save
 
-from peerd.cli.client import Client
-from peerd.store import founding
+from peerd.api.client import Client
+from peerd.store import admin
 from peerd.store.checkpoints import current_model
 from tests.standin import task_text
 
@@ -52,7 +52,7 @@ def test_the_local_socket_serves_events_and_one_daemon_holds_a_home(make_swarm):
     command = [sys.executable, "-m", "peerd", "run", "--home", home.path]
     second = subprocess.run(command, capture_output=True, text=True)
     assert second.returncode == 1 and "Another daemon is running" in second.stderr
-    assert stat.S_IMODE(home.door.stat().st_mode) == 0o600
+    assert stat.S_IMODE(home.trainer_socket.stat().st_mode) == 0o600
     assert "not private" in swarm.log("a") and swarm.status("a")["aggregation"] == "mean"
 
     with socket.socket(socket.AF_UNIX) as stream:
@@ -97,13 +97,13 @@ def test_a_published_task_starts_everywhere_with_its_files(make_swarm):
     swarm.attach()
     swarm.wait_finished()
     attached = save({"other": np.random.default_rng(0).random(90_000)})
-    charter = founding.publish(swarm.home("a"), task_text(rounds=2), "next", {"weights": attached})
+    signed_task = admin.publish(swarm.home("a"), task_text(rounds=2), "next", {"weights": attached})
     Client(swarm.home("a")).post("/v1/reload")
     swarm.wait(lambda: all(swarm.field(name, "task_version") == 2 for name in "abc"))
     assert {status["round"] for status in swarm.wait_finished().values()} == {2}
     firsts = [order.salt for order in swarm.trainers["c"].orders if order.round == 0]
     assert firsts[0] == 0 != firsts[-1]  # or it would repeat an update that was opened
-    assert swarm.home("c").file(charter.files["weights"].digest).read_bytes() == attached
+    assert swarm.home("c").file(signed_task.files["weights"].digest).read_bytes() == attached
 
 
 def test_an_update_that_is_not_finite_is_never_contributed(make_swarm):

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 from safetensors.numpy import save
 
-from peerd.store import founding
+from peerd.store import admin
 from tests.standin import task_text
 
 
@@ -50,7 +50,7 @@ def test_a_repeated_update_is_named_and_a_damaged_record_stops_the_statistics(ma
     swarm.attach(salts=False)
     swarm.wait_finished()
     swarm.stop("d")
-    founding.publish(swarm.home("a"), task_text(1), "again")
+    admin.publish(swarm.home("a"), task_text(1), "again")
     swarm.stop("a")
     swarm.start("a")
     swarm.wait(lambda: "update_repeated" in swarm.codes("b"))
@@ -70,7 +70,7 @@ def test_a_repeated_update_is_named_and_a_damaged_record_stops_the_statistics(ma
 def test_a_script_starts_from_the_weights_that_came_with_the_task(make_swarm):
     swarm = make_swarm(rounds=1)
     given = {"w": np.full(1000, 7, np.float16), "unused": np.ones(3)}
-    founding.publish(swarm.home("a"), task_text(1), "warm", {"weights": save(given)})
+    admin.publish(swarm.home("a"), task_text(1), "warm", {"weights": save(given)})
     swarm.start()
     swarm.wait(lambda: all(swarm.field(name, "task_version") == 2 for name in "abc"))
     swarm.attach(step=1.0)

@@ -7,10 +7,10 @@ from PIL import Image
 
 from peerd.cli.commands.task import draft
 from peerd.cli.main import cli
+from peerd.config.home import Home
 from peerd.data.draft import draft_data
 from peerd.errors import DataError
-from peerd.store import founding
-from peerd.store.home import Home
+from peerd.store import admin
 from peerd.task.data import ImageData
 from peerd.task.parse import parse_task
 
@@ -174,7 +174,7 @@ def test_check_needs_no_home(table, check, tmp_path):
 
 def test_check_uses_the_nodes_task_data_and_column_names(table, check, tmp_path):
     home = Home(tmp_path / "home")
-    founding.create(home, task_text(draft_data(table)), "task", signaling=None, data=table)
+    admin.create(home, task_text(draft_data(table)), "task", signaling=None, data=table)
     table.write_text(TABLE.replace("smokes", "raucht"))
     assert '"smokes"' in check().stderr
     home.config.write_text(home.config.read_text() + '\n[columns]\nsmokes = "raucht"\n')
@@ -183,7 +183,7 @@ def test_check_uses_the_nodes_task_data_and_column_names(table, check, tmp_path)
 
 def test_check_reads_a_tilde_as_the_worker_does(table, check, tmp_path, monkeypatch):
     home = Home(tmp_path / "home")
-    founding.create(home, task_text(draft_data(table)), "task", signaling=None, data=table)
+    admin.create(home, task_text(draft_data(table)), "task", signaling=None, data=table)
     home.config.write_text('data = "~/ward.csv"\n')
     monkeypatch.setenv("HOME", str(tmp_path))
     assert "30 used" in check("--no-trial").stdout

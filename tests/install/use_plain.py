@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 import peerd
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.local.swarm import LocalSwarm
 
 TRAINING = "rounds = 4\nround_steps = 30\nbatch_size = 8\nlearning_rate = 0.01"
 VERSE = "to be or not to be, that is the question. "

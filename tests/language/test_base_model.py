@@ -6,11 +6,11 @@ import pytest
 import torch
 from safetensors.torch import load_file, save
 
-from peerd.cli.local_swarm import LocalSwarm
 from peerd.data.examples import Site
+from peerd.inference import loading
+from peerd.local.swarm import LocalSwarm
 from peerd.models.build import build_model
 from peerd.models.gpt import export_gpt
-from peerd.training.results import loading
 from tests.language.mock_hub import point_client, serving
 from tests.language.tasks import task_text, text_task
 from tests.results.homes import peerd
@@ -79,7 +79,7 @@ def test_no_command_uses_another_base(folder, home, changed_hub, tmp_path):
 def test_a_command_on_a_services_home_reads_the_services_cache(
     folder, home, changed_hub, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr("peerd.store.home.SYSTEM_HOME", home)
+    monkeypatch.setattr("peerd.config.home.SYSTEM_HOME", home)
     monkeypatch.setattr(loading, "SYSTEM_CACHES", folder / "caches")
     peerd("export", tmp_path / "out", "--home", home)
     assert not changed_hub.requests

@@ -5,8 +5,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from peerd.cli.local_swarm import LocalSwarm
 from peerd.cli.main import cli
+from peerd.local.swarm import LocalSwarm
 from tests.language.tasks import conversation, task_text, write_jsonl
 
 TRAINING = "rounds = 6\nround_steps = 15\nbatch_size = 2\nlearning_rate = 0.01\nwarmup_steps = 5"

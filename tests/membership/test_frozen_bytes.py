@@ -6,14 +6,14 @@ import zlib
 import msgspec
 import pytest
 
-from peerd.aggregation.blueprint import Blueprint, TensorSpec
-from peerd.aggregation.state import State
-from peerd.membership.charter import Charter, FileRef, sign_charter, sign_revocation
 from peerd.membership.invitation import Invitation
 from peerd.membership.keys import SigningKey, sha256
 from peerd.membership.seats import Seat, claim_seat, issue_seat
+from peerd.membership.signed_task import FileRef, SignedTask, sign_revocation, sign_signed_task
 from peerd.protocol.head import Head, Outcome
 from peerd.protocol.messages import Proposal
+from peerd.weights.layout import ModelLayout, TensorSpec
+from peerd.weights.values import Weights
 
 # The start of each one's SHA-256, as commit 051a1cd computes it.
 RELEASED = {
@@ -50,22 +50,24 @@ def test_signed_and_hashed_bytes_are_those_of_the_first_release(changed):
     me = claim_seat(seat, seat_key, node_key, 1)
     file = changed(FileRef)(bytes(range(32)), 10)
     files = {"weights": file, "tokenizer": changed(FileRef)(bytes(32), 7)}
-    charter = changed(Charter)(*msgspec.structs.astuple(sign_charter(owner, 2, "text", files)))
+    signed_task = changed(SignedTask)(
+        *msgspec.structs.astuple(sign_signed_task(owner, 2, "text", files))
+    )
     head, spec = changed(Head)(2, 3, b"d" * 32, b"m" * 32), changed(TensorSpec)
     tensors = spec("w", "F32", (2, 3), True), spec("n", "U8", (), False)
-    layout = changed(Blueprint)(tensors, {"z": "ab", "é": "cd", "b": "ef"}, 3)
-    line = changed(Invitation)("ws://127.0.0.1:1", seat, seat_key.secret, charter).line()
+    layout = changed(ModelLayout)(tensors, {"z": "ab", "é": "cd", "b": "ef"}, 3)
+    line = changed(Invitation)("ws://127.0.0.1:1", seat, seat_key.secret, signed_task).line()
     roster, tickets = ("a" * 32, "b" * 32), {"b" * 32: 1, "a" * 32: 2}
-    outcome = changed(Outcome)(charter.digest, head, file, (me.id,))
+    outcome = changed(Outcome)(signed_task.digest, head, file, (me.id,))
     made = {
         "seat": seat.signature,
         "claim": me.credential.signature,
-        "task": charter.signature,
-        "task_digest": charter.digest,
+        "task": signed_task.signature,
+        "task_digest": signed_task.digest,
         "revocation": sign_revocation(owner, me.id, "north", 2).signature,
         "vote": node_key.sign("head", outcome.plain()),
         "layout": layout.digest,
-        "file": State.blank(layout).digests()[0],
+        "file": Weights.blank(layout).digests()[0],
         "invitation": zlib.decompress(base64.urlsafe_b64decode(line[7:] + "==")),
         "attempt": changed(Proposal)(
             b"n" * 32, b"c" * 32, head, b"b" * 32, roster, None, tickets

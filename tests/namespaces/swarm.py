@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.local.swarm import LocalSwarm
 from tests import coturn
 from tests.netns import tool
 from tests.standin import Standin

@@ -5,12 +5,12 @@ import contextlib
 import os
 import time
 
+from peerd.config.settings import NetworkConfig
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import claim_seat, issue_seat
 from peerd.net.gate import listen
 from peerd.net.interface import MAX_BULK_BYTES
 from peerd.net.mesh import Mesh
-from peerd.task.config import NetworkConfig
 from signaling.server import Server
 from signaling.settings import Settings
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import Identity
 from peerd.net import signals, wire
-from peerd.net.certificate import Certificate
+from peerd.net.certificate import TlsCertificate
 from peerd.net.frames import PREFIX, Kind, bulk_prefix
 from peerd.net.interface import MAX_BULK_BYTES, MAX_MESSAGE_BYTES
 from peerd.net.webrtc import IceSettings, WebRtcLane
@@ -164,7 +164,7 @@ async def test_the_direct_lane_is_pinned_to_both_members(network):
     proof = a.mesh._lanes.proof(session.id, contact)
 
     with pytest.raises(ConnectionError, match="another certificate"):
-        await direct.dial(contact.addresses, Certificate().digest, proof)
+        await direct.dial(contact.addresses, TlsCertificate().digest, proof)
     meant_for_c = a.mesh._lanes.proof(session.id, a.session(c).contact)
     for wrong in (c.mesh._lanes.proof(session.id, contact), meant_for_c, bytes(96), b"short"):
         with pytest.raises(ConnectionError):

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
+from peerd.config.settings import NetworkConfig
 from peerd.net import direct, link
 from peerd.net.gate import listen
-from peerd.task.config import NetworkConfig
 from tests.net.harness import (
     Tap,
     cancel,

@@ -7,6 +7,7 @@ import ssl
 
 import pytest
 
+from peerd.config.settings import NetworkConfig
 from peerd.errors import ConfigError
 from peerd.net import direct, link, outbox
 from peerd.net.addresses import bind_addresses, interface_addresses, may_dial
@@ -14,7 +15,6 @@ from peerd.net.gate import GateLimits
 from peerd.net.interface import MAX_FRAME_BYTES, MAX_MESSAGE_BYTES
 from peerd.net.lanes import ice_settings
 from peerd.net.wire import Services
-from peerd.task.config import NetworkConfig
 from tests.net.certificates import private_ca
 from tests.net.harness import Tap, cancel, linked, only, pair_through, talks, until
 

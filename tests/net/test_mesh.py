@@ -8,10 +8,10 @@ import numpy as np
 import psutil
 import pytest
 
+from peerd.config.settings import NetworkConfig
 from peerd.errors import PeerError
 from peerd.net.channel import WINDOW_BYTES
 from peerd.net.interface import MAX_BULK_BYTES, MAX_MESSAGE_BYTES
-from peerd.task.config import NetworkConfig
 from tests.net.harness import (
     Tap,
     cancel,

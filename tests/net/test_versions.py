@@ -12,13 +12,13 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from peerd.config.settings import NetworkConfig
 from peerd.errors import PeerError
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import claim_seat, issue_seat
 from peerd.net import signals, wire
 from peerd.net.client import SignalingClient
 from peerd.net.lanes import Lanes
-from peerd.task.config import NetworkConfig
 from tests.net.harness import cancel, linked, only, talks, ticks, until
 
 RECORDED = json.loads(Path(__file__).with_name("version_1.json").read_text())

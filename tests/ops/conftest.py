@@ -2,7 +2,7 @@ import pytest
 from click.testing import CliRunner
 
 from peerd.cli.main import cli
-from peerd.store import home
+from peerd.config import home
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from peerd.protocol.report import PeerReport, PrivacyReport, Problem, RoundReport, StatusReport
+from peerd.api.reports import PeerReport, PrivacyReport, Problem, RoundReport, StatusReport
 
 MARKUP = '<img src=x onerror="document.title=1">[red]'
 

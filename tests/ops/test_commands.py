@@ -16,8 +16,9 @@ from safetensors.numpy import save_file
 from peerd import __version__
 from peerd.cli import commands
 from peerd.cli.main import COMMANDS, cli
-from peerd.store import home, papers
-from peerd.store.home import Home
+from peerd.config import home
+from peerd.config.home import Home
+from peerd.store import statements
 from tests.ops.reports import external_task
 
 CREATE = ("create", "task.toml", "--signaling", "ws://127.0.0.1:1")
@@ -86,9 +87,9 @@ def test_an_invitation_joins_from_a_file_the_line_or_standard_input(peerd, owner
     peerd("join", "a.invite", "--home", "a")
     peerd("--home", "b", "join", lines["b"].strip())
     peerd("join", "-", "--home", "c", stdin=lines["c"])
-    swarm = papers.load_credential(owner).seat.swarm
+    swarm = statements.load_credential(owner).seat.swarm
     for name in "abc":
-        credential = papers.load_credential(Home(Path(name)))
+        credential = statements.load_credential(Home(Path(name)))
         assert (credential.name, credential.seat.swarm) == (name, swarm)
         assert Path(name, "node.key").stat().st_mode & 0o777 == 0o600
 
@@ -113,7 +114,7 @@ def test_members_shows_unused_expired_and_revoked_seats(peerd, owner, monkeypatc
         member["name"]: member["seat"] for member in json.loads(peerd("members", "--json").stdout)
     }
     assert seats == {"owner": "this node", "late": "expired", "open": "invited", "gone": "revoked"}
-    fingerprint = papers.load_credential(owner).fingerprint
+    fingerprint = statements.load_credential(owner).fingerprint
     assert f"{fingerprint[:9]} " in peerd("members").stdout
     assert fingerprint in peerd("members", "--full").stdout
 
@@ -131,9 +132,12 @@ def test_all_sites_are_told_when_a_task_is_not_private(peerd, kind):
 def test_publish_attaches_weights(peerd, owner):
     save_file({"w": np.ones(3, np.float32)}, "start.safetensors")
     peerd("task", "publish", "task.toml", "--weights", "start.safetensors")
-    charter = papers.load_charter(owner)
-    attached = papers.attached_files(owner, charter)["weights"]
-    assert (charter.version, attached.read_bytes()) == (2, Path("start.safetensors").read_bytes())
+    signed_task = statements.load_signed_task(owner)
+    attached = statements.attached_files(owner, signed_task)["weights"]
+    assert (signed_task.version, attached.read_bytes()) == (
+        2,
+        Path("start.safetensors").read_bytes(),
+    )
 
 
 @pytest.mark.parametrize(
@@ -160,7 +164,7 @@ def test_a_mistake_gets_a_sentence_and_changes_nothing(peerd, owner, line, code,
     Path("huge").write_bytes(bytes(2**20 + 1))
     result = peerd(*line.split(), code=code)
     assert result.stdout == "" and said in result.stderr
-    assert papers.load_charter(owner).version == 1 and not Path("new").exists()
+    assert statements.load_signed_task(owner).version == 1 and not Path("new").exists()
 
 
 def test_the_system_node_is_found_unless_you_have_your_own(peerd, owner, monkeypatch):

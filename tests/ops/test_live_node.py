@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save
 
+from peerd.api import trainer_messages
+from peerd.api.reports import Event
 from peerd.cli.dashboard import serve_in_background
-from peerd.cli.local_swarm import LocalSwarm
-from peerd.protocol import door
-from peerd.protocol.report import Event
-from peerd.store import papers
-from peerd.store.home import Home
+from peerd.config.home import Home
+from peerd.local.swarm import LocalSwarm
+from peerd.store import statements
 from peerd.store.round_log import append_round
 from tests.ops.browser import chromium
 from tests.ops.reports import MARKUP, external_task, sample_round
@@ -33,7 +33,7 @@ class Scoring(Standin):
 
     def step(self, weights, order):
         scores = {"validation_loss": 1 / (1 + order.round), "validation_accuracy": 0.75}
-        score = door.Evaluated(
+        score = trainer_messages.Evaluated(
             round=order.round,
             model_digest=order.model_digest,
             metrics=scores,
@@ -41,7 +41,7 @@ class Scoring(Standin):
         )
         batch = Event(kind="batch", round=order.round + 1, progress=0.5, metrics={"loss": 0.625})
         self._send(score)
-        self._send(door.Logged(batch))
+        self._send(trainer_messages.Logged(batch))
         self.go_on.wait(90)
         return {name: tensor + 1 for name, tensor in weights.items()}
 
@@ -185,8 +185,8 @@ def test_commands_steer_a_running_node(swarm, peerd, monkeypatch):
     Path("next.toml").write_text(external_task(9))
     peerd("task", "publish", "next.toml", "--from-round", 2)
     west = swarm.home("west")
-    swarm.wait(lambda: papers.load_charter(west).version == 2)
-    fetched = papers.attached_files(west, papers.load_charter(west))["weights"]
+    swarm.wait(lambda: statements.load_signed_task(west).version == 2)
+    fetched = statements.attached_files(west, statements.load_signed_task(west))["weights"]
     swarm.wait(fetched.exists)
     assert {name: t.tolist() for name, t in load_file(fetched).items()} == {
         "w": pytest.approx([2] * 4),

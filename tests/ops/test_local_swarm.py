@@ -6,14 +6,14 @@ import sys
 import psutil
 import pytest
 
-from peerd.cli.local_swarm import LocalSwarm, SwarmTimeout
+from peerd.local.swarm import LocalSwarm, SwarmTimeout
 from tests.ops.machines import wait_for
 from tests.ops.reports import external_task
 
 HOLDER = """
 import sys, time
 from pathlib import Path
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.local.swarm import LocalSwarm
 swarm = LocalSwarm(Path("swarm"), sys.argv[1], dict.fromkeys("ab"))
 swarm.start()
 swarm.spawn(["sh", "-c", "sleep 600 & wait"], Path("grandchild.log"))

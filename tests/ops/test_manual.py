@@ -13,9 +13,9 @@ from pathlib import Path
 
 import msgspec
 
-from peerd.cli.lifeline import Lifeline
-from peerd.cli.local_swarm import free_port
-from peerd.task.config import Config
+from peerd.config.settings import Config
+from peerd.local.process_group import ProcessGroup
+from peerd.local.swarm import free_port
 from tests.ops.machines import CHECKOUT, wait_for
 from tests.ops.manual import patients, shell_blocks
 from tests.ops.test_commands import all_commands
@@ -42,11 +42,13 @@ def test_the_readme():
         Path(f"{name}.csv").write_text(patients(seed))
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     with contextlib.ExitStack() as stack:
-        lifeline = Lifeline()
-        stack.callback(lifeline.cut)
+        processes = ProcessGroup()
+        stack.callback(processes.cut)
 
         def shell(script, log):
-            return lifeline.spawn(["bash", "-eo", "pipefail", "-c", script], Path(log), environment)
+            return processes.spawn(
+                ["bash", "-eo", "pipefail", "-c", script], Path(log), environment
+            )
 
         def output(log, pattern):
             wait_for(Path(log).exists, 180, logs)

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from peerd.aggregation.blueprint import TensorSpec
 from peerd.errors import PeerError
-from peerd.membership.charter import sign_revocation
 from peerd.membership.keys import SigningKey, sha256
 from peerd.membership.seats import claim_seat
+from peerd.membership.signed_task import sign_revocation
 from peerd.net.interface import MAX_MESSAGE_BYTES
 from peerd.protocol import exchange, messages
 from peerd.protocol.catchup import checked
 from peerd.protocol.cliques import largest_clique
 from peerd.protocol.head import Certificate
+from peerd.weights.layout import TensorSpec
 from tests.simulator.scenario import HUB, OWNER, identity
 from tests.simulator.stories import failures, reached, rosters, swarm
 from tests.simulator.transcript import step_of
@@ -107,7 +107,7 @@ def test_what_a_hub_passes_on_fits_a_message():
     status = messages.Status(
         task=2**53,
         serial=2**53,
-        charter=bytes(32),
+        task_digest=bytes(32),
         activity="aggregating",
         pinned=tuple(crowd[:64]),
         links=frozenset(crowd),
@@ -115,8 +115,8 @@ def test_what_a_hub_passes_on_fits_a_message():
         metrics={f"{n:02}" + "😀" * 62: 0.1 for n in range(messages.MAX_SHARED_METRICS)},
     )
     assert messages.decode(messages.encode(status)) == status
-    hearsay = messages.encode(messages.Hearsay.of(dict.fromkeys(crowd, status)))
-    assert len(hearsay) <= MAX_MESSAGE_BYTES
+    relayed = messages.encode(messages.RelayedStatuses.of(dict.fromkeys(crowd, status)))
+    assert len(relayed) <= MAX_MESSAGE_BYTES
 
 
 def clique_size(members, links):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from peerd.aggregation import masks
-from peerd.aggregation.blueprint import Blueprint, TensorSpec
-from peerd.aggregation.state import State
+from peerd.weights.layout import ModelLayout, TensorSpec
+from peerd.weights.values import Weights
 from tests.simulator.reference import half_steps, undithered, values
 from tests.simulator.scenario import HUB, identity
 from tests.simulator.stories import swarm
@@ -102,7 +102,7 @@ def test_a_member_that_pledges_anothers_keys_reads_nothing(hub):
 
 
 def rounded(dtype, numbers):
-    state = State.blank(Blueprint((TensorSpec("w", dtype, (numbers.size,), True),)))
+    state = Weights.blank(ModelLayout((TensorSpec("w", dtype, (numbers.size,), True),)))
     state.write(0, slice(None), np.rint(numbers.ravel()) if dtype == "I64" else numbers.ravel())
     return state.read(0).astype(np.float64).reshape(numbers.shape)
 

@@ -23,7 +23,7 @@ def test_the_promises_hold_under_seeded_faults_and_lies(first):
     for seed in range(first, first + 200):
         counts.update(simulate(seed))
     met = [*(f"fault at {step}" for step in STEPS), *(f"lie: {lie}" for lie in LIES)]
-    met += ["failed attempts", "exactly min_peers", "refused means", "Revocation", "Charter"]
+    met += ["failed attempts", "exactly min_peers", "refused means", "Revocation", "SignedTask"]
     assert [what for what in (*met, "sums that a coalition read") if not counts[what]] == []
 
 

@@ -4,19 +4,19 @@ import numpy as np
 from click.testing import CliRunner
 from PIL import Image
 
-from peerd.aggregation.state import State, describe
+from peerd.api.reports import RoundReport
 from peerd.cli.main import cli
+from peerd.config.home import Home
 from peerd.data.examples import Site
-from peerd.membership.charter import FileRef
+from peerd.membership.signed_task import FileRef
 from peerd.models import state
 from peerd.protocol.head import Certificate, Head, Outcome
-from peerd.protocol.report import RoundReport
-from peerd.store import checkpoints, founding, papers
+from peerd.store import admin, checkpoints, statements
 from peerd.store.files import write_atomically
-from peerd.store.home import Home
 from peerd.store.records import write_record
 from peerd.store.round_log import append_round
 from peerd.training.trainer import Trainer
+from peerd.weights.values import Weights, describe
 
 TABLE = """kind = "table"
 label = "outcome"
@@ -59,10 +59,10 @@ def trained_home(folder, text, data, allowed=None, files=None):
     home = Home(folder)
     if allowed:
         write_atomically(home.config, f"[policy]\nallowed_models = {allowed}\n".encode())
-    founding.create(home, text, "task.toml", signaling=None, data=data, files=files or {})
-    charter = papers.load_charter(home)
-    site = Site(papers.attached_files(home, charter), allowed_models=allowed)
-    trainer = Trainer(papers.task_of(charter), site, data, "owner")
+    admin.create(home, text, "task.toml", signaling=None, data=data, files=files or {})
+    signed_task = statements.load_signed_task(home)
+    site = Site(statements.attached_files(home, signed_task), allowed_models=allowed)
+    trainer = Trainer(statements.task_of(signed_task), site, data, "owner")
     for event in trainer.train_alone():
         if event.kind == "round":
             commit(home, trainer.model, trainer.statistics, event.round)
@@ -73,13 +73,13 @@ def commit(home, model, statistics, number):
     scratch = home.path / "scratch"
     state.write_tensors(state.shared_tensors(model), scratch)
     raw = np.fromfile(scratch, np.uint8)
-    blueprint = describe(raw, state.parameter_names(model), {}, len(statistics))
-    stored = State(raw, blueprint).canonical()
+    layout = describe(raw, state.parameter_names(model), {}, len(statistics))
+    stored = Weights(raw, layout).canonical()
     stored.statistics[:] = statistics
     head = Head(1, number, *stored.digests())
     checkpoint = checkpoints.checkpoint_of(home, head)
     write_atomically(checkpoint.weights, stored.data.data)
-    roster = (papers.load_credential(home).id,)
+    roster = (statements.load_credential(home).id,)
     outcome = Outcome(bytes(32), head, FileRef(head.digest, len(stored.data)), roster)
     write_record(checkpoint.folder / checkpoints.CERTIFICATE, Certificate(outcome, {}))
     digest = head.model_digest.hex()

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from peerd.cli.score_view import verdict
-from peerd.training.results import evaluation
-from peerd.training.results.prediction import inert
+from peerd.inference import evaluation
+from peerd.inference.prediction import inert
 from tests.results.homes import (
     IMAGES,
     REGRESSION,

@@ -9,9 +9,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save
 
-from peerd.store import founding
-from peerd.store.home import Home
-from peerd.training.results.loading import load_export
+from peerd.config.home import Home
+from peerd.inference.loading import load_export
+from peerd.store import admin
 from tests.results.homes import (
     IMAGES,
     TABLE,
@@ -112,7 +112,7 @@ def test_an_export_holds_frozen_weights_and_imports_code_only_if_allowed(
 def test_an_external_model_exports_its_weights(tmp_path):
     home, model = Home(tmp_path / "home"), torch.nn.Linear(2, 1)
     text = 'name = "own"\nscheme = "local"\n[model]\nkind = "external"\n[training]\nrounds = 1\n'
-    founding.create(home, text, "task.toml", signaling=None, data=None)
+    admin.create(home, text, "task.toml", signaling=None, data=None)
     commit(home, model, [], 1)
     peerd("export", tmp_path / "export", "--home", home.path)
     torch.testing.assert_close(load_file(tmp_path / "export/model.safetensors"), model.state_dict())

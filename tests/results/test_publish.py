@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from peerd.errors import PeerdError
-from peerd.store import checkpoints, founding, papers
+from peerd.store import admin, checkpoints, statements
 from tests.results.homes import IMAGES, TABLE, peerd, task_text, trained_home, write_images
 
 
@@ -17,9 +17,9 @@ def publish(home, text, *options, code=0):
 def test_weights_that_do_not_fit_are_refused_before_signing(home, tmp_path):
     narrow = task_text(TABLE, 'kind = "mlp"\nhidden = [16, 32]')
     assert "float32 [16] in the model" in publish(home, narrow, "--from-round", 2, code=78)
-    assert papers.load_charter(home).version == 1
+    assert statements.load_signed_task(home).version == 1
     publish(home, task_text(TABLE), "--from-round", 2)
-    assert "weights" in papers.load_charter(home).files
+    assert "weights" in statements.load_signed_task(home).files
 
     (tmp_path / "narrow.toml").write_text(narrow)
     given = ("--data", tmp_path / "train.csv", "--weights", checkpoints.current_model(home).weights)
@@ -39,14 +39,14 @@ def test_a_round_number_never_means_an_older_tasks_round(home):
 def test_statistics_carry_over_unless_new_ones_are_asked_for(home):
     swarm = task_text(TABLE).replace('scheme = "local"', "")
     home.config.write_text('signaling = "ws://127.0.0.1:1"\n' + home.config.read_text())
-    charter = founding.publish(home, swarm, "next.toml")
+    signed_task = admin.publish(home, swarm, "next.toml")
     last = checkpoints.current_model(home).weights.parent
-    shutil.copytree(last, last.with_name(f"{charter.version}{last.name[1:]}"))
+    shutil.copytree(last, last.with_name(f"{signed_task.version}{last.name[1:]}"))
     assert "statistics of the task before" in publish(home, swarm)
-    assert "statistics" in papers.load_charter(home).files
+    assert "statistics" in statements.load_signed_task(home).files
     assert "statistics" not in publish(home, task_text(TABLE))
     assert "statistics" not in publish(home, swarm, "--new-statistics")
-    assert not papers.load_charter(home).files
+    assert not statements.load_signed_task(home).files
 
 
 def test_lora_adapters_are_not_handed_to_a_task_without_them(tmp_path, monkeypatch):
@@ -65,7 +65,7 @@ def test_publishing_over_an_unfinished_task_says_so(home):
     assert "unfinished" not in publish(home, task_text(TABLE))
     said = publish(home, task_text(TABLE))
     assert "replaces version 2, 'trial', which is unfinished at round 0 of 3" in said
-    assert papers.load_charter(home).version == 3
+    assert statements.load_signed_task(home).version == 3
 
 
 TEXT = 'kind = "text"\ncontext_length = 8'
@@ -90,7 +90,7 @@ def test_a_model_that_data_check_refuses_is_not_signed(home, tmp_path, complaint
     task = home.path / "next.toml"
     assert complaint in peerd("data", "check", "--task", task, "--data", data, code=78).stderr
     assert complaint in peerd("create", task, "--data", data, "--home", new, code=78).stderr
-    assert papers.load_charter(home).version == 1 and not (new / "owner.key").exists()
+    assert statements.load_signed_task(home).version == 1 and not (new / "owner.key").exists()
 
 
 def test_a_factory_that_the_site_has_not_allowed_is_signed_untried(home):

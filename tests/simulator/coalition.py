@@ -89,9 +89,9 @@ class Coalition:
     def _stripped(self, proposal, member, couple):
         """What was seen of a member's vector, by whether own and known streams are taken off."""
         referee, attempt = self._referee, proposal.id
-        blueprint = referee.blueprint
+        layout = referee.layout
         dtype = np.dtype(f"<u{self._bits // 8}" if proposal.base else "<u4")
-        size = blueprint.size if proposal.base else setup_size(blueprint)
+        size = layout.size if proposal.base else setup_size(layout)
         block = min(BLOCK_VALUES, -(-size // len(proposal.roster)))
         words, seen = np.zeros(size, dtype), np.zeros(size, bool)
         for number, (recipients, payload) in self.shares[attempt, member].items():
@@ -118,7 +118,7 @@ class Coalition:
 
     def _check_statistics(self, proposal, member, readings, seen):
         """Bare limbs have 16 bits, and their words 32."""
-        seen[: len(seen) - LIMBS * self._referee.blueprint.statistics] = False
+        seen[: len(seen) - LIMBS * self._referee.layout.statistics] = False
         bare = seen.sum() >= MIN_ENTRIES and any(w[seen].max() < 2**16 for w in readings.values())
         require(not bare, "private: a coalition took the masks off a site's statistics")
 

@@ -6,7 +6,7 @@ It runs the real machine, and alters what that sends.
 import numpy as np
 from msgspec.structs import fields, replace
 
-from peerd.membership.charter import FileRef
+from peerd.membership.signed_task import FileRef
 from peerd.protocol.effects import Send, SendBulk
 from peerd.protocol.head import Certificate
 from peerd.protocol.messages import Keys, Seeds, Votes
@@ -40,7 +40,7 @@ class Liar:
         """What goes out in place of `effect`."""
         step, message = step_of(effect), getattr(effect, "message", None)
         own = getattr(message, "member", None) == self._node.id
-        if step not in ("Status", "Hearsay") and self._dares("withholding", chance=0.2):
+        if step not in ("Status", "RelayedStatuses") and self._dares("withholding", chance=0.2):
             return self._split(effect, None)
         match step:
             case "Keys" if own and self._dares("two pledges", message.proposal.id):

@@ -6,20 +6,20 @@ from collections import deque
 
 import numpy as np
 
-from peerd.aggregation.blueprint import Blueprint
-from peerd.aggregation.private_update import private_update
 from peerd.aggregation.setup import Setup
-from peerd.aggregation.state import State
 from peerd.aggregation.update import measure
-from peerd.membership.charter import Charter
 from peerd.membership.keys import sha256
 from peerd.membership.registry import Registry
+from peerd.membership.signed_task import SignedTask
+from peerd.privacy.private_update import private_update
 from peerd.protocol import inbox
 from peerd.protocol.context import Context
 from peerd.protocol.effects import JOB_ERRORS, Job, Send, SendBulk
 from peerd.protocol.machine import Machine
+from peerd.weights.layout import ModelLayout
+from peerd.weights.values import Weights
 from tests.simulator.liar import Liar
-from tests.simulator.scenario import CHARTER, HUB, OWNER, identity
+from tests.simulator.scenario import HUB, OWNER, SIGNED_TASK, identity
 
 
 class Disk:
@@ -30,7 +30,7 @@ class Disk:
         self.spent, self.committed = None, None
         self.states, self.partial = {}, {}
         self.charged = []  # the updates that the ledger has paid for
-        self.charter, self.revoked = CHARTER, {}
+        self.signed_task, self.revoked = SIGNED_TASK, {}
 
     def _write(self):
         if self.full:
@@ -55,7 +55,7 @@ class Disk:
 
     def load(self, head):
         if sha256(self.partial.get(head.digest, b"")) == head.digest:
-            return State(np.frombuffer(self.partial.pop(head.digest), np.uint8))
+            return Weights(np.frombuffer(self.partial.pop(head.digest), np.uint8))
         return self.states.get(head.digest)
 
     def resume(self, file, chunk_bytes):
@@ -89,7 +89,7 @@ class Node:
     def _draw_setup(self, scenario):
         rng = random.Random(self.name)  # so a second task may start from the same weights
         numbers = [float(rng.randrange(-999, 999)) for _ in range(2 * scenario.statistics)]
-        first = State.blank(Blueprint(scenario.tensors, {}, len(numbers)))
+        first = Weights.blank(ModelLayout(scenario.tensors, {}, len(numbers)))
         for index, spec in enumerate(scenario.tensors):
             first.write(index, slice(None), np.array([rng.random() for _ in range(spec.size)]))
         return Setup(first, first.digests()[1], numbers)
@@ -98,10 +98,10 @@ class Node:
         world, disk, registry = self.world, self.disk, Registry(OWNER.public)
         registry.members = {node.id: identity(node.name).credential for node in world.nodes}
         registry.revoked = disk.revoked
-        registry.note_task(disk.charter)
+        registry.note_task(disk.signed_task)
         task, entropy = world.scenario.task, world.rng.randbytes
-        ctx = Context(identity(self.name), registry, disk.charter, task, disk, entropy)
-        if disk.committed and disk.committed[0].head.task == disk.charter.version:
+        ctx = Context(identity(self.name), registry, disk.signed_task, task, disk, entropy)
+        if disk.committed and disk.committed[0].head.task == disk.signed_task.version:
             ctx.certificate, ctx.state = disk.committed
         self.machine = Machine(ctx, disk.spent, serial=serial)
         self.machine.trainer = "loading"
@@ -114,8 +114,8 @@ class Node:
         """Take up the owner's first `count` statements, in the order in which they were signed."""
         for statement in self.world.statements[self.heard : count]:
             self.heard += 1
-            if isinstance(statement, Charter):
-                old, self.disk.charter = self.machine, statement
+            if isinstance(statement, SignedTask):
+                old, self.disk.signed_task = self.machine, statement
                 self.crash()
                 self.start(old.status.serial)
                 for member in old.ctx.peers:
@@ -206,7 +206,7 @@ class Node:
     def train(self, local, rng):
         """Change `local` as training would, and return the number of samples."""
         reach = 500 if self.name == self.world.scenario.diverging else 1
-        for index, spec in enumerate(local.blueprint.tensors):
+        for index, spec in enumerate(local.layout.tensors):
             change = np.array([rng.uniform(-reach, reach) for _ in range(spec.size)])
             local.write(index, slice(None), local.read(index) + change * (spec.floating or 1000))
         return rng.randint(200, 1000)

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
-from peerd.aggregation.blueprint import Blueprint
 from peerd.protocol.effects import AttemptFailed, Committed, Send, SendBulk
 from peerd.protocol.messages import Bulk, Confirm, Keys, Seeds, Votes
+from peerd.weights.layout import ModelLayout
 from tests.simulator.coalition import Coalition
 from tests.simulator.reference import is_the_mean
 from tests.simulator.scenario import identity
@@ -16,7 +16,7 @@ from tests.simulator.violation import require
 class Referee:
     def __init__(self, scenario, counts):
         self.task, self.tensors, self.counts = scenario.task, scenario.tensors, counts
-        self.blueprint = Blueprint(scenario.tensors, {}, 2 * scenario.statistics)
+        self.layout = ModelLayout(scenario.tensors, {}, 2 * scenario.statistics)
         self.liar = scenario.liar and identity(scenario.liar).id
         self.may_refuse = scenario.diverging is not None
         self.same_members_may_repeat = False  # for trainers with no randomness in them
@@ -69,7 +69,7 @@ class Referee:
 
     def check_head(self, node):
         ctx, highest = node.machine.ctx, self.highest.get(node.id)
-        if highest is not None and highest.task == ctx.charter.version:
+        if highest is not None and highest.task == ctx.signed_task.version:
             require(ctx.head is not None and ctx.head >= highest, "a head fell in rank")
         self.highest[node.id] = ctx.head
 
@@ -87,7 +87,7 @@ class Referee:
             uses.add(roster if self.same_members_may_repeat else attempt)
             require(len(uses) == 1, "opened twice")
         elif self.task.secure and given.statistics:
-            rosters = self.opened_in[node.id, proposal.charter]
+            rosters = self.opened_in[node.id, proposal.task_digest]
             rosters.add(roster)
             require(len(rosters) == 1, "opened twice: statistics, over another roster")
         require(spent and spent.proposal.id == attempt, "a seed left with no mark on the disk")
@@ -104,11 +104,11 @@ class Referee:
         """It must be the result of an attempt that has given no other."""
         if outcome in self.results.values():
             return
-        about = outcome.charter, outcome.head.round, outcome.roster
+        about = outcome.task_digest, outcome.head.round, outcome.roster
         fitting = [
             attempt
             for attempt, proposal in self.proposals.items()
-            if (proposal.charter, proposal.round, proposal.roster) == about
+            if (proposal.task_digest, proposal.round, proposal.roster) == about
             and set(proposal.roster) - {self.liar} <= self.seeds[attempt].keys()
             and (attempt in self.tainted or self._is_result(proposal, state))
         ]

@@ -6,7 +6,7 @@ SIGNIFICAND_BITS = {"F64": 53, "F32": 24, "F16": 11, "BF16": 8}
 
 
 def values(state):
-    tensors = range(len(state.blueprint.tensors))
+    tensors = range(len(state.layout.tensors))
     return np.concatenate([state.read(index) for index in tensors], dtype=np.float64)
 
 
@@ -16,7 +16,7 @@ def undithered(dither, head, update, index, part):
 
 
 def for_each_entry(state, of_tensor):
-    specs = state.blueprint.tensors
+    specs = state.layout.tensors
     return np.repeat([of_tensor(spec) for spec in specs], [spec.size for spec in specs])
 
 
@@ -31,9 +31,9 @@ def is_the_mean(result, base, updates, task):
     settings, before = task.aggregation, values(base)
     changes = np.array([values(update.local) - before for update in updates])
     weights = [update.weight for update in updates]
-    starts = base.blueprint.starts[:-1]
+    starts = base.layout.starts[:-1]
     largest = np.repeat(
-        np.maximum.reduceat(np.abs(changes).max(axis=0), starts), np.diff(base.blueprint.starts)
+        np.maximum.reduceat(np.abs(changes).max(axis=0), starts), np.diff(base.layout.starts)
     )
     slack = 1e-6 * largest
     if task.privacy:  # the scale comes from the task, not from the updates

@@ -4,19 +4,19 @@ import random
 from dataclasses import dataclass
 from functools import cache
 
-from peerd.aggregation.blueprint import TensorSpec
-from peerd.membership.charter import sign_charter
 from peerd.membership.keys import SigningKey, sha256
 from peerd.membership.seats import claim_seat, issue_seat
+from peerd.membership.signed_task import sign_signed_task
 from peerd.task.aggregation import Aggregation, Outer
 from peerd.task.model import ExternalModel
 from peerd.task.privacy import Privacy
 from peerd.task.schema import Task
 from peerd.task.training import Training
+from peerd.weights.layout import TensorSpec
 
 # Fixed keys make a seed replay exactly. They guard nothing.
 OWNER = SigningKey(sha256(b"owner"))
-CHARTER = sign_charter(OWNER, 1, "", {})
+SIGNED_TASK = sign_signed_task(OWNER, 1, "", {})
 HUB = "hub"
 TENSORS = (
     TensorSpec("double", "F64", (5,), True),

@@ -14,11 +14,12 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from peerd.aggregation import masks, noise
+from peerd.aggregation import masks
 from peerd.errors import PeerError
 from peerd.membership import keys, registry
-from peerd.membership.charter import sign_charter, sign_revocation
+from peerd.membership.signed_task import sign_revocation, sign_signed_task
 from peerd.net.interface import MAX_MESSAGE_BYTES
+from peerd.privacy import noise
 from peerd.protocol import attempt, inbox, messages
 from peerd.protocol.effects import AttemptFailed, Send, SendBulk
 from peerd.protocol.messages import BulkHeader
@@ -205,7 +206,7 @@ class World:
             node.later(self.rng.choice([0.01, 0.05, 0.5]), node.hear, len(self.statements))
 
     def publish(self, node):
-        self.announce(sign_charter(OWNER, 2, "", {}, self.revoked()))
+        self.announce(sign_signed_task(OWNER, 2, "", {}, self.revoked()))
 
     def revoke(self, node):
         self.announce(sign_revocation(OWNER, node.id, node.name))

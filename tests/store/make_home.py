@@ -10,9 +10,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from peerd.cli.client import Client
-from peerd.cli.local_swarm import LocalSwarm
-from peerd.store import founding
+from peerd.api.client import Client
+from peerd.local.swarm import LocalSwarm
+from peerd.store import admin
 from peerd.store.records import FORMAT
 from tests.results.homes import peerd, write_table
 
@@ -36,11 +36,11 @@ def main():
         with LocalSwarm(folder, TASK, sites, SETTINGS) as swarm:
             swarm.start()
             home, status = swarm.home("a"), swarm.wait_finished()["a"]
-            founding.invite(home, "gone")
-            founding.revoke(home, "gone")
+            admin.invite(home, "gone")
+            admin.revoke(home, "gone")
             Client(home).post("/v1/reload")
         home.config.write_text(f'signaling = "ws://127.0.0.1:8750"\ndata = "a.csv"\n{SETTINGS}')
-        (kept / "d.invite").write_text(founding.invite(home, "d", 2**36) + "\n")
+        (kept / "d.invite").write_text(admin.invite(home, "d", 2**36) + "\n")
         peerd("--home", home.path, "model", "save", "first")
         scores = peerd("--home", home.path, "evaluate", "--data", sites["a"], "--json").stdout
         facts = {key: status[key] for key in ("round", "model_digest", "fingerprint", "privacy")}

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.config.home import Home
 from peerd.data.examples import Site
+from peerd.local.swarm import LocalSwarm
 from peerd.protocol.spent import Spent
-from peerd.store import founding
+from peerd.store import admin
 from peerd.store.checkpoints import LOCAL, committed_checkpoints, current_model
-from peerd.store.home import Home
 from peerd.store.records import FORMAT, read_record
 from peerd.training.trainer import Trainer
 from tests.results.homes import peerd
@@ -41,8 +41,8 @@ def test_a_kept_home_opens_whole(tmp_path, version):
         scores = peerd("--home", home.path, "evaluate", "--data", data, "--json", *model).stdout
         assert json.loads(scores)["loss"] == pytest.approx(facts["loss"], rel=1e-5)
     peerd("--home", home.path, "audit", "verify")
-    assert founding.invite(home, "gone")  # the owner's key, and the revocation that freed the name
-    joined = founding.join(Home(tmp_path / "d"), (kept / "d.invite").read_text(), "d", data=data)
+    assert admin.invite(home, "gone")  # the owner's key, and the revocation that freed the name
+    joined = admin.join(Home(tmp_path / "d"), (kept / "d.invite").read_text(), "d", data=data)
     assert joined.credential.name == "d"
 
     trainer = Trainer(current_model(home).task, Site(), data, "a")

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from peerd.aggregation.accounting import epsilon
-from peerd.cli.client import Client
-from peerd.cli.local_swarm import LocalSwarm
-from peerd.store import founding
-from peerd.store.ledger import read_ledger
+from peerd.api.client import Client
+from peerd.local.swarm import LocalSwarm
+from peerd.privacy.accounting import epsilon
+from peerd.privacy.ledger import read_ledger
+from peerd.store import admin
 from tests.results.homes import peerd
 from tests.standin import task_text
 
@@ -97,7 +97,7 @@ def test_stopped_homes_keep_everything_and_finish_on_one_model(swarm):
     digest = check_finished(swarm)
 
     invitation = (KEPT / "e.invite").read_text()
-    founding.join(swarm.home("e"), invitation, "e.invite", data=swarm.folder / "a.csv")
+    admin.join(swarm.home("e"), invitation, "e.invite", data=swarm.folder / "a.csv")
     edit_config(swarm, "e", KEPT_URL, swarm.signaling_url)
     swarm.start("e")
     assert swarm.wait_finished()["e"]["model_digest"] == digest

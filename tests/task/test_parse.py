@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from peerd.config.settings import parse_config
 from peerd.errors import ConfigError
-from peerd.task.parse import decode_text, parse_config, parse_task
+from peerd.task.parse import decode_text, parse_task
 
 TASK = """\
 name = "café"

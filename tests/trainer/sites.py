@@ -10,10 +10,11 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from peerd.api.trainer_messages import Alive, Assignment, ToDaemon, Train
+from peerd.config.home import Home, socket_address
+from peerd.config.settings import parse_config
 from peerd.data.examples import Site
-from peerd.protocol.door import Alive, Assignment, ToDaemon, Train
-from peerd.store.home import Home, socket_address
-from peerd.task.parse import parse_config, parse_task
+from peerd.task.parse import parse_task
 from peerd.training.trainer import Trainer
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -99,7 +100,7 @@ class Doorman:
         )
         self.listener = socket.socket(socket.AF_UNIX)
         self.listener.settimeout(DEADLINE_SECONDS)
-        with socket_address(self.home.door) as address:
+        with socket_address(self.home.trainer_socket) as address:
             self.listener.bind(address)
         self.listener.listen()
         self.tickets = itertools.count(1)

@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 import peerd
+from peerd.api.trainer_messages import Hurry, Prepared, Trained, TrainerRefused
+from peerd.client import connection
 from peerd.models.state import read_tensors, write_tensors
-from peerd.protocol.door import Hurry, Prepared, Refused, Trained
-from peerd.training import connection
 from tests.trainer.sites import DEADLINE_SECONDS, EXTERNAL, Doorman, table_task
 
 
@@ -133,7 +133,7 @@ def test_a_full_disk_is_waited_out(story, monkeypatch, caplog):
 
 def test_a_refusal_is_raised_in_the_script(story):
     call = story.average(2.0)
-    story.daemon.send(Refused("Another script is attached."))
+    story.daemon.send(TrainerRefused("Another script is attached."))
     with pytest.raises(peerd.PeerdError, match="Another script is attached"):
         story.outcome(call)
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch import distributed
 
+from peerd.client.ranks import collective_device
 from peerd.errors import ConfigError
 from peerd.training import team
-from peerd.training.ranks import collective_device
 from peerd.training.service import build_trainer
 from peerd.training.team import Team, choose_devices
 from peerd.training.worker import explain

@@ -9,11 +9,11 @@ import torch
 from peerd.data.examples import Site
 from peerd.data.open import open_examples
 from peerd.errors import ConfigError
+from peerd.inference.evaluation import evaluate
+from peerd.inference.onnx_file import write_onnx
+from peerd.inference.prediction import predict
 from peerd.models.build import build_model
 from peerd.task.parse import parse_task
-from peerd.training.results.evaluation import evaluate
-from peerd.training.results.onnx_file import write_onnx
-from peerd.training.results.prediction import predict
 from tests.trainer.sites import trainer_for, write_table, write_text
 
 CLASSES = 'kind = "table"\nlabel = "y"\nclasses = [0, 1]\nnumeric = ["a", "b"]'

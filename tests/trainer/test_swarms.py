@@ -15,10 +15,10 @@ from PIL import Image
 from torch import nn
 
 import peerd
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.client import connection
+from peerd.local.swarm import LocalSwarm
 from peerd.models.state import digest, read_tensors, shared_tensors
 from peerd.store.checkpoints import LOCAL, committed_checkpoints, current_model
-from peerd.training import connection
 from tests.trainer.models import Awkward
 from tests.trainer.sites import (
     DEADLINE_SECONDS,

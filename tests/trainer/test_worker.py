@@ -9,10 +9,10 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from peerd.api.reports import Event
+from peerd.api.trainer_messages import Evaluated, Failed, Hurry, Logged, Prepared, Trained, Warned
 from peerd.errors import DataError
 from peerd.models.state import digest, load_shared, read_tensors, shared_tensors, write_tensors
-from peerd.protocol.door import Evaluated, Failed, Hurry, Logged, Prepared, Trained, Warned
-from peerd.protocol.report import Event
 from peerd.training.service import thin_out
 from peerd.training.worker import explain
 from tests.trainer.sites import DEADLINE_SECONDS, Doorman, table_task, trainer_for, write_table

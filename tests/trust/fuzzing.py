@@ -7,21 +7,21 @@ import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from peerd.aggregation.blueprint import Blueprint, TensorSpec
-from peerd.daemon.privacy import Guard
+from peerd.config.policy import task_refusal
+from peerd.config.settings import Policy
 from peerd.errors import ConfigError, PeerError
-from peerd.membership.charter import FileRef, sign_charter, sign_revocation
 from peerd.membership.invitation import Invitation, parse_invitation
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import claim_seat, issue_seat
+from peerd.membership.signed_task import FileRef, sign_revocation, sign_signed_task
 from peerd.net import frames, signals, wire
 from peerd.net.webrtc import pieces, sdp
+from peerd.privacy.budget import PrivacyBudget
 from peerd.protocol import messages as m
 from peerd.protocol.head import Certificate, Head, Outcome
 from peerd.task.catalogue import template, template_names
-from peerd.task.config import Policy
 from peerd.task.parse import decode_text, parse_task
-from peerd.task.policy import task_refusal
+from peerd.weights.layout import ModelLayout, TensorSpec
 from signaling.stun import COOKIE, binding_response
 from tests.trust.mutations import damage_bytes, damage_packed, damage_toml
 from tests.trust.tasks import MLP, task_text
@@ -29,7 +29,7 @@ from tests.trust.tasks import MLP, task_text
 OWNER, SEAT_KEY, NODE_KEY = (SigningKey(bytes([number]) * 32) for number in range(3))
 ME = claim_seat(issue_seat(OWNER, "site", SEAT_KEY, 100), SEAT_KEY, NODE_KEY, 1)
 HASH, SIGNATURE = bytes(range(32)), bytes(64)
-CHARTER = sign_charter(OWNER, 1, task_text(), {"weights": FileRef(HASH, 10)})
+SIGNED_TASK = sign_signed_task(OWNER, 1, task_text(), {"weights": FileRef(HASH, 10)})
 SDP = (
     "v=0\r\no=- 1 1 IN IP4 0.0.0.0\r\ns=-\r\nt=0 0\r\n"
     "m=application 9 UDP/DTLS/SCTP webrtc-datachannel\r\nc=IN IP4 127.0.0.1\r\na=mid:0\r\n"
@@ -50,7 +50,7 @@ def round_messages():
     status = m.Status(
         task=1,
         serial=2,
-        charter=HASH,
+        task_digest=HASH,
         activity="ready",
         head=head,
         links=frozenset(roster[:1]),
@@ -60,22 +60,22 @@ def round_messages():
     proposal = m.Proposal(HASH, HASH, head, HASH, roster, None, dict.fromkeys(roster, 1))
     outcome = Outcome(HASH, head, FileRef(HASH, 10), roster)
     return [
-        *(status, m.Hearsay({ME.id: status}), proposal),
+        *(status, m.RelayedStatuses({ME.id: status}), proposal),
         m.Keys(proposal, ME.id, m.Pledge(HASH, HASH, 5, (0, -3), None), SIGNATURE),
         m.KeyProof(HASH, ME.id, ME.id, HASH, SIGNATURE),
         *(m.Confirm(HASH, ME.id, HASH, SIGNATURE), m.Seeds(HASH, {ME.id: HASH})),
         *(m.Votes(Certificate(outcome, {ME.id: SIGNATURE})), m.Abort(HASH, "why")),
-        *(m.WantSum(HASH), m.WantBlueprint(), m.Fetch(HASH, 1), m.Missing(HASH)),
-        m.HaveBlueprint(Blueprint((TensorSpec("w", "F32", (2, 3), True),), {"v": "ab"}, 3)),
-        m.News(CHARTER, (ME.credential,), (sign_revocation(OWNER, ME.id, "site", 1),)),
+        *(m.WantSum(HASH), m.WantLayout(), m.Fetch(HASH, 1), m.Missing(HASH)),
+        m.HaveLayout(ModelLayout((TensorSpec("w", "F32", (2, 3), True),), {"v": "ab"}, 3)),
+        m.News(SIGNED_TASK, (ME.credential,), (sign_revocation(OWNER, ME.id, "site", 1),)),
     ]
 
 
 def read_message(data):
     """With the hashes that a node takes before it has checked anything else."""
     message = m.decode(data)
-    if isinstance(message, m.HaveBlueprint):
-        return message.blueprint.digest, message.blueprint.weight_bytes
+    if isinstance(message, m.HaveLayout):
+        return message.layout.digest, message.layout.weight_bytes
     proposal = getattr(message, "proposal", message)
     return proposal.id if isinstance(proposal, m.Proposal) else message
 
@@ -103,7 +103,7 @@ def join_pieces(data):
 
 
 def damaged_invitation(random):
-    invitation = Invitation("ws://127.0.0.1:1", ME.credential.seat, SEAT_KEY.secret, CHARTER)
+    invitation = Invitation("ws://127.0.0.1:1", ME.credential.seat, SEAT_KEY.secret, SIGNED_TASK)
     if random.random() < 0.3:
         return damage_bytes(invitation.line().encode(), random).decode(errors="replace")
     body = damage_packed(wire.encode(invitation), random)
@@ -125,7 +125,7 @@ def task_seeds():
 def read_task(data):
     """As far as a daemon goes with a new task before its site has agreed to it."""
     task = parse_task(decode_text(data, "task.toml"), "task.toml")
-    return task_refusal(task, Policy(max_epsilon=1)), Guard(task, Policy(), None)
+    return task_refusal(task, Policy(max_epsilon=1)), PrivacyBudget(task, Policy(), None)
 
 
 def targets():

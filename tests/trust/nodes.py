@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import numpy as np
 
-from peerd.cli.local_swarm import LocalSwarm
-from peerd.daemon.door import listen
 from peerd.daemon.driver import Driver
 from peerd.daemon.health import problems
 from peerd.daemon.node import Node
+from peerd.daemon.trainer_socket import listen
+from peerd.local.swarm import LocalSwarm
 from peerd.protocol.effects import Committed, Send
 from peerd.protocol.messages import Keys, Seeds, Votes, encode
 from tests.standin import Standin
@@ -79,7 +79,7 @@ class Nodes:
             stack, home = AsyncExitStack(), self.homes[name]
             node = self.running[name] = Node(home, stack.enter_context(ThreadPoolExecutor(1)))
             door = await asyncio.start_unix_server(
-                node.admit_trainer, sock=listen(home.door, 0o600)
+                node.admit_trainer, sock=listen(home.trainer_socket, 0o600)
             )
             stack.callback(door.close)
             task = asyncio.create_task(node.run())
@@ -105,7 +105,7 @@ class Nodes:
         ending = [self.trainers.pop(name) for name in names if name in self.trainers]
         await asyncio.gather(*(asyncio.to_thread(trainer.stop) for trainer in ending))
         for name in names if ending else ():
-            await self.until(lambda name=name: self.running[name].session.coach.connection is None)
+            await self.until(lambda name=name: self.running[name].session.bridge.connection is None)
 
     async def stop(self, *names):
         await self.rest(*names)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from peerd.aggregation.blueprint import Blueprint, TensorSpec
-from peerd.aggregation.state import State
 from peerd.task.parse import parse_task
+from peerd.weights.layout import ModelLayout, TensorSpec
+from peerd.weights.values import Weights
 
 EXTERNAL = '[model]\nkind = "external"'
 IMAGES = '[data]\nkind = "image"\nsize = [8, 8]\nchannels = 1\nclasses = [0, 1, 2]\n'
@@ -30,7 +30,7 @@ def make_state(size=1000, value=0.0, dtype="F32"):
         TensorSpec("first", dtype, (size,), True),
         TensorSpec("second", dtype, (size,), True),
     )
-    state = State.blank(Blueprint(specs))
+    state = Weights.blank(ModelLayout(specs))
     for index, spec in enumerate(specs):
         state.write(index, slice(None), np.full(spec.size, value))
     return state

@@ -11,23 +11,23 @@ import msgspec
 import pytest
 
 import peerd
-from peerd.task.account import account_of, account_of_text
+from peerd.privacy.account import account_of, account_of_text
 from peerd.task.parse import parse_task
 
 PINNED = Path(__file__).with_name("accounts.toml")
 RELEASED = tomllib.loads(PINNED.read_text("utf-8"))
 CHARGE_ALL = """
 import json, pathlib, sys, tomllib
-from peerd.daemon.privacy import Guard
-from peerd.store.ledger import read_ledger
-from peerd.task.config import Policy
+from peerd.privacy.budget import PrivacyBudget
+from peerd.privacy.ledger import read_ledger
+from peerd.config.settings import Policy
 from peerd.task.parse import parse_task
 
 ledger = pathlib.Path("ledger.json")
 for case in tomllib.loads(pathlib.Path(sys.argv[1]).read_text("utf-8")).values():
     task = parse_task(case["text"], "task.toml")
     assert (task.training.added, task.training.shuffle_seed >= 0) == (5, True)
-    Guard(task, Policy(), ledger, text=case["text"]).charge([0.0] * 156)
+    PrivacyBudget(task, Policy(), ledger, text=case["text"]).charge([0.0] * 156)
 print(json.dumps(list(read_ledger(ledger).accounts)))
 """
 

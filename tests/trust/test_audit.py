@@ -7,10 +7,10 @@ import pytest
 from click.testing import CliRunner
 
 from peerd.cli.commands.audit import command
+from peerd.config.home import Home
 from peerd.errors import PeerdError
-from peerd.store import founding
+from peerd.store import admin
 from peerd.store.audit import AuditLog
-from peerd.store.home import Home
 from tests.trust.tasks import task_text
 
 
@@ -90,7 +90,7 @@ def test_a_full_disk_leaves_a_counted_gap(log):
 
 def test_a_noted_hash_exposes_a_rewritten_log(tmp_path):
     home = Home(tmp_path)
-    founding.create(home, task_text(top='scheme = "local"'), "task", signaling=None, data=None)
+    admin.create(home, task_text(top='scheme = "local"'), "task", signaling=None, data=None)
 
     def audit(*words):
         arguments = [*words, "--home", str(home.path)]

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from peerd.aggregation.masks import seed_hash
 from peerd.aggregation.pairs import Secrets
-from peerd.aggregation.private_update import task_bounds
-from peerd.membership.charter import FileRef
+from peerd.api.trainer_messages import Hurry
 from peerd.membership.invitation import parse_invitation
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import claim_seat, issue_seat
-from peerd.protocol.door import Hurry
+from peerd.membership.signed_task import FileRef
+from peerd.privacy.private_update import task_bounds
 from peerd.protocol.effects import AttemptFailed, Send, SendBulk
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.messages import (
@@ -22,7 +22,7 @@ from peerd.protocol.messages import (
     Bulk,
     Confirm,
     Fetch,
-    HaveBlueprint,
+    HaveLayout,
     Keys,
     News,
     Pledge,
@@ -30,9 +30,9 @@ from peerd.protocol.messages import (
     Seeds,
     Status,
     Votes,
-    WantBlueprint,
+    WantLayout,
 )
-from peerd.store import founding
+from peerd.store import admin
 from tests.standin import task_text
 from tests.trust.nodes import HONEST, NEVER, STEPS
 
@@ -50,7 +50,7 @@ async def lie_in_wait(nodes):
 
 async def take_part_once(nodes):
     await nodes.until(lambda: nodes.trainers["liar"].orders)
-    nodes.running["liar"].session.coach.connection.send(Hurry(1))
+    nodes.running["liar"].session.bridge.connection.send(Hurry(1))
 
 
 def status_at(nodes, name, about):
@@ -71,9 +71,9 @@ def proposal_of(nodes, members):
     ctx, tickets = machine.ctx, {m: s.ticket for m, s in machine.ctx.statuses().items()}
     return Proposal(
         nonce=bytes(32),
-        charter=ctx.charter_digest,
+        task_digest=ctx.task_digest,
         base=ctx.head,
-        blueprint=machine.blueprint.digest,
+        layout=machine.layout.digest,
         roster=tuple(sorted(members)),
         hub=None,
         tickets={member: tickets.get(member) or 1 for member in members},
@@ -93,14 +93,14 @@ async def deliver(nodes, name, *messages):
     """Send, and wait until the member has dealt with it all. Returns whether it cut the link."""
     liar = nodes.id("liar")
     await nodes.until(lambda: status_at(nodes, name, "liar") and status_at(nodes, "liar", name))
-    peer, answers = nodes.machine(name).ctx.peers[liar], len(nodes.sent(name, HaveBlueprint))
+    peer, answers = nodes.machine(name).ctx.peers[liar], len(nodes.sent(name, HaveLayout))
 
     def cut():
         return nodes.machine(name).ctx.peers.get(liar) is not peer
 
-    for message in (*messages, WantBlueprint()):
+    for message in (*messages, WantLayout()):
         nodes.inject(name, message)
-    await nodes.until(lambda: cut() or len(nodes.sent(name, HaveBlueprint)) > answers)
+    await nodes.until(lambda: cut() or len(nodes.sent(name, HaveLayout)) > answers)
     return cut()
 
 
@@ -270,13 +270,13 @@ async def test_a_forged_seat_is_not_admitted(swarm_of):
 
 
 async def test_a_second_claim_of_a_seat_cannot_speak_for_it(swarm_of, monkeypatch):
-    invitations, join = [], founding.join
+    invitations, join = [], admin.join
 
     def leak(home, text, *arguments, **settings):
         invitations.append(parse_invitation(text, "the mail"))
         return join(home, text, *arguments, **settings)
 
-    monkeypatch.setattr(founding, "join", leak)
+    monkeypatch.setattr(admin, "join", leak)
     async with swarm_of(task_text(1, **PATIENT)) as nodes:
         await lie_in_wait(nodes)
         liar, mail = nodes.running["liar"].identity, invitations[0]
@@ -296,7 +296,7 @@ async def test_a_member_cannot_round_the_noise_away(swarm_of, weight, widening):
     async with swarm_of(task_text(1, **PATIENT) + privacy) as nodes:
         await lie_in_wait(nodes)
         liar, machine = nodes.running["liar"].identity, nodes.machine("liar")
-        (bound,) = task_bounds(machine.ctx.task, machine.blueprint)
+        (bound,) = task_bounds(machine.ctx.task, machine.layout)
         proposal = proposal_of(nodes, [*map(nodes.id, STEPS)])
         for name in HONEST:
             nodes.inject(name, keys_of(liar, proposal, weight, (bound + widening,)))

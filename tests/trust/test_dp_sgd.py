@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch import nn
 
-from peerd.aggregation.accounting import epsilon
 from peerd.data.examples import IGNORED, Batch, Examples, Site
 from peerd.errors import ConfigError
 from peerd.models.build import build_model
+from peerd.privacy.accounting import epsilon
 from peerd.training.objective import score
 from peerd.training.private import PrivateGradients, step_cost
 from peerd.training.team import Team

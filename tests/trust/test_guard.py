@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from peerd.aggregation.accounting import epsilon, gaussian_cost
-from peerd.aggregation.noise import gaussian, poisson_sample
 from peerd.aggregation.update import NotFinite
-from peerd.daemon.privacy import Guard
+from peerd.config.settings import Policy
 from peerd.errors import ConfigError, PeerdError
-from peerd.task.config import Policy
+from peerd.privacy.accounting import epsilon, gaussian_cost
+from peerd.privacy.budget import PrivacyBudget
+from peerd.privacy.noise import gaussian, poisson_sample
 from tests.aggregation.summing import next_state
 from tests.trust.tasks import MLP, TABLE, make_state, make_task, parameters
 
@@ -25,23 +25,23 @@ def ledger(tmp_path):
 
 
 def site_guard(ledger, noise, **policy):
-    return Guard(make_task(SITE + noise), Policy(**policy), ledger)
+    return PrivacyBudget(make_task(SITE + noise), Policy(**policy), ledger)
 
 
 def test_the_change_from_the_head_is_clipped_as_one_vector(ledger):
-    guard = site_guard(ledger, "noise_multiplier = 1e-6")
+    budget = site_guard(ledger, "noise_multiplier = 1e-6")
     head = make_state(value=5)
-    large = parameters(guard.prepare(head, make_state(value=8), 10).local) - 5
+    large = parameters(budget.prepare(head, make_state(value=8), 10).local) - 5
     assert np.linalg.norm(large) == pytest.approx(2.0, rel=1e-3)
-    small = parameters(guard.prepare(head, make_state(value=5.01), 10).local) - 5
+    small = parameters(budget.prepare(head, make_state(value=5.01), 10).local) - 5
     assert small == pytest.approx(0.01, rel=1e-2)
 
 
 @pytest.mark.parametrize("honest", [1, 3])
 def test_the_noise_has_the_stated_deviation(ledger, honest):
-    guard = site_guard(ledger, f"noise_multiplier = 1.5\nhonest_members = {honest}")
+    budget = site_guard(ledger, f"noise_multiplier = 1.5\nhonest_members = {honest}")
     head = make_state(100_000)
-    total = sum(parameters(guard.prepare(head, head, 1).local) for _ in range(honest))
+    total = sum(parameters(budget.prepare(head, head, 1).local) for _ in range(honest))
     assert total.std() == pytest.approx(1.5 * 2.0, rel=0.012)  # 7 standard errors
     assert abs(total.mean()) < 0.05
 
@@ -67,9 +67,9 @@ def test_poisson_sampling_takes_each_record_independently():
 
 @pytest.mark.parametrize("privacy", [SITE + "epsilon = 4.0", RECORD])
 def test_weight_bounds_and_buffers_say_nothing_about_the_data(ledger, privacy):
-    guard = Guard(make_task(privacy, model=MLP), Policy(), ledger)
+    budget = PrivacyBudget(make_task(privacy, model=MLP), Policy(), ledger)
     head = make_state(value=1)
-    updates = [guard.prepare(head, make_state(value=v), n) for v, n in [(1, 5), (9000, 70_000)]]
+    updates = [budget.prepare(head, make_state(value=v), n) for v, n in [(1, 5), (9000, 70_000)]]
     assert len({(update.weight, update.bounds) for update in updates}) == 1
     for update in updates:
         assert update.weight == 1
@@ -91,11 +91,11 @@ def test_shared_noise_refuses_16_bit_parameters(ledger):
 
 
 def test_shared_noise_refuses_weights_that_would_round_it_away(ledger):
-    guard = site_guard(ledger, "noise_multiplier = 0.003\nhonest_members = 3")
+    budget = site_guard(ledger, "noise_multiplier = 0.003\nhonest_members = 3")
     small, large = make_state(value=30), make_state(value=3e5)
-    assert (parameters(guard.prepare(small, small, 1).local) != 30).mean() > 0.99
+    assert (parameters(budget.prepare(small, small, 1).local) != 30).mean() > 0.99
     with pytest.raises(ConfigError, match="rounding of tensor 'first'"):
-        guard.prepare(large, large, 1)
+        budget.prepare(large, large, 1)
 
 
 @pytest.mark.parametrize("privacy", [SITE + "noise_multiplier = 1.0", RECORD])
@@ -104,18 +104,20 @@ def test_honest_private_updates_never_pass_max_update(ledger, privacy, dtype):
     task = make_task(privacy, model=MLP, aggregation="max_update = 0.01")
     head = make_state(dtype=dtype)
     head.write(2, slice(None), np.random.default_rng(0).normal(size=1000))
-    update = Guard(task, Policy(), ledger).prepare(head, make_state(value=9, dtype=dtype), 1)
+    update = PrivacyBudget(task, Policy(), ledger).prepare(
+        head, make_state(value=9, dtype=dtype), 1
+    )
     moved = parameters(next_state(head, [update] * 3, max_update=0.01)) - parameters(head)
     assert 0.009 < abs(moved).max() <= 0.01
 
 
 def test_a_target_pays_for_the_planned_rounds_and_a_spare_one(ledger):
     for _ in range(11):
-        guard = site_guard(ledger, "epsilon = 3.0")  # a restart before every round
-        assert guard.exhausted([]) is None
-        guard.charge([])
-    assert 2.99 < guard.report().epsilon <= 3 == guard.report().budget
-    assert guard.exhausted([]).code == "privacy_budget"
+        budget = site_guard(ledger, "epsilon = 3.0")  # a restart before every round
+        assert budget.exhausted([]) is None
+        budget.charge([])
+    assert 2.99 < budget.report().epsilon <= 3 == budget.report().budget
+    assert budget.exhausted([]).code == "privacy_budget"
     before = ledger.read_bytes()
     with pytest.raises(PeerdError, match="used up"):
         site_guard(ledger, "epsilon = 3.0").charge([])
@@ -134,17 +136,17 @@ def test_the_sites_budget_covers_restarts_and_later_tasks(ledger):
 
 
 def test_after_a_task_per_record_only_records_are_promised(ledger):
-    Guard(make_task(RECORD, model=MLP), Policy(), ledger).charge(gaussian_cost(3).tolist())
-    guard = site_guard(ledger, "noise_multiplier = 8.0")
-    guard.charge([])
-    assert guard.report().unit == "record"
-    assert guard.report().epsilon == pytest.approx(epsilon(gaussian_cost(2.4), 1e-5))
+    PrivacyBudget(make_task(RECORD, model=MLP), Policy(), ledger).charge(gaussian_cost(3).tolist())
+    budget = site_guard(ledger, "noise_multiplier = 8.0")
+    budget.charge([])
+    assert budget.report().unit == "record"
+    assert budget.report().epsilon == pytest.approx(epsilon(gaussian_cost(2.4), 1e-5))
 
 
 @pytest.mark.parametrize("cost", [[], [1.0], [math.nan] * 156, [-1.0] * 156])
 def test_an_update_without_a_valid_cost_is_not_released(ledger, cost):
     with pytest.raises(PeerdError, match="did not say"):
-        Guard(make_task(RECORD, model=MLP), Policy(), ledger).charge(cost)
+        PrivacyBudget(make_task(RECORD, model=MLP), Policy(), ledger).charge(cost)
 
 
 @pytest.mark.parametrize(
@@ -154,40 +156,40 @@ def test_a_damaged_ledger_stops_the_node_until_it_is_restored(ledger, damage):
     site_guard(ledger, "noise_multiplier = 1.0").charge([])
     whole = ledger.read_bytes()
     ledger.write_bytes(damage(whole))
-    Guard(make_task(), Policy(), ledger).charge([])
-    guard = site_guard(ledger, "noise_multiplier = 1.0")
-    assert guard.exhausted([]).code == "privacy_ledger"
+    PrivacyBudget(make_task(), Policy(), ledger).charge([])
+    budget = site_guard(ledger, "noise_multiplier = 1.0")
+    assert budget.exhausted([]).code == "privacy_ledger"
     with pytest.raises(PeerdError, match="backup"):
-        guard.charge([])
+        budget.charge([])
     assert ledger.read_bytes() == damage(whole)
     ledger.write_bytes(whole)
-    assert guard.exhausted([]) is None
+    assert budget.exhausted([]) is None
 
 
 def test_a_ledger_that_is_copied_in_counts_at_once_and_beside_the_own(ledger, tmp_path):
     site_guard(tmp_path / "old.json", "noise_multiplier = 3.0").charge([])
-    guard = site_guard(ledger, "noise_multiplier = 4.0", max_epsilon=2.0)
-    guard.charge([])
-    assert guard.exhausted([]) is None
+    budget = site_guard(ledger, "noise_multiplier = 4.0", max_epsilon=2.0)
+    budget.charge([])
+    assert budget.exhausted([]) is None
     (tmp_path / "old.json").replace(ledger)
-    assert guard.report().epsilon == pytest.approx(epsilon(gaussian_cost(2.4), 1e-5))
+    assert budget.report().epsilon == pytest.approx(epsilon(gaussian_cost(2.4), 1e-5))
     with pytest.raises(PeerdError, match="used up"):
-        guard.charge([])
+        budget.charge([])
 
 
 def test_nothing_is_released_that_the_ledger_could_not_record():
-    guard = site_guard(Path("/proc/self/ledger.json"), "noise_multiplier = 1.0")
+    budget = site_guard(Path("/proc/self/ledger.json"), "noise_multiplier = 1.0")
     with pytest.raises(PeerdError, match="cannot be written"):
-        guard.charge([])
+        budget.charge([])
 
 
 def test_status_names_what_is_not_covered(ledger):
-    plain = Guard(make_task(), Policy(), ledger)
+    plain = PrivacyBudget(make_task(), Policy(), ledger)
     assert plain.prepare(make_state(), make_state(value=3), 12).weight == 12
     plain.charge([])
     assert plain.report() is None
     task = make_task(RECORD, model=TABLE + '[model]\nkind = "mlp"')
-    assert Guard(task, Policy(share_metrics=True), ledger).report().not_covered[1:] == [
+    assert PrivacyBudget(task, Policy(share_metrics=True), ledger).report().not_covered[1:] == [
         "the number of records",
         "table statistics",
         "shared metrics",
@@ -197,11 +199,11 @@ def test_status_names_what_is_not_covered(ledger):
 
 def test_what_an_earlier_private_task_left_uncovered_stays_listed(ledger):
     task = make_task(SITE + "epsilon = 1.0", model=TABLE + '[model]\nkind = "mlp"')
-    Guard(task, Policy(share_metrics=True), ledger).charge([])
+    PrivacyBudget(task, Policy(share_metrics=True), ledger).charge([])
     later = site_guard(ledger, "epsilon = 2.0").report()
     assert later.not_covered[1:] == ["shared metrics", "table statistics"]
 
 
 def test_metrics_are_shared_only_by_choice(ledger):
-    assert Guard(make_task(), Policy(), ledger).shareable({"loss": 1.0}) == {}
-    assert Guard(make_task(), Policy(share_metrics=True), ledger).shareable({"loss": 1.0})
+    assert PrivacyBudget(make_task(), Policy(), ledger).shareable({"loss": 1.0}) == {}
+    assert PrivacyBudget(make_task(), Policy(share_metrics=True), ledger).shareable({"loss": 1.0})

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from peerd.aggregation.accounting import epsilon, gaussian_cost
-from peerd.daemon.privacy import Guard
-from peerd.store import founding
-from peerd.store.home import Home
-from peerd.store.ledger import read_ledger
-from peerd.task.account import account_of_text
-from peerd.task.config import Policy
+from peerd.config.home import Home
+from peerd.config.settings import Policy
+from peerd.privacy.account import account_of_text
+from peerd.privacy.accounting import epsilon, gaussian_cost
+from peerd.privacy.budget import PrivacyBudget
+from peerd.privacy.ledger import read_ledger
+from peerd.store import admin
 from tests.trust.tasks import MLP, TABLE, make_task, task_text
 
 ALONE = 'unit = "site"\nradius = 1.0\nnoise_multiplier = 5.0\n'
@@ -21,10 +21,10 @@ SHARED = ALONE + "honest_members = 3"
 
 
 def guard_of(folder, privacy=ALONE, updates=0, **policy):
-    guard = Guard(make_task(privacy), Policy(**policy), folder / "ledger.json")
+    budget = PrivacyBudget(make_task(privacy), Policy(**policy), folder / "ledger.json")
     for _ in range(updates):
-        guard.charge([])
-    return guard
+        budget.charge([])
+    return budget
 
 
 def spent(updates):
@@ -56,28 +56,28 @@ def new(tmp_path):
 
 def test_two_homes_that_ran_one_task_add_up_and_only_once(old, new):
     guard_of(old, updates=10)
-    guard = guard_of(new, updates=8)
+    budget = guard_of(new, updates=8)
     for _ in range(2):
         bring(old, new)
-        assert guard.report().epsilon == spent(18)
+        assert budget.report().epsilon == spent(18)
 
 
 def test_what_two_homes_spent_before_they_parted_counts_once(old, new):
     first = guard_of(old, updates=4)
     shutil.copytree(old, new)
     first.charge([])
-    guard = guard_of(new, updates=2)
+    budget = guard_of(new, updates=2)
     bring(old, new)
-    assert guard.report().epsilon == spent(7)
+    assert budget.report().epsilon == spent(7)
 
 
 def test_homes_with_other_costs_for_one_task_add_up(old, new):
     task = make_task('unit = "record"\nradius = 1.0\nnoise_multiplier = 1.0', model=MLP)
     for folder, size in ((old, 1), (new, 3)):
-        guard = Guard(task, Policy(), folder / "ledger.json")
-        guard.charge((gaussian_cost(5) * size).tolist())
+        budget = PrivacyBudget(task, Policy(), folder / "ledger.json")
+        budget.charge((gaussian_cost(5) * size).tolist())
     bring(old, new)
-    assert guard.report().epsilon == spent(4)
+    assert budget.report().epsilon == spent(4)
 
 
 def test_ledgers_that_are_copied_in_outlast_a_restart(old, new, tmp_path):
@@ -92,9 +92,9 @@ def test_ledgers_that_are_copied_in_outlast_a_restart(old, new, tmp_path):
 
 
 def test_an_old_copy_of_the_ledger_renews_nothing(old, new):
-    guard = guard_of(new, updates=1)
+    budget = guard_of(new, updates=1)
     shutil.copytree(new, old)
-    guard.charge([])
+    budget.charge([])
     bring(old, new)
     assert guard_of(new).report().epsilon == spent(2)
     (new / "ledger.json").unlink()
@@ -140,7 +140,7 @@ def test_a_first_version_ledger_counts_once_and_beside_an_equal_one(old, new, tm
 
 def test_shared_noise_in_a_first_version_ledger_is_found_in_the_homes_tasks(old, new):
     url = "ws://127.0.0.1:8750"
-    founding.create(Home(old), task_text(SHARED), "task.toml", signaling=url, data=None, files={})
+    admin.create(Home(old), task_text(SHARED), "task.toml", signaling=url, data=None, files={})
     for folder in (old, new):
         write_first_version(folder, SHARED, 10)
     report = guard_of(old).report()
@@ -151,18 +151,18 @@ def test_shared_noise_in_a_first_version_ledger_is_found_in_the_homes_tasks(old,
 
 
 def test_a_ledger_of_a_newer_version_gets_a_sentence_and_stays_as_it_is(new):
-    guard = guard_of(new, updates=1)
+    budget = guard_of(new, updates=1)
     newer = (new / "ledger.json").read_text().replace('"version":2', '"version":3')
     (new / "ledger.json").write_text(newer)
-    assert guard.exhausted([]).remedy.startswith("Upgrade peerd")
+    assert budget.exhausted([]).remedy.startswith("Upgrade peerd")
     assert (new / "ledger.json").read_text() == newer
 
 
 def test_the_statistics_in_a_local_model_are_listed_as_not_covered(new):
     task = make_task(ALONE, model=TABLE + '[model]\nkind = "mlp"', top='scheme = "local"')
-    guard = Guard(task, Policy(share_metrics=True), new / "ledger.json")
-    assert guard.report().not_covered[1:] == ["table statistics"]
-    guard.charge([])
+    budget = PrivacyBudget(task, Policy(share_metrics=True), new / "ledger.json")
+    assert budget.report().not_covered[1:] == ["table statistics"]
+    budget.charge([])
     assert guard_of(new).report().not_covered[1:] == ["table statistics"]
 
 

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from peerd.cli.local_swarm import LocalSwarm
+from peerd.local.swarm import LocalSwarm
 from peerd.protocol.messages import Seeds
-from peerd.store import papers
+from peerd.store import statements
 from tests import standin
 from tests.trust.nodes import HONEST
 from tests.trust.tasks import TABLE, task_text
@@ -27,7 +27,7 @@ async def test_no_key_or_seed_is_logged(swarm_of, capfd):
         await nodes.train(*HONEST)
         await nodes.reach(2)
     homes = nodes.homes.values()
-    secrets = [papers.read_key(key).secret for home in homes for key in home.path.glob("*.key")]
+    secrets = [statements.read_key(key).secret for home in homes for key in home.path.glob("*.key")]
     secrets += [s for name in HONEST for m in nodes.sent(name, Seeds) for s in m.seeds.values()]
     records = [nodes.swarm.folder / "signaling.log"]
     records += [path for home in homes for path in (home.audit, home.round_log)]

@@ -5,13 +5,13 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from peerd.config.home import Home
 from peerd.errors import ConfigError
+from peerd.privacy.ledger import read_ledger
 from peerd.protocol.effects import Send
 from peerd.protocol.messages import Keys, News, Votes
-from peerd.store import founding, papers
+from peerd.store import admin, statements
 from peerd.store.audit import AuditLog
-from peerd.store.home import Home
-from peerd.store.ledger import read_ledger
 from tests.standin import task_text
 from tests.trust.nodes import HONEST, STEPS
 
@@ -33,7 +33,7 @@ async def test_a_revocation_closes_links_and_reaches_a_node_that_was_offline(swa
     async with swarm_of(task_text()) as nodes:
         await nodes.start_linked(*STEPS)
         await nodes.stop("c")
-        founding.revoke(nodes.homes["a"], "liar")
+        admin.revoke(nodes.homes["a"], "liar")
         await nodes.running["a"].reload()
         await nodes.until(lambda: not nodes.linked("liar") and nodes.linked("b") == {"a"})
         assert "revoked" in nodes.warnings("liar")
@@ -53,17 +53,17 @@ async def test_an_old_task_or_member_list_cannot_be_replayed(swarm_of):
     async with swarm_of(task_text(kind="mean")) as nodes:
         await nodes.start_linked(*STEPS)
         old = nodes.running["liar"].gossip.everything()
-        founding.revoke(nodes.homes["a"], "c")
-        founding.publish(nodes.homes["a"], task_text(), "next.toml")
+        admin.revoke(nodes.homes["a"], "c")
+        admin.publish(nodes.homes["a"], task_text(), "next.toml")
         await nodes.running["a"].reload()
         gossip = nodes.running["b"].gossip
-        await nodes.until(lambda: gossip.charter.version == 2 and gossip.registry.revoked)
-        newest = gossip.charter
-        for news in (*old, News(replace(old[-1].charter, version=3))):
+        await nodes.until(lambda: gossip.signed_task.version == 2 and gossip.registry.revoked)
+        newest = gossip.signed_task
+        for news in (*old, News(replace(old[-1].signed_task, version=3))):
             nodes.inject("b", news)
         link = nodes.running["b"].links.linked[nodes.id("liar")]
         await nodes.until(lambda: nodes.running["b"].links.linked.get(link.id) is not link)
-        assert gossip.charter == newest == papers.load_charter(nodes.homes["b"])
+        assert gossip.signed_task == newest == statements.load_signed_task(nodes.homes["b"])
         assert not gossip.registry.admitted(nodes.id("c"))
 
 
@@ -73,8 +73,8 @@ async def test_what_the_owner_does_while_its_daemon_is_down_is_audited_once(swar
             await nodes.start("a")
             await nodes.stop("a")
             if start == 0:
-                founding.revoke(nodes.homes["a"], "c")
-                founding.publish(nodes.homes["a"], task_text(5), "next.toml")
+                admin.revoke(nodes.homes["a"], "c")
+                admin.publish(nodes.homes["a"], task_text(5), "next.toml")
     assert [fields["name"] for fields in audited(nodes, "a", "revocation")] == ["c"]
     assert [fields["version"] for fields in audited(nodes, "a", "task")] == [1, 2]
 
@@ -106,7 +106,7 @@ async def test_a_task_below_a_floor_is_held_until_the_site_agrees(swarm_of):
 
 async def test_a_site_works_only_with_its_listed_members(swarm_of):
     async with swarm_of(task_text(1)) as nodes:
-        listed = [papers.load_credential(nodes.homes[name]).fingerprint for name in "bc"]
+        listed = [statements.load_credential(nodes.homes[name]).fingerprint for name in "bc"]
         set_policy(nodes, "a", f"members = {listed}")
         await nodes.start(*STEPS)
         await nodes.until(lambda: len(nodes.linked("b")) == 3 and len(nodes.linked("a")) == 2)
@@ -119,7 +119,7 @@ async def test_a_site_works_only_with_its_listed_members(swarm_of):
 async def test_a_model_that_only_unlisted_members_signed_is_not_taken_up(swarm_of):
     async with swarm_of(task_text(1, 2, kind="mean")) as nodes:
         set_policy(
-            nodes, "a", f"members = {[papers.load_credential(nodes.homes['b']).fingerprint]}"
+            nodes, "a", f"members = {[statements.load_credential(nodes.homes['b']).fingerprint]}"
         )
         await nodes.start_linked("b", "c", "liar")
         await nodes.train("c", "liar")
@@ -147,12 +147,12 @@ async def test_a_node_stops_at_its_budget_and_a_restart_or_new_task_does_not_ren
         await nodes.train(*STEPS)
         await nodes.until(lambda: "privacy_budget" in nodes.warnings("b"))
         assert (nodes.round("b"), paid(), max(unpaid)) == (2, 2, 0)
-        assert 1.4 < nodes.running["b"].session.guard.report().epsilon < 1.6
+        assert 1.4 < nodes.running["b"].session.budget.report().epsilon < 1.6
         await nodes.stop("b")
-        founding.publish(nodes.homes["a"], task_text(1) + PRIVACY, "next.toml")
+        admin.publish(nodes.homes["a"], task_text(1) + PRIVACY, "next.toml")
         await nodes.running["a"].reload()
         await nodes.start("b")
-        await nodes.until(lambda: nodes.machine("b").ctx.charter.version == 2)
+        await nodes.until(lambda: nodes.machine("b").ctx.signed_task.version == 2)
         await nodes.train("b")
         await nodes.until(lambda: all(nodes.machine(name).ctx.finished for name in HONEST))
         assert nodes.id("b") not in nodes.machine("b").ctx.certificate.outcome.roster
@@ -172,8 +172,8 @@ class Checked(list):
 
 def test_an_expired_invitation_is_refused(tmp_path, monkeypatch):
     owner, now = Home(tmp_path / "owner"), time.time()
-    founding.create(owner, task_text(), "task.toml", signaling="ws://127.0.0.1:1", data=None)
-    invitation = founding.invite(owner, "late", valid_seconds=60)
+    admin.create(owner, task_text(), "task.toml", signaling="ws://127.0.0.1:1", data=None)
+    invitation = admin.invite(owner, "late", valid_seconds=60)
     monkeypatch.setattr(time, "time", lambda: now + 600)
     with pytest.raises(ConfigError, match="expired"):
-        founding.join(Home(tmp_path / "late"), invitation, "late.invite", data=None)
+        admin.join(Home(tmp_path / "late"), invitation, "late.invite", data=None)

@@ -2,9 +2,9 @@
 
 import pytest
 
+from peerd.config.policy import member_allowed, model_refusal, task_refusal
+from peerd.config.settings import Policy
 from peerd.errors import ConfigError
-from peerd.task.config import Policy
-from peerd.task.policy import member_allowed, model_refusal, task_refusal
 from tests.trust.tasks import IMAGES, MLP, TABLE, make_task
 
 SITE = 'unit = "site"\nradius = 1.0\nepsilon = 3.0\n'

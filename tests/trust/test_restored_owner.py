@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from peerd.membership.invitation import parse_invitation
-from peerd.store import founding, papers
+from peerd.store import admin, statements
 from tests.standin import task_text
 from tests.trust.nodes import HONEST
 
@@ -23,9 +23,11 @@ def back_up(home):
 
 async def go_on_to(nodes, version):
     for _ in range(version - 1):
-        founding.publish(nodes.homes["a"], task_text(1), "next.toml")
+        admin.publish(nodes.homes["a"], task_text(1), "next.toml")
     await nodes.start_linked(*HONEST)
-    await nodes.until(lambda: all(nodes.machine(n).ctx.charter.version == version for n in HONEST))
+    await nodes.until(
+        lambda: all(nodes.machine(n).ctx.signed_task.version == version for n in HONEST)
+    )
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -36,12 +38,14 @@ async def test_a_task_that_loses_to_one_from_before_the_restore_is_reported(swar
         assert "task_displaced" not in nodes.warnings("a")
         await nodes.stop("a")
         restore()
-        assert founding.publish(owner, task_text(7), "wanted.toml").version == 2
+        assert admin.publish(owner, task_text(7), "wanted.toml").version == 2
         await nodes.start("a")
         await nodes.until(lambda: "task_displaced" in nodes.warnings("a"))
-        wanted = founding.publish(owner, task_text(7), "wanted.toml")
+        wanted = admin.publish(owner, task_text(7), "wanted.toml")
         await nodes.running["a"].reload()
-        await nodes.until(lambda: all(nodes.running[n].gossip.charter == wanted for n in HONEST))
+        await nodes.until(
+            lambda: all(nodes.running[n].gossip.signed_task == wanted for n in HONEST)
+        )
         assert "task_displaced" not in nodes.warnings("a")
 
 
@@ -54,7 +58,7 @@ async def test_a_restored_owners_revocation_voids_no_committed_model(swarm_of):
         head = nodes.machine("b").ctx.head
         await nodes.stop("a")
         restore()
-        founding.revoke(owner, "c")
+        admin.revoke(owner, "c")
         await nodes.start("a")
         await nodes.until(lambda: nodes.machine("a").ctx.head == head)
         assert nodes.linked("a") == {"b"}
@@ -62,19 +66,19 @@ async def test_a_restored_owners_revocation_voids_no_committed_model(swarm_of):
 
 async def test_a_restored_owner_learns_of_later_invitations(swarm_of):
     async with swarm_of(task_text(1), HONEST) as nodes:
-        founding.invite(owner := nodes.homes["a"], "again")
+        admin.invite(owner := nodes.homes["a"], "again")
         restore = back_up(owner)
         await nodes.start_linked("a", "b")
-        founding.revoke(owner, "again")
-        later = [parse_invitation(founding.invite(owner, n), "").seat for n in ("again", "late")]
-        await nodes.until(lambda: set(later) <= set(papers.load_seats(nodes.homes["b"])))
+        admin.revoke(owner, "again")
+        later = [parse_invitation(admin.invite(owner, n), "").seat for n in ("again", "late")]
+        await nodes.until(lambda: set(later) <= set(statements.load_seats(nodes.homes["b"])))
         await nodes.stop("a")
         restore()
-        founding.revoke(owner, "again")  # only the seat that the backup knows
+        admin.revoke(owner, "again")  # only the seat that the backup knows
         await nodes.start("a")
-        await nodes.until(lambda: set(later) <= set(founding.issued_seats(owner)))
+        await nodes.until(lambda: set(later) <= set(admin.issued_seats(owner)))
         assert "'again' was revoked here" in nodes.warnings("a")["seat_unexpected"]
-        assert [founding.revoke(owner, seat.name) for seat in later] == later
+        assert [admin.revoke(owner, seat.name) for seat in later] == later
         await nodes.running["a"].reload()
         revoked = nodes.running["b"].gossip.registry.revoked
         await nodes.until(lambda: all(seat.id in revoked for seat in later))

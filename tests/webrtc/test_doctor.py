@@ -6,8 +6,8 @@ import pytest
 from structlog.testing import capture_logs
 
 from peerd.cli.commands.doctor import render
+from peerd.config.settings import NetworkConfig
 from peerd.net.doctor import Doctor, Patient
-from peerd.task.config import NetworkConfig
 from tests.net.harness import Network, linked, only, until
 
 

@@ -7,7 +7,7 @@ import time
 import pytest
 from aioice import stun
 
-from peerd.cli.local_swarm import free_port
+from peerd.local.swarm import free_port
 from peerd.net.webrtc import IceSettings
 from signaling import stun as server
 from signaling.turn import CREDENTIAL_SECONDS, turn_credentials

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 import click
 
 from peerd.cli.options import pass_home
+from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
 from peerd.store.audit import MAX_LINE_BYTES, AuditLog
-from peerd.store.home import Home
-from peerd.store.papers import load_credential
+from peerd.store.statements import load_credential
 
 
 @click.group()

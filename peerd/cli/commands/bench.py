@@ -4,7 +4,7 @@ import json
 
 import click
 
-from peerd.task.aggregation import MAX_ROSTER
+from peerd.membership.seats import MAX_ROSTER
 
 
 @click.command("bench")

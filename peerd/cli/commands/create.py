@@ -7,8 +7,8 @@ import click
 from peerd.cli import setup
 from peerd.cli.options import pass_home
 from peerd.cli.terminal import say
+from peerd.config.home import Home
 from peerd.errors import printable
-from peerd.store.home import Home
 
 
 @click.command("create")
@@ -32,14 +32,14 @@ def command(
     Example:
       peerd create task.toml --signaling ws://127.0.0.1:8750 --data ./mine
     """
-    from peerd.store import founding
+    from peerd.store import admin
     from peerd.task.parse import parse_task
 
     text, source = setup.read_settings(task_file)
     task = parse_task(text, source)
     files = setup.attachments(task, Path(task_file).parent, data, weights)
     setup.check_model(home, task, files)
-    identity = founding.create(
+    identity = admin.create(
         home, text, source, signaling=signaling, data=data, name=name, files=files
     )
     say(f"Created '{printable(task.name)}' in {home.path}.")

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from peerd.cli.options import pass_home
-from peerd.store.home import Home
+from peerd.config.home import Home
 
 
 @click.group("data")

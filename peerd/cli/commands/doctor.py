@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from peerd.cli.client import Client
+from peerd.api.client import Client
 from peerd.cli.options import pass_home
 from peerd.cli.terminal import say, table
+from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
-from peerd.store.home import Home
 
 if TYPE_CHECKING:
     from peerd.net.doctor import Diagnosis, Patient
@@ -69,14 +69,14 @@ def _silence_the_mesh() -> None:
 
 def _patient(home: Home) -> "Patient | None":
     from peerd.net.doctor import PEER_PROBLEMS, Patient
-    from peerd.store import papers
+    from peerd.store import statements
 
-    identity, config = papers.load_identity(home), papers.load_config(home)
-    task = papers.task_of(papers.load_charter(home))
-    papers.check_server_named(home, config, task)
+    identity, config = statements.load_identity(home), statements.load_config(home)
+    task = statements.task_of(statements.load_signed_task(home))
+    statements.check_server_named(home, config, task)
     if config.signaling is None:
         return None
-    registry = papers.load_registry(home)
+    registry = statements.load_registry(home)
     hub = task.aggregation.hub if task.scheme == "federated" else None
 
     def is_wanted(member: str, name: str) -> bool:

@@ -10,11 +10,11 @@ from peerd.cli.choosing import choose_model, model_options
 from peerd.cli.options import pass_home
 from peerd.cli.score_view import describe_scores
 from peerd.cli.terminal import say
+from peerd.config.home import Home
 from peerd.errors import ConfigError
-from peerd.store.home import Home
 
 if TYPE_CHECKING:
-    from peerd.training.results.loading import TrainedModel
+    from peerd.inference.loading import TrainedModel
 
 
 @click.command("evaluate")
@@ -48,10 +48,10 @@ def command(
 
 def score_alone(home: Home, trained: "TrainedModel", data: Path) -> dict[str, Any]:
     from peerd.data.open import part_to_score
-    from peerd.store import papers
-    from peerd.training.results.alone import train_alone
+    from peerd.inference.alone import train_alone
+    from peerd.store import statements
 
-    config = papers.load_config(home)
+    config = statements.load_config(home)
     if config.data is None:
         raise ConfigError(
             f"{home.config} names no data to train on; run --compare-local at a site that has some."
@@ -61,5 +61,5 @@ def score_alone(home: Home, trained: "TrainedModel", data: Path) -> dict[str, An
         say("--data is this site's training data, which flatters training alone; use other data.")
     rounds = trained.version.stored.round
     say(f"Training for {rounds} rounds on this site's data alone.")
-    figures = train_alone(trained, own, papers.load_credential(home).seat.name).evaluate(data)
+    figures = train_alone(trained, own, statements.load_credential(home).seat.name).evaluate(data)
     return figures | {"model_digest": None}

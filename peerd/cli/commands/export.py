@@ -6,7 +6,7 @@ import click
 
 from peerd.cli.options import pass_home
 from peerd.cli.terminal import say
-from peerd.store.home import Home
+from peerd.config.home import Home
 
 
 @click.command("export")
@@ -26,12 +26,14 @@ def command(home: Home, folder: Path, model: str | None, onnx: bool, merge: bool
     Example:
       peerd export ./heart-model --onnx
     """
-    from peerd.daemon.privacy import Guard
-    from peerd.store import papers, versions
-    from peerd.training.results.export import export
+    from peerd.inference.export import export
+    from peerd.privacy.budget import PrivacyBudget
+    from peerd.store import statements, versions
 
-    policy = papers.load_config(home).policy
+    policy = statements.load_config(home).policy
     version = versions.open_version(home, model)
-    spent = Guard(version.stored.task, policy, home.ledger, text=version.stored.task_text).report()
+    spent = PrivacyBudget(
+        version.stored.task, policy, home.ledger, text=version.stored.task_text
+    ).report()
     export(home, version, folder, onnx=onnx, merge=merge, spent=spent)
     say(f"Wrote round {version.stored.round} ({version.name}) to {folder}; see its README.md.")

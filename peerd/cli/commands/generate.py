@@ -10,11 +10,11 @@ import click
 
 from peerd.cli.choosing import choose_model, model_options
 from peerd.cli.options import pass_home
+from peerd.config.home import Home
 from peerd.errors import printable
-from peerd.store.home import Home
 
 if TYPE_CHECKING:
-    from peerd.training.generate import Writer
+    from peerd.inference.generate import Writer
 
 # Control codes and direction overrides: other sites' text taught the model what to write.
 UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -70,8 +70,8 @@ def command(
     """
     if system is not None and not chat:
         raise click.UsageError("--system has no effect without --chat.")
+    from peerd.inference.generate import Writer
     from peerd.models.gpt.sampling import Sampling
-    from peerd.training.generate import Writer
 
     trained = choose_model(home, model, allow)
     writer = Writer(trained.model, trained.task, trained.site, Sampling(**sampling), seed)

@@ -6,7 +6,7 @@ import click
 
 from peerd.cli.options import pass_home
 from peerd.cli.terminal import duration, say
-from peerd.store.home import Home
+from peerd.config.home import Home
 
 UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -38,8 +38,8 @@ def command(home: Home, name: str, expires: int | None) -> None:
     Example:
       peerd invite site-b > site-b.invite
     """
-    from peerd.store import founding
+    from peerd.store import admin
 
-    seconds = expires or founding.INVITATION_SECONDS
-    click.echo(founding.invite(home, name, seconds))
+    seconds = expires or admin.INVITATION_SECONDS
+    click.echo(admin.invite(home, name, seconds))
     say(f"Send this line to '{name}' privately. It can be used to join for {duration(seconds)}.")

@@ -9,8 +9,8 @@ import click
 from peerd.cli import setup
 from peerd.cli.options import pass_home
 from peerd.cli.terminal import say
+from peerd.config.home import Home
 from peerd.errors import printable
-from peerd.store.home import Home
 
 # A name as long as this is no file's, and must not be echoed: it may hold a seat's secret.
 LONGEST_FILE_NAME = 200
@@ -29,14 +29,14 @@ def command(home: Home, invitation: str, data: Path | None) -> None:
     Example:
       peerd join site-b.invite --data ./theirs
     """
-    from peerd.store import founding, papers
+    from peerd.store import admin, statements
 
     if is_the_line(invitation):
         text, source = invitation, "The line you gave"
     else:
         text, source = setup.read_settings(invitation)
-    credential = founding.join(home, text, source, data=data).credential
-    task = papers.task_of(papers.load_charter(home))
+    credential = admin.join(home, text, source, data=data).credential
+    task = statements.task_of(statements.load_signed_task(home))
     say(f"Joined '{printable(task.name)}' in {home.path}.")
     say(f"This site is '{printable(credential.name)}', with key {credential.fingerprint}.")
     setup.warn_if_not_private(task)

@@ -6,15 +6,15 @@ from dataclasses import asdict, dataclass
 
 import click
 
-from peerd.cli.client import Client, NoDaemon
+from peerd.api.client import Client, NoDaemon
 from peerd.cli.options import pass_home
 from peerd.cli.terminal import short_fingerprint, table
+from peerd.config.home import Home
 from peerd.errors import printable
-from peerd.store.home import Home
 
 
 @dataclass(frozen=True)
-class Member:
+class MemberRow:
     name: str
     id: str
     fingerprint: str | None  # None until this node has heard of the seat's claim
@@ -55,10 +55,10 @@ def command(home: Home, full: bool, as_json: bool) -> None:
     click.echo("\n".join(table(["name", "key", "seat", "connected"], rows)))
 
 
-def stored_members(home: Home) -> list[Member]:
-    from peerd.store import founding, papers
+def stored_members(home: Home) -> list[MemberRow]:
+    from peerd.store import admin, statements
 
-    own, registry = papers.load_credential(home), papers.load_registry(home)
+    own, registry = statements.load_credential(home), statements.load_registry(home)
     try:
         connected = {member.id: member.connected for member in reported_members(home)}
     except NoDaemon:
@@ -66,7 +66,7 @@ def stored_members(home: Home) -> list[Member]:
     # Each kind of record replaces what the kinds before it say of a seat.
     seats = {
         seat.id: (seat.name, "invited" if seat.expires >= time.time() else "expired")
-        for seat in founding.issued_seats(home)
+        for seat in admin.issued_seats(home)
     }
     seats |= {claim.id: (claim.name, "member") for claim in registry.members.values()}
     seats[own.id] = (own.name, "this node")
@@ -74,18 +74,18 @@ def stored_members(home: Home) -> list[Member]:
     seats |= {gone.member: (gone.name, "revoked") for gone in registry.revoked.values()}
     keys = {claim.id: claim.fingerprint for claim in registry.members.values()}
     return [
-        Member(name, member, keys.get(member), seat, connected.get(member))
+        MemberRow(name, member, keys.get(member), seat, connected.get(member))
         for member, (name, seat) in seats.items()
     ]
 
 
-def reported_members(home: Home) -> list[Member]:
+def reported_members(home: Home) -> list[MemberRow]:
     """What the daemon tells its socket's group, which may not read the home."""
     status = Client(home).get("/v1/status")
     return [
-        Member(status["name"], "", status["fingerprint"], "this node", None),
+        MemberRow(status["name"], "", status["fingerprint"], "this node", None),
         *(
-            Member(peer["name"], peer["id"], peer["fingerprint"], "member", peer["connected"])
+            MemberRow(peer["name"], peer["id"], peer["fingerprint"], "member", peer["connected"])
             for peer in status["peers"]
         ),
     ]

@@ -9,8 +9,8 @@ import click
 
 from peerd.cli.options import home_option, pass_home
 from peerd.cli.terminal import say, table
+from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError, printable
-from peerd.store.home import Home
 
 
 @click.group("model")

@@ -7,7 +7,7 @@ import click
 
 from peerd.cli.choosing import choose_model, model_options
 from peerd.cli.options import pass_home
-from peerd.store.home import Home
+from peerd.config.home import Home
 
 
 @click.command("predict")
@@ -24,6 +24,6 @@ def command(home: Home, data: Path, model: str | None, allow: tuple[str, ...]) -
       peerd predict --data new-patients.csv > predictions.csv
     """
     trained = choose_model(home, model, allow)
-    from peerd.training.results.prediction import write_csv
+    from peerd.inference.prediction import write_csv
 
     write_csv(trained.predict(data), trained.classes, sys.stdout)

@@ -10,8 +10,8 @@ import click
 from peerd.cli import setup
 from peerd.cli.options import pass_home
 from peerd.cli.terminal import say
+from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError, printable
-from peerd.store.home import Home
 
 if TYPE_CHECKING:
     from peerd.task.schema import Task
@@ -44,7 +44,7 @@ def command(
     Example:
       peerd task publish next.toml --from-round 12
     """
-    from peerd.store import founding, papers
+    from peerd.store import admin, statements
     from peerd.task.parse import parse_task
 
     if from_round is not None and weights is not None:
@@ -52,26 +52,26 @@ def command(
     text, source = setup.read_settings(task_file)
     task = parse_task(text, source)
     if from_round is None:
-        data = papers.load_config(home).data
+        data = statements.load_config(home).data
         own = home.path / Path(data).expanduser() if data else None
         files = setup.attachments(task, Path(task_file).parent, own, weights)
     else:
         files = files_of_round(home, from_round, task, source)
     setup.check_model(home, task, files)
-    charter = founding.publish(home, text, source, files, new_statistics=new_statistics)
-    say(f"Published '{printable(task.name)}' as version {charter.version}.")
+    signed_task = admin.publish(home, text, source, files, new_statistics=new_statistics)
+    say(f"Published '{printable(task.name)}' as version {signed_task.version}.")
     with suppress(PeerdError, OSError):  # it is signed, so the daemon must still be told
-        warn_if_unfinished(home, charter.version - 1)
-    if "statistics" in charter.files:
+        warn_if_unfinished(home, signed_task.version - 1)
+    if "statistics" in signed_task.files:
         say("It scales its columns by the statistics of the task before.")
     setup.warn_if_not_private(task)
     setup.announce(home)
 
 
 def warn_if_unfinished(home: Home, version: int) -> None:
-    from peerd.store import checkpoints, papers
+    from peerd.store import checkpoints, statements
 
-    task = papers.task_of(papers.load_charter(home, version))
+    task = statements.task_of(statements.load_signed_task(home, version))
     own = (c.round for c in checkpoints.committed_checkpoints(home) if c.task_version == version)
     if (done := max(own, default=0)) < task.training.rounds:
         say(
@@ -117,7 +117,7 @@ def overlay(paths: list[Path]) -> bytes:
     """One safetensors file of the model's tensors in `paths`, where later files win."""
     from safetensors import deserialize
 
-    from peerd.protocol.door import RESERVED_PREFIX
+    from peerd.api.trainer_messages import RESERVED_PREFIX
 
     # The library writes only through numpy, which has no bfloat16, or through torch.
     tensors = {}

@@ -2,10 +2,10 @@
 
 import click
 
-from peerd.cli.client import Client
+from peerd.api.client import Client
 from peerd.cli.options import pass_home
 from peerd.cli.terminal import say
-from peerd.store.home import Home
+from peerd.config.home import Home
 
 
 @click.command("reload")

@@ -5,8 +5,8 @@ import click
 from peerd.cli.options import pass_home
 from peerd.cli.setup import announce
 from peerd.cli.terminal import say
+from peerd.config.home import Home
 from peerd.errors import printable
-from peerd.store.home import Home
 
 
 @click.command("revoke")
@@ -21,8 +21,8 @@ def command(home: Home, name: str) -> None:
     Example:
       peerd revoke site-b
     """
-    from peerd.store import founding
+    from peerd.store import admin
 
-    seat = founding.revoke(home, name)
+    seat = admin.revoke(home, name)
     say(f"Revoked '{printable(seat.name)}'. It keeps the models that it already has.")
     announce(home)

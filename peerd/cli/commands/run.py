@@ -3,7 +3,7 @@
 import click
 
 from peerd.cli.options import pass_home
-from peerd.store.home import Home
+from peerd.config.home import Home
 
 
 @click.command("run")

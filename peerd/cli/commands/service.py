@@ -9,8 +9,8 @@ import click
 
 from peerd.cli.options import pass_home
 from peerd.cli.terminal import say
+from peerd.config.home import SYSTEM_HOME, Home
 from peerd.errors import PeerdError
-from peerd.store.home import SYSTEM_HOME, Home
 
 SYSTEMD_IS_RUNNING = Path("/run/systemd/system")
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import click
 
-from peerd.cli.client import Client
+from peerd.api.client import Client
 from peerd.cli.options import pass_home
 from peerd.cli.status_view import TREND_ROUNDS, render_status
+from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
-from peerd.store.home import Home
 
 WATCH_SECONDS = 1.0
 EXIT_NEEDS_ATTENTION = 3

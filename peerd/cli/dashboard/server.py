@@ -17,9 +17,9 @@ from pathlib import PurePath
 from typing import Any
 from urllib.parse import quote
 
-from peerd.cli.client import Client
+from peerd.api.client import Client
+from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError
-from peerd.store.home import Home
 
 IDLE_SECONDS = 30.0
 DAEMON_SECONDS = 5.0
@@ -42,7 +42,7 @@ HEADERS = {
 def serve_in_background(home: Home, port: int = 0) -> Iterator[str]:
     """Serve the dashboard of `home` from a thread, and give its URL."""
     try:
-        server = Server(home, port)
+        server = DashboardServer(home, port)
     except OSError as error:
         raise PeerdError(
             f"Cannot listen on port {port}: {error.strerror}; choose another."
@@ -55,7 +55,7 @@ def serve_in_background(home: Home, port: int = 0) -> Iterator[str]:
             server.shutdown()
 
 
-class Server(socketserver.ThreadingTCPServer):
+class DashboardServer(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
     request_queue_size = 64
@@ -69,7 +69,7 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
-    server: Server
+    server: DashboardServer
     timeout = IDLE_SECONDS
 
     def handle(self) -> None:

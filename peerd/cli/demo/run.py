@@ -10,10 +10,10 @@ import click
 
 from peerd.cli.demo import view
 from peerd.cli.demo.sites import TASK, deal
-from peerd.cli.lifeline import orderly_exit
-from peerd.cli.local_swarm import LocalSwarm
 from peerd.cli.terminal import say
 from peerd.errors import PeerdError, printable
+from peerd.local.process_group import orderly_exit
+from peerd.local.swarm import LocalSwarm
 
 CONFIG = '[network]\ndirect = false\nrelay = false\n\n[worker]\ndevice = "cpu"\nthreads = 1\n'
 POLL_SECONDS = 0.25
@@ -51,7 +51,7 @@ def follow(swarm: LocalSwarm, test: Path) -> None:
     """Show each round as it commits, scored on the test images."""
     import torch
 
-    from peerd.training.results.loading import load_trained
+    from peerd.inference.loading import load_trained
 
     torch.set_num_threads(1)  # the daemons need the cores
     owner, rounds, shown = swarm.names[0], swarm.task.training.rounds, 0
@@ -76,8 +76,8 @@ def follow(swarm: LocalSwarm, test: Path) -> None:
 
 
 def compare(swarm: LocalSwarm, name: str, data: Path, test: Path) -> None:
-    from peerd.training.results.alone import train_alone
-    from peerd.training.results.loading import load_trained
+    from peerd.inference.alone import train_alone
+    from peerd.inference.loading import load_trained
 
     say(f"Now {name} trains the same model for as many steps, alone.\n")
     shared = load_trained(swarm.home(name))

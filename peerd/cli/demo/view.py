@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from peerd.cli.demo.sites import CLASSES_AT
-from peerd.cli.local_swarm import LocalSwarm
 from peerd.cli.terminal import bar, say, size, table
+from peerd.local.swarm import LocalSwarm
 from peerd.task.data import ImageData
 
 Report = Mapping[str, Any]

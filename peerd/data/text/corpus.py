@@ -30,7 +30,7 @@ Item = Piece | list[Turn]
 
 
 @dataclass(frozen=True)
-class Survey:
+class CorpusSurvey:
     """What one pass over a corpus finds."""
 
     id: str  # the same for the same text, whatever its encoding, line endings or JSON form
@@ -64,7 +64,7 @@ class Corpus:
         for item in self.items():
             yield from texts_of(item)
 
-    def survey(self) -> Survey:
+    def survey(self) -> CorpusSurvey:
         skipped = Counter({"readme, licence or file of another kind": self.other_files})
         hasher = hashes.Hash(hashes.SHA256())
         characters, conversations, has_documents = 0, 0, False
@@ -78,7 +78,7 @@ class Corpus:
                 f"{self.path} holds no text and no conversation with an answer; "
                 "check the data path."
             )
-        return Survey(
+        return CorpusSurvey(
             hasher.finalize().hex(), characters, conversations, has_documents, dict(+skipped)
         )
 

@@ -11,7 +11,7 @@ import torch
 from peerd.data.examples import IGNORED, Batch, Examples, Indices, Site, Summary
 from peerd.data.text.cache import cached_tokens
 from peerd.data.text.chat import unmarked
-from peerd.data.text.corpus import Corpus, Survey
+from peerd.data.text.corpus import Corpus, CorpusSurvey
 from peerd.data.text.tokenizer import Tokenizer, Tokens, load_tokenizer
 from peerd.errors import DataError
 from peerd.task.language import TextData
@@ -35,7 +35,9 @@ def open_windows(task: Task, path: Path, site: Site) -> "Windows":
 class Windows(Examples):
     """Window i predicts the tokens after spans[i, 0], up to and including spans[i, 1]."""
 
-    def __init__(self, tokens: Tokens, length: int, tokenizer: Tokenizer, survey: Survey) -> None:
+    def __init__(
+        self, tokens: Tokens, length: int, tokenizer: Tokenizer, survey: CorpusSurvey
+    ) -> None:
         self.tokens, self.length, self.survey = tokens, length, survey
         self.vocabulary, self._start_token = tokenizer.size, tokenizer.start
         if survey.conversations:

@@ -17,7 +17,7 @@ OPEN_TIMEOUT_SECONDS = 30
 _unfinished: set[asyncio.Task[None]] = set()
 
 
-class Connection:
+class PeerConnection:
     """Calls `listener.broken` once if it fails after it has opened."""
 
     def __init__(self, ice: IceSettings, listener: PipeListener) -> None:

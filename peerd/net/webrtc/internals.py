@@ -13,11 +13,11 @@ import aiortc
 from aiortc import RTCDataChannel
 from OpenSSL import SSL
 
+from peerd.api.reports import Problem
 from peerd.net.webrtc.ice import COMPONENT, Gatherer, IceSettings
 from peerd.net.webrtc.packets import CHUNK_AT, TSN_MODULUS, Association
 from peerd.net.webrtc.pipe import Pipe, PipeListener, StockPipe
 from peerd.net.webrtc.tuned import TunedPipe
-from peerd.protocol.report import Problem
 
 TUNED_AIORTC = "1.17."
 TUNED_AIOICE = "0.15."

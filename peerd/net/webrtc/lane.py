@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from peerd.errors import PeerError
 from peerd.net.interface import Buffer, LaneListener, LaneName
-from peerd.net.webrtc.connection import Connection
+from peerd.net.webrtc.connection import PeerConnection
 from peerd.net.webrtc.ice import IceSettings
-from peerd.net.webrtc.pieces import MAX_PARTIAL_BYTES, MAX_PIECE_BYTES, Joiner, Kind, cut
+from peerd.net.webrtc.pieces import MAX_PARTIAL_BYTES, MAX_PIECE_BYTES, Joiner, PieceKind, cut
 from peerd.net.webrtc.pipe import Pipe
 from peerd.net.webrtc.stripes import Stripes
 
@@ -26,7 +26,7 @@ class WebRtcLane:
     name: LaneName = "webrtc"
 
     def __init__(self, ice: IceSettings) -> None:
-        self._first = Connection(ice, self)
+        self._first = PeerConnection(ice, self)
         self._stripes = Stripes(ice, self, self._send_note)
         self._joiner = Joiner()
         self._numbers = itertools.count()
@@ -69,7 +69,7 @@ class WebRtcLane:
     def send(self, *parts: Buffer, urgent: bool) -> None:
         if not self._closing:
             queue = self._urgent if urgent else self._bulk
-            queue.append(cut(Kind.FRAME, next(self._numbers), parts))
+            queue.append(cut(PieceKind.FRAME, next(self._numbers), parts))
             self.room()
 
     def close(self) -> None:
@@ -118,9 +118,9 @@ class WebRtcLane:
             self._report(reason)
 
     def _deliver(self, kind: int, frame: memoryview) -> None:
-        if kind == Kind.STRIPES:
+        if kind == PieceKind.STRIPES:
             self._stripes.hear(frame)
-        elif kind != Kind.FRAME:
+        elif kind != PieceKind.FRAME:
             raise PeerError(f"it sent a frame of the unknown kind {kind}")
         elif self._listener:
             self._listener.frame(frame)
@@ -131,7 +131,7 @@ class WebRtcLane:
                 raise PeerError("it sent too much before the link was up")
 
     def _send_note(self, note: bytes) -> None:
-        self._urgent.append(cut(Kind.STRIPES, next(self._numbers), [note]))
+        self._urgent.append(cut(PieceKind.STRIPES, next(self._numbers), [note]))
         self.room()
 
     def _pipes(self) -> list[Pipe]:

@@ -18,12 +18,12 @@ MAX_PIECES = -(-MAX_FRAME_BYTES // PAYLOAD_BYTES)
 MAX_PARTIAL_BYTES = 32 << 20
 
 
-class Kind(enum.IntEnum):
+class PieceKind(enum.IntEnum):
     FRAME = 0
     STRIPES = 1  # the lane's own negotiation
 
 
-def cut(kind: Kind, number: int, parts: Sequence[Buffer]) -> Iterator[bytes]:
+def cut(kind: PieceKind, number: int, parts: Sequence[Buffer]) -> Iterator[bytes]:
     """The pieces of one frame. Each is copied out of `parts` only when it is asked for."""
     views = [memoryview(part).cast("B") for part in reversed(parts) if len(part)]
     count = max(1, -(-sum(map(len, views)) // PAYLOAD_BYTES))

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from peerd.errors import PeerError
-from peerd.net.webrtc.connection import OPEN_TIMEOUT_SECONDS, Connection
+from peerd.net.webrtc.connection import OPEN_TIMEOUT_SECONDS, PeerConnection
 from peerd.net.webrtc.ice import IceSettings
 from peerd.net.webrtc.pipe import PipeListener
 
@@ -38,7 +38,7 @@ class Stripes:
         self._answers: dict[int, asyncio.Future[str]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self.leads = False
-        self.connections: dict[int, Connection] = {}
+        self.connections: dict[int, PeerConnection] = {}
 
     def want(self) -> None:
         if self._wanted:
@@ -78,7 +78,7 @@ class Stripes:
         self._tell(msgspec.msgpack.encode(note))
 
     def _start(self, number: int, negotiate: Callable[[int], Coroutine[Any, Any, None]]) -> None:
-        connection = self.connections[number] = Connection(self._ice, self._listener)
+        connection = self.connections[number] = PeerConnection(self._ice, self._listener)
 
         async def connect() -> None:
             try:

@@ -1,0 +1,138 @@
+"""Rebuild a trained model from a home or from an export. No daemon is needed."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from peerd.config.home import Home
+from peerd.data.examples import Examples, Site
+from peerd.data.open import open_examples, part_to_score
+from peerd.data.text.hub import preferring_cache
+from peerd.errors import ConfigError, PeerdError, printable
+from peerd.inference.evaluation import evaluate
+from peerd.inference.prediction import Prediction, predict
+from peerd.models import state
+from peerd.models.build import build_model
+from peerd.store import statements, versions
+from peerd.store.versions import Version
+from peerd.task.language import TextData
+from peerd.task.model import CustomModel
+from peerd.task.schema import Task
+from peerd.weights.values import Weights
+
+SYSTEM_CACHES = Path("/var/cache")  # the units make CacheDirectory their XDG_CACHE_HOME
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """A model in evaluation mode, with all that it needs to read raw data."""
+
+    model: nn.Module
+    site: Site
+    version: Version
+
+    @property
+    def task(self) -> Task:
+        return self.version.stored.task
+
+    @property
+    def statistics(self) -> list[float]:
+        return self.version.stored.statistics
+
+    @property
+    def classes(self) -> list[str]:
+        """In the order of the model's outputs; none for regression or text."""
+        return list(getattr(self.task.data, "class_names", ()))
+
+    def examples(self, data: str | os.PathLike[str], *, labelled: bool = True) -> Examples:
+        """Raw data, prepared as in training."""
+        if not labelled and isinstance(self.task.data, TextData):
+            raise PeerdError(f"Task {self.task.name} is a language model; use `peerd generate`.")
+        path = part_to_score(self.task, Path(data))
+        examples = open_examples(self.task, path, self.site, labelled=labelled)
+        examples.use_statistics(self.statistics)
+        return examples
+
+    def evaluate(self, data: str | os.PathLike[str]) -> dict[str, Any]:
+        """The figures that `peerd evaluate --json` prints."""
+        examples, stored = self.examples(data), self.version.stored
+        return evaluate(self.model, self.task, examples) | {
+            "skipped": sum(examples.summary().skipped.values()),
+            "round": stored.round,
+            "model_digest": stored.model_digest,
+        }
+
+    def predict(self, data: str | os.PathLike[str]) -> Iterator[Prediction]:
+        """One prediction for each row or image. Labels are not needed."""
+        return predict(self.model, self.task, self.examples(data, labelled=False))
+
+
+def load_export(
+    folder: str | os.PathLike[str],
+    *,
+    allowed_models: Sequence[str] | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> TrainedModel:
+    """Open a folder that `peerd export` wrote.
+
+    A model made by a `package.module:factory` is imported only if `allowed_models` lists it.
+    `columns` maps the task's column names to those of your files.
+    """
+    version = versions.read_folder(Path(folder))
+    spec = version.stored.task.model
+    if isinstance(spec, CustomModel) and spec.factory not in (allowed_models or ()):
+        raise ConfigError(
+            f"The model in {folder} is made by the code {spec.factory}; if you trust it, pass"
+            f" --allow {spec.factory}, or list it in peerd.load's allowed_models."
+        )
+    return rebuild(version, Site(version.stored.files, columns or {}, allowed_models))
+
+
+def load_trained(home: Home, name: str | None = None) -> TrainedModel:
+    """The working model or a saved version; by default the one that `peerd model load` chose."""
+    return rebuild_at(home, versions.open_version(home, name))
+
+
+def rebuild_at(home: Home, version: Version) -> TrainedModel:
+    config = statements.load_config(home)
+    # No cache: a command that root or a colleague runs must leave nothing in the daemon's home.
+    site = Site(version.stored.files, config.columns, config.policy.allowed_models)
+    services = SYSTEM_CACHES / home.path.name / "huggingface/hub" if home.is_system else None
+    with preferring_cache(services):
+        return rebuild(version, site)
+
+
+def rebuild(version: Version, site: Site) -> TrainedModel:
+    stored = version.stored
+    # Before the model is built, which can take longer than a running daemon keeps the round.
+    weights = state.read_tensors(stored.weights)
+    file = np.memmap(stored.weights, np.uint8, "r")
+    model = build_model(stored.task, site, pretrained=not version.whole)
+    if "weights" in site.files:
+        state.load_given(model, site.files["weights"])
+    targets = whole_tensors(model) if version.whole else state.shared_tensors(model)
+    state.copy_into(targets, weights, str(stored.weights))
+    if not version.whole:
+        check_frozen(model, Weights(file).layout.frozen)
+    return TrainedModel(model.eval(), site, version)
+
+
+def check_frozen(model: nn.Module, trained_on: Mapping[str, str]) -> None:
+    """A round holds only the digests of frozen tensors, whose source may have changed since."""
+    here = state.frozen_digests(model)
+    for name, digest in trained_on.items():
+        if here.get(name) != digest:
+            raise ConfigError(
+                f"The base model here is not the one that was trained on ({printable(name)} "
+                "differs); put back the folder or the code that the node used, or set HF_HOME "
+                "to its hub cache."
+            )
+
+
+def whole_tensors(model: nn.Module) -> state.Tensors:
+    return {name: state.plain(tensor) for name, tensor in state.all_tensors(model).items()}

@@ -1,0 +1,1 @@
+"""Differential privacy: accounting, noise, the ledger and the budget."""

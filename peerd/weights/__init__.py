@@ -1,0 +1,1 @@
+"""A model's layout and values, as the daemon holds them, without torch."""
