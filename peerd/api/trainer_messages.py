@@ -19,8 +19,6 @@ from peerd.config.settings import Config
 SOCKET_VERSION = 1
 MAX_LINE_BYTES = 1 << 24
 ALIVE_SECONDS = 1.0
-# Tensors of a head's file that are not the model's: outer momentum, statistics, padding.
-RESERVED_PREFIX = "peerd."
 
 
 class Assignment(Struct, tag=True, kw_only=True):

@@ -1,6 +1,7 @@
 """Open a data file, compressed or not, and put what goes wrong into a sentence."""
 
 import gzip
+import hashlib
 import io
 import zipfile
 import zlib
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cryptography.hazmat.primitives import hashes
 from numpy.typing import NDArray
 
 from peerd.data.expansion import check_gzip
@@ -67,7 +67,7 @@ class Fingerprint:
     """A digest of parsed values, the same however the file was saved."""
 
     def __init__(self) -> None:
-        self._hash = hashes.Hash(hashes.SHA256())
+        self._hash = hashlib.sha256()
 
     def add(self, values: NDArray[Any]) -> "Fingerprint":
         little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
@@ -75,4 +75,4 @@ class Fingerprint:
         return self
 
     def hex(self) -> str:
-        return self._hash.copy().finalize().hex()
+        return self._hash.hexdigest()

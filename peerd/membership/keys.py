@@ -1,11 +1,11 @@
 """Ed25519 keys, and signatures that are bound to a purpose."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Self, TypeAlias
 
 import msgspec
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 Bytes32 = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
@@ -18,10 +18,10 @@ Plain: TypeAlias = bytes | str | int | Sequence["Plain"] | Mapping[str, "Plain"]
 
 
 def sha256(*parts: bytes | memoryview) -> bytes:
-    hasher = hashes.Hash(hashes.SHA256())
+    hasher = hashlib.sha256()
     for part in parts:
         hasher.update(part)
-    return hasher.finalize()
+    return hasher.digest()
 
 
 def statement(purpose: str, content: Plain) -> bytes:

@@ -5,18 +5,18 @@ sent. Complex tensors travel as pairs of reals.
 """
 
 import errno
+import hashlib
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from cryptography.hazmat.primitives import hashes
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from peerd.api.trainer_messages import RESERVED_PREFIX
 from peerd.errors import ConfigError, PeerdError, printable
+from peerd.weights.header import RESERVED_PREFIX
 
 Tensors = dict[str, Tensor]
 
@@ -108,12 +108,12 @@ def as_bytes(tensor: Tensor) -> Tensor:
 
 def digest(tensors: Mapping[str, Tensor], preamble: str = "") -> str:
     """SHA-256 of names, types, shapes and values."""
-    running = hashes.Hash(hashes.SHA256())
+    running = hashlib.sha256()
     running.update(preamble.encode())
     for name, tensor in sorted(tensors.items()):
         running.update(f"\0{name}\0{_describe(tensor)}\0".encode())
         running.update(as_bytes(tensor.cpu()).numpy().data)
-    return running.finalize().hex()
+    return running.hexdigest()
 
 
 def _describe(tensor: Tensor) -> str:

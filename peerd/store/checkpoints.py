@@ -22,7 +22,8 @@ from peerd.store import statements
 from peerd.store.files import is_present, listing
 from peerd.store.records import Damaged, Unreadable, read_record
 from peerd.task.schema import Task
-from peerd.weights.values import NewerFormat, Weights
+from peerd.weights.header import NewerFormat
+from peerd.weights.values import Weights
 
 MODEL, LOCAL, CERTIFICATE, SCORE = "model.safetensors", "local.safetensors", "head.json", "score"
 

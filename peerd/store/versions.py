@@ -4,6 +4,7 @@ Both are a folder with a manifest, the task, the weights and the files attached 
 Neither has any effect on the swarm's head.
 """
 
+import hashlib
 import os
 import re
 import shutil
@@ -15,7 +16,6 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-from cryptography.hazmat.primitives import hashes
 
 from peerd import __version__
 from peerd.api.reports import RoundReport
@@ -30,7 +30,6 @@ from peerd.task.parse import parse_task
 WORKING = "working"  # the swarm's newest model
 MANIFEST, TASK = "peerd.json", "task.toml"
 MAX_NAME_CHARACTERS = 64
-READ_BYTES = 1 << 20
 
 _NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{MAX_NAME_CHARACTERS - 1}}}")
 FileName = Annotated[str, msgspec.Meta(pattern=rf"\A{_NAME.pattern}\Z")]
@@ -188,11 +187,8 @@ def read_folder(folder: Path) -> Version:
 
 
 def _digest(path: Path) -> str:
-    running = hashes.Hash(hashes.SHA256())
     with open(path, "rb") as file:
-        while block := file.read(READ_BYTES):
-            running.update(block)
-    return running.finalize().hex()
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _existing(home: Home, name: str) -> Path:

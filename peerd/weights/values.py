@@ -1,38 +1,33 @@
 """A model's weights as the bytes of a safetensors file, with numpy views into them.
 
-The library's numpy API has no bfloat16 and copies every tensor, so the header is handled here.
-A head's file is canonical: equal state gives equal bytes, and its digest is the file's SHA-256.
+A head's file is canonical: equal weights give equal bytes, and its digest is the file's SHA-256.
 """
 
+import hashlib
 import math
-from collections.abc import Collection, Mapping
-from typing import Any, Self, TypeVar
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, Self
 
 import msgspec
 import numpy as np
-from cryptography.hazmat.primitives import hashes
 from numpy.typing import NDArray
+from safetensors import deserialize
 
 from peerd.buffers import zero_bytes
-from peerd.weights.layout import STORAGE, DType, ModelLayout, Shape, TensorSpec
+from peerd.weights.header import (
+    FORMAT,
+    RESERVED_PREFIX,
+    TensorEntry,
+    decode,
+    read_header,
+    write_header,
+)
+from peerd.weights.layout import STORAGE, ModelLayout, TensorSpec
 
-FORMAT = "1"
-MAX_HEADER_BYTES = 1 << 23
 STATISTICS, MOMENTUM, PADDING = "peerd.statistics", "peerd.momentum", "peerd.padding"
 
-T = TypeVar("T")
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float64]
-
-
-class NewerFormat(ValueError):
-    """The file says that a later peerd wrote it."""
-
-
-class _Entry(msgspec.Struct):
-    dtype: DType
-    shape: Shape
-    data_offsets: tuple[int, int]
 
 
 class Weights:
@@ -40,11 +35,11 @@ class Weights:
 
     def __init__(self, data: Bytes, layout: ModelLayout | None = None) -> None:
         self.data = data
-        self._body, entries, metadata = _read_header(data)
+        self._body, entries, metadata = read_header(data)
         if layout is None:
             if metadata.get("peerd_format") != FORMAT:
                 raise ValueError(f"its format is {metadata.get('peerd_format')}, not {FORMAT}")
-            layout = _decode(metadata.get("blueprint", ""), ModelLayout)
+            layout = decode(metadata.get("blueprint", ""), ModelLayout)
         for spec in layout.tensors:
             entry = entries.get(spec.name)
             if entry is None or (entry.dtype, entry.shape) != (spec.dtype, spec.shape):
@@ -64,18 +59,11 @@ class Weights:
             TensorSpec(MOMENTUM, "F32", (layout.size * momentum,), False),
         ]
         described = msgspec.json.encode(layout.plain()).decode()
-        header: dict[str, object] = {
-            "__metadata__": {"peerd_format": FORMAT, "blueprint": described}
-        }
-        end = 0
-        for spec in (*layout.tensors, *(extra for extra in extras if extra.size)):
-            start, end = end, end + spec.size * spec.item_bytes
-            entry = {"dtype": spec.dtype, "shape": spec.shape, "data_offsets": (start, end)}
-            header[spec.name] = entry
-        text = msgspec.json.encode(header)
-        text += b" " * (-len(text) % 8)
-        data = zero_bytes(8 + len(text) + end)
-        data.data[: 8 + len(text)] = len(text).to_bytes(8, "little") + text
+        specs = [*layout.tensors, *(extra for extra in extras if extra.size)]
+        entries = [(s.name, s.dtype, s.shape, s.size * s.item_bytes) for s in specs]
+        header = write_header(entries, {"peerd_format": FORMAT, "blueprint": described})
+        data = zero_bytes(len(header) + sum(size for *_, size in entries))
+        data.data[: len(header)] = header
         return cls(data, layout)
 
     @property
@@ -92,11 +80,11 @@ class Weights:
     def digests(self) -> tuple[bytes, bytes]:
         """Of a canonical file: the digest of all of it, and that of the weights alone."""
         end = self._body + self.layout.weight_bytes
-        hasher = hashes.Hash(hashes.SHA256())
+        hasher = hashlib.sha256()
         hasher.update(self.data.data[:end])
-        weights = hasher.copy().finalize()
+        weights = hasher.digest()
         hasher.update(self.data.data[end:])
-        return hasher.finalize(), weights
+        return hasher.digest(), weights
 
     def read(self, index: int, part: slice = slice(None)) -> NDArray[Any]:
         """A tensor's values, in a type that numpy can compute with."""
@@ -112,7 +100,7 @@ class Weights:
             values = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         self.arrays[index][part] = values
 
-    def _view(self, name: str, entry: _Entry) -> NDArray[Any]:
+    def _view(self, name: str, entry: TensorEntry) -> NDArray[Any]:
         start, stop = (self._body + offset for offset in entry.data_offsets)
         dtype = np.dtype(STORAGE[entry.dtype])
         inside = self._body <= start <= stop <= len(self.data)
@@ -123,7 +111,7 @@ class Weights:
 
 def tensor_specs(data: Bytes, parameters: Collection[str] = ()) -> dict[str, TensorSpec]:
     """What any safetensors file holds, by name."""
-    entries = _read_header(data)[1].items()
+    entries = read_header(data).entries.items()
     return {name: TensorSpec(name, e.dtype, e.shape, name in parameters) for name, e in entries}
 
 
@@ -136,25 +124,16 @@ def describe(
         raise ValueError(f"the tensor name '{reserved.pop()}' is reserved")
     specs = sorted(entries.values(), key=lambda spec: (-spec.item_bytes, spec.name))
     # Through the decoder, so that this site meets the same limits as its peers apply.
-    return _decode(
+    return decode(
         msgspec.json.encode(ModelLayout(tuple(specs), dict(frozen), statistics)), ModelLayout
     )
 
 
-def _read_header(data: Bytes) -> tuple[int, dict[str, _Entry], dict[str, str]]:
-    length = int.from_bytes(data[:8].tobytes(), "little")
-    if not 0 < length <= min(MAX_HEADER_BYTES, len(data) - 8):
-        raise ValueError("it is not a safetensors file")
-    fields = _decode(data[8 : 8 + length].tobytes(), dict[str, msgspec.Raw])
-    metadata = _decode(fields.pop("__metadata__", b"{}"), dict[str, str])
-    stated = metadata.get("peerd_format", "")
-    if stated.isdecimal() and int(stated) > int(FORMAT):  # before entries, which may have changed
-        raise NewerFormat(f"it has format {stated}, and this peerd reads format {FORMAT}")
-    return 8 + length, {name: _decode(raw, _Entry) for name, raw in fields.items()}, metadata
-
-
-def _decode(text: Any, kind: type[T]) -> T:
-    try:
-        return msgspec.json.decode(text, type=kind)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(f"its header is not valid ({error})") from None
+def overlay(files: Iterable[bytes]) -> bytes:
+    """One safetensors file of the model's tensors in `files`, where later files win."""
+    found = {}
+    for file in files:  # by the library, since an owner's file may hold types that none shares
+        found.update(deserialize(file))  # type: ignore[no-untyped-call]
+    kept = [(name, t) for name, t in sorted(found.items()) if not name.startswith(RESERVED_PREFIX)]
+    header = write_header((name, t["dtype"], t["shape"], len(t["data"])) for name, t in kept)
+    return b"".join([header, *(t["data"] for _, t in kept)])

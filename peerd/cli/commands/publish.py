@@ -1,6 +1,5 @@
 """`peerd task publish`."""
 
-import json
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -83,6 +82,7 @@ def warn_if_unfinished(home: Home, version: int) -> None:
 def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[str, bytes]:
     """That round's weights, and the tokenizer that gives them their meaning."""
     from peerd.store.checkpoints import current_model
+    from peerd.weights.values import overlay
 
     stored = current_model(home, number)
     tokenizers = {getattr(data, "tokenizer", None) for data in (task.data, stored.task.data)}
@@ -99,7 +99,7 @@ def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[s
         )
     # A round holds no frozen tensors, such as the base under LoRA: the earlier task brought those.
     layers = [stored.files["weights"]] if "weights" in stored.files else []
-    files = {"weights": overlay([*layers, stored.weights])}
+    files = {"weights": overlay(path.read_bytes() for path in (*layers, stored.weights))}
     if tokenizer := stored.files.get("tokenizer"):
         files["tokenizer"] = tokenizer.read_bytes()
     return files
@@ -111,28 +111,3 @@ def _adapters(model: object) -> tuple[int, tuple[str, ...]] | None:
     if isinstance(model, GptModel) and model.fine_tune == "lora":
         return model.lora.rank, model.lora.targets
     return None
-
-
-def overlay(paths: list[Path]) -> bytes:
-    """One safetensors file of the model's tensors in `paths`, where later files win."""
-    from safetensors import deserialize
-
-    from peerd.api.trainer_messages import RESERVED_PREFIX
-
-    # The library writes only through numpy, which has no bfloat16, or through torch.
-    tensors = {}
-    for path in paths:
-        tensors.update(deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
-    header, body = {}, bytearray()
-    for name, tensor in sorted(tensors.items()):
-        if not name.startswith(RESERVED_PREFIX):
-            span = [len(body), len(body) + len(tensor["data"])]
-            header[name] = {
-                "dtype": tensor["dtype"],
-                "shape": tensor["shape"],
-                "data_offsets": span,
-            }
-            body += tensor["data"]
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    return len(text).to_bytes(8, "little") + text + body

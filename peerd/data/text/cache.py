@@ -4,6 +4,7 @@ The file is little-endian int32. A token that the loss leaves out is stored as ~
 """
 
 import contextlib
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,6 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from cryptography.hazmat.primitives import hashes
 
 from peerd.data.text.chat import ChatFormat
 from peerd.data.text.corpus import Corpus, Item, Piece, canonical, texts_of
@@ -54,7 +54,7 @@ def forget_old_corpora(cache: Path) -> None:
 def write_tokens(corpus: Corpus, data_id: str, tokenizer: Tokenizer, file: IO[bytes]) -> None:
     """Conversations open with the start token. Documents are joined by the end token."""
     chat = ChatFormat(tokenizer)
-    hasher = hashes.Hash(hashes.SHA256())
+    hasher = hashlib.sha256()
     separator = ~tokenizer.start  # lets the first token be predicted too
     for batch in batches(corpus.items()):
         encoded = iter(tokenizer.encode_all([text for item in batch for text in texts_of(item)]))
@@ -69,7 +69,7 @@ def write_tokens(corpus: Corpus, data_id: str, tokenizer: Tokenizer, file: IO[by
             file.write(tokens.astype("<i4").tobytes())
             separator = tokenizer.end
     file.flush()
-    if hasher.finalize().hex() != data_id:
+    if hasher.hexdigest() != data_id:
         raise DataError(f"{corpus.path} changed while it was read; try again once it is complete.")
 
 

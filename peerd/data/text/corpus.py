@@ -1,5 +1,6 @@
 """A site's text as a stream of bounded pieces and conversations, with an id from its content."""
 
+import hashlib
 import io
 import re
 from collections import Counter
@@ -7,8 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
-
-from cryptography.hazmat.primitives import hashes
 
 from peerd.data.text.files import RECORD_SUFFIXES, find_files, open_decoded, suffix
 from peerd.data.text.records import Turn, read_records
@@ -66,7 +65,7 @@ class Corpus:
 
     def survey(self) -> CorpusSurvey:
         skipped = Counter({"readme, licence or file of another kind": self.other_files})
-        hasher = hashes.Hash(hashes.SHA256())
+        hasher = hashlib.sha256()
         characters, conversations, has_documents = 0, 0, False
         for item in self.items(skipped):
             hasher.update(canonical(item))
@@ -79,7 +78,7 @@ class Corpus:
                 "check the data path."
             )
         return CorpusSurvey(
-            hasher.finalize().hex(), characters, conversations, has_documents, dict(+skipped)
+            hasher.hexdigest(), characters, conversations, has_documents, dict(+skipped)
         )
 
 

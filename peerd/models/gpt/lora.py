@@ -1,12 +1,12 @@
 """LoRA: a frozen linear layer plus a trained product of two thin matrices."""
 
+import hashlib
 import math
 from fnmatch import fnmatchcase
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from cryptography.hazmat.primitives import hashes
 from torch import Tensor, nn
 
 from peerd.errors import ConfigError
@@ -38,9 +38,8 @@ def first_factor(rank: int, inputs: int, seed: str) -> Tensor:
     A frozen factor is never sent, and torch's generators differ between CPUs. So this uses
     hashed integers and one correctly rounded multiplication.
     """
-    stream = hashes.Hash(hashes.SHAKE128(2 * rank * inputs))
-    stream.update(seed.encode())
-    integers = np.frombuffer(stream.finalize(), "<i2").reshape(rank, inputs)
+    stream = hashlib.shake_128(seed.encode()).digest(2 * rank * inputs)
+    integers = np.frombuffer(stream, "<i2").reshape(rank, inputs)
     return torch.from_numpy(integers.astype(np.float32) * np.float32(2**-15 / math.sqrt(inputs)))
 
 
