@@ -4,10 +4,13 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PLAIN ?= build/plain
 LOWEST ?= build/lowest
 # A few minutes of tests that between them use every dependency, over real links too.
-QUICK := tests/install tests/data tests/language tests/models tests/signaling tests/task \
-	tests/webrtc tests/net/test_mesh.py tests/ops/test_reporting.py \
-	tests/protocol/test_stories.py tests/results/test_export.py tests/trainer/test_optimizer.py \
-	tests/trainer/test_state.py tests/trainer/test_worker.py tests/trust/test_dp_sgd.py \
+QUICK := tests/data tests/models tests/signaling tests/task tests/net/webrtc \
+	tests/cli/test_check_and_draft.py tests/daemon/test_reporting.py \
+	tests/inference/test_base_model.py tests/inference/test_export.py tests/inference/test_generate.py \
+	tests/net/test_doctor.py tests/net/test_mesh.py tests/protocol/test_stories.py \
+	tests/project/test_bounds.py tests/project/test_extras.py tests/project/test_skips.py \
+	tests/training/test_dp_sgd.py tests/training/test_hub.py tests/training/test_optimizer.py \
+	tests/training/test_worker.py \
 	tests/daemon/test_rounds.py::test_bench_measures_the_true_mean_on_each_lane
 PARALLEL ?= --numprocesses 2 --dist worksteal
 
@@ -29,7 +32,7 @@ test-plain:
 	test -x $(PLAIN)/bin/pip || $(PYTHON) -m venv $(PLAIN)
 	rm -rf build/lib
 	$(PLAIN)/bin/pip install --quiet --upgrade --upgrade-strategy eager --constraint constraints.txt .
-	env -u PYTHONPATH $(PLAIN)/bin/python tests/install/use_plain.py
+	env -u PYTHONPATH $(PLAIN)/bin/python tests/support/use_plain.py
 
 test-lowest:
 	test -x $(LOWEST)/bin/pip || $(PYTHON) -m venv $(LOWEST)

@@ -16,7 +16,7 @@ import numpy as np
 from peerd.config.settings import Policy
 from peerd.privacy.budget import PrivacyBudget
 from peerd.training.private import step_cost
-from tests.trust.tasks import MLP, make_state, make_task, parameters
+from tests.support.privacy_tasks import MLP, make_state, make_task, parameters
 
 # Sampling rate (1 is per site), noise multiplier, steps, delta.
 SETTINGS = [

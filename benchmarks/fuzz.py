@@ -13,7 +13,7 @@ from collections import Counter
 
 import psutil
 
-from tests.trust.fuzzing import outcomes, targets
+from tests.support.fuzzing import outcomes, targets
 
 MAX_SECONDS = 1.0
 SPARE_ADDRESS_BYTES = 1 << 30

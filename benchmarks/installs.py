@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from tests.ops.installing import OFFLINE_PIP, lend_dependencies
-from tests.ops.machines import CHECKOUT
+from tests.support.installing import OFFLINE_PIP, lend_dependencies
+from tests.support.machines import CHECKOUT
 
 
 def run(*words: str | Path, folder: Path, **variables: str) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from peerd.local.swarm import LocalSwarm
-from tests.standin import Standin, task_text
+from tests.support.standin import Standin, task_text
 
 ROUNDS = 3
 

@@ -12,7 +12,7 @@ from peerd.cli.dashboard import serve_in_background
 from peerd.cli.demo.run import CONFIG
 from peerd.cli.demo.sites import TASK, deal
 from peerd.local.swarm import LocalSwarm
-from tests.ops.browser import chromium
+from tests.support.browser import chromium
 
 SHARE_OF_ROUNDS = 0.75
 VIEWS = {"light": (1280, "light"), "dark": (1280, "dark"), "narrow": (380, "light")}

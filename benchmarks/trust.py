@@ -18,7 +18,7 @@ from benchmarks.accuracy import TIMEOUT_SECONDS, peerd
 from benchmarks.accuracy_cases import mnist
 from peerd.local.swarm import LocalSwarm
 from peerd.store.checkpoints import current_model
-from tests.standin import Standin, task_text
+from tests.support.standin import Standin, task_text
 
 PRIVATE_TASK = """
 name = "mnist-private"

@@ -15,7 +15,7 @@ import sys
 import time
 from typing import Any
 
-from tests import netns
+from tests.support import netns
 
 # Name: one-way delay, loss, seconds per run, runs.
 CASES = {"clean": (0.0, 0.0, 3.0, 3), "lossy": (0.025, 0.01, 15.0, 1), "long": (0.025, 0.0, 8.0, 1)}

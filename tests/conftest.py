@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.skips import NO_SHARED_DATA, NoSkips
+from tests.support.skips import NO_SHARED_DATA, NoSkips
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

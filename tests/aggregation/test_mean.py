@@ -14,7 +14,7 @@ from peerd.aggregation.update import BLOCK_VALUES, NotFinite, Update, measure
 from peerd.task.aggregation import Outer
 from peerd.weights.layout import ModelLayout, TensorSpec
 from peerd.weights.values import Weights
-from tests.aggregation.summing import next_state, state_of, zeros
+from tests.support.summing import next_state, state_of, zeros
 
 
 def updates_of(head, trained, weights=None, buffers=()):

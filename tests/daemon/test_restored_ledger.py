@@ -4,7 +4,7 @@ from peerd.config.settings import Policy
 from peerd.local.swarm import LocalSwarm
 from peerd.privacy.budget import PrivacyBudget
 from peerd.privacy.ledger import read_ledger
-from tests.standin import Standin, task_text
+from tests.support.standin import Standin, task_text
 
 PRIVACY = '[privacy]\nunit = "site"\nradius = 1.0\nnoise_multiplier = 1.0\n'
 

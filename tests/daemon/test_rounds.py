@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save
 from peerd.api.client import Client
 from peerd.store import admin
 from peerd.store.checkpoints import current_model
-from tests.standin import task_text
+from tests.support.standin import task_text
 
 WEBRTC_ONLY = "[network]\ndirect = false\nrelay = false\n"
 

@@ -6,7 +6,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from peerd.store import admin
-from tests.standin import task_text
+from tests.support.standin import task_text
 
 
 def test_an_update_of_zero_is_named_at_its_site_and_at_those_it_exposes(make_swarm):

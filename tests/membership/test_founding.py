@@ -13,7 +13,7 @@ from peerd.membership.invitation import parse_invitation
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import MAX_ROSTER, claim_seat
 from peerd.store import admin, statements
-from tests.standin import task_text
+from tests.support.standin import task_text
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from peerd.data.examples import Site
 from peerd.models.build import build_model
 from peerd.models.gpt import export_gpt
 from peerd.models.state import write_tensors
-from tests.language.tasks import text_task
+from tests.support.language_tasks import text_task
 
 
 @contextmanager

@@ -1,16 +1,4 @@
-import pytest
+from tests.support.meshes import fast_ticks, network
+from tests.support.netns import internet
 
-from tests.net.harness import Network
-
-
-@pytest.fixture
-async def network():
-    network = Network()
-    yield network
-    await network.close()
-
-
-@pytest.fixture
-def fast_ticks(monkeypatch):
-    """Every limit that is counted in ticks passes five times as fast."""
-    monkeypatch.setattr("peerd.net.mesh.TICK_SECONDS", 0.1)
+__all__ = ["fast_ticks", "internet", "network"]

@@ -15,7 +15,7 @@ from peerd.net.certificate import TlsCertificate
 from peerd.net.frames import PREFIX, Kind, bulk_prefix
 from peerd.net.interface import MAX_BULK_BYTES, MAX_MESSAGE_BYTES
 from peerd.net.webrtc import IceSettings, WebRtcLane
-from tests.net.harness import Owner, linked, only, talks, ticks, until
+from tests.support.meshes import Owner, linked, only, talks, ticks, until
 
 
 class StandIn:

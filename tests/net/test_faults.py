@@ -8,7 +8,7 @@ import pytest
 from peerd.config.settings import NetworkConfig
 from peerd.net import direct, link
 from peerd.net.gate import listen
-from tests.net.harness import (
+from tests.support.meshes import (
     Tap,
     cancel,
     linked,

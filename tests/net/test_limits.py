@@ -15,8 +15,8 @@ from peerd.net.gate import GateLimits
 from peerd.net.interface import MAX_FRAME_BYTES, MAX_MESSAGE_BYTES
 from peerd.net.lanes import ice_settings
 from peerd.net.wire import Services
-from tests.net.certificates import private_ca
-from tests.net.harness import Tap, cancel, linked, only, pair_through, talks, until
+from tests.support.certificates import private_ca
+from tests.support.meshes import Tap, cancel, linked, only, pair_through, talks, until
 
 
 async def is_cut_after(port, data):

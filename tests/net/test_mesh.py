@@ -12,7 +12,7 @@ from peerd.config.settings import NetworkConfig
 from peerd.errors import PeerError
 from peerd.net.channel import WINDOW_BYTES
 from peerd.net.interface import MAX_BULK_BYTES, MAX_MESSAGE_BYTES
-from tests.net.harness import (
+from tests.support.meshes import (
     Tap,
     cancel,
     linked,

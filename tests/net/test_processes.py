@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from peerd.net import wire
-from tests.net.harness import only, until
+from tests.support.meshes import only, until
 
 MEMBER = """
 import sys, msgspec, uvloop
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import Credential, Identity
-from tests.net.harness import Node, only
+from tests.support.meshes import Node, only
 
 async def echo(url, lane):
     given = sys.stdin.buffer.read()

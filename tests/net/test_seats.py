@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.net.harness import cancel, linked, talks, ticks, until
+from tests.support.meshes import cancel, linked, talks, ticks, until
 
 
 @pytest.mark.parametrize("doubled", ["a", "b"])

@@ -19,7 +19,7 @@ from peerd.membership.seats import claim_seat, issue_seat
 from peerd.net import signals, wire
 from peerd.net.client import SignalingClient
 from peerd.net.lanes import Lanes
-from tests.net.harness import cancel, linked, only, talks, ticks, until
+from tests.support.meshes import cancel, linked, only, talks, ticks, until
 
 RECORDED = json.loads(Path(__file__).with_name("version_1.json").read_text())
 RELEASED = {name: bytes.fromhex(digits) for name, digits in RECORDED.items()}

@@ -18,9 +18,9 @@ from peerd.protocol.catchup import checked
 from peerd.protocol.cliques import largest_clique
 from peerd.protocol.head import Certificate
 from peerd.weights.layout import TensorSpec
-from tests.simulator.scenario import HUB, OWNER, identity
-from tests.simulator.stories import failures, reached, rosters, swarm
-from tests.simulator.transcript import step_of
+from tests.support.simulator.scenario import HUB, OWNER, identity
+from tests.support.simulator.stories import failures, reached, rosters, swarm
+from tests.support.simulator.transcript import step_of
 
 
 def test_only_the_admitted_claim_of_a_seat_signs_heads_and_others_get_nobody_dropped():

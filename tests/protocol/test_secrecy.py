@@ -9,10 +9,10 @@ import pytest
 from peerd.aggregation import masks
 from peerd.weights.layout import ModelLayout, TensorSpec
 from peerd.weights.values import Weights
-from tests.simulator.reference import half_steps, undithered, values
-from tests.simulator.scenario import HUB, identity
-from tests.simulator.stories import swarm
-from tests.simulator.transcript import step_of
+from tests.support.simulator.reference import half_steps, undithered, values
+from tests.support.simulator.scenario import HUB, identity
+from tests.support.simulator.stories import swarm
+from tests.support.simulator.transcript import step_of
 
 
 def one_round(names, dtype="F64", size=60_000, **settings):

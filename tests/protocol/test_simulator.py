@@ -10,11 +10,11 @@ from peerd.protocol import attempt, catchup, inbox, machine, opening
 from peerd.protocol.context import Context
 from peerd.protocol.exchange import Exchange
 from peerd.protocol.spent import SpentMarks
-from tests.simulator.node import Disk
-from tests.simulator.reference import undithered
-from tests.simulator.scenario import LIES
-from tests.simulator.violation import Violation
-from tests.simulator.world import STEPS, simulate
+from tests.support.simulator.node import Disk
+from tests.support.simulator.reference import undithered
+from tests.support.simulator.scenario import LIES
+from tests.support.simulator.violation import Violation
+from tests.support.simulator.world import STEPS, simulate
 
 
 @pytest.mark.parametrize("first", [0, 200])

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from peerd.protocol.machine import Machine
-from tests.simulator import node as simulated
-from tests.simulator.stories import die_with_the_seed, failures, reached, rosters, swarm
+from tests.support.simulator import node as simulated
+from tests.support.simulator.stories import die_with_the_seed, failures, reached, rosters, swarm
 
 
 def without_randomness(node):

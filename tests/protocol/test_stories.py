@@ -5,10 +5,10 @@ import pytest
 from peerd.protocol import download, planner
 from peerd.protocol.effects import SendBulk
 from peerd.protocol.messages import Fetch
-from tests.simulator.scenario import HUB
-from tests.simulator.stories import failures, reached, rosters, swarm
-from tests.simulator.transcript import step_of
-from tests.simulator.world import STEPS, pair
+from tests.support.simulator.scenario import HUB
+from tests.support.simulator.stories import failures, reached, rosters, swarm
+from tests.support.simulator.transcript import step_of
+from tests.support.simulator.world import STEPS, pair
 
 
 @pytest.mark.parametrize("step", STEPS)

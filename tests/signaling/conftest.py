@@ -1,3 +1,4 @@
-from tests.net.conftest import network
+from tests.support.meshes import network
+from tests.support.netns import internet
 
-__all__ = ["network"]
+__all__ = ["internet", "network"]

@@ -13,7 +13,7 @@ from peerd.membership.seats import Identity
 from peerd.net import wire
 from peerd.net.gate import GateLimits
 from signaling.turn import turn_credentials
-from tests.net.harness import Owner, make_blocks, only, send_blocks, talks, ticks, until
+from tests.support.meshes import Owner, make_blocks, only, send_blocks, talks, ticks, until
 
 
 @pytest.fixture

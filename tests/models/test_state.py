@@ -1,0 +1,99 @@
+import pytest
+import torch
+from torch import nn
+
+from peerd.errors import ConfigError, PeerdError
+from peerd.models import state
+from tests.support.models import Awkward
+
+
+def test_an_awkward_model_passes_through_a_file(tmp_path):
+    source, target = Awkward(), Awkward()
+    tensors = state.shared_tensors(source)
+    assert set(source.state_dict()) - set(tensors) == {"head.weight", "frozen"}
+    state.write_tensors(tensors | {"peerd.momentum": torch.ones(2)}, tmp_path / "head")
+    state.load_shared(target, tmp_path / "head")
+    torch.testing.assert_close(target.state_dict(), source.state_dict(), rtol=0, atol=0)
+    assert target.head.weight is target.embedding.weight
+    assert "norm.weight" in state.parameter_names(source)
+    assert "norm.running_mean" not in state.parameter_names(source)
+
+
+def test_frozen_parameters_are_digested():
+    model = Awkward()
+    before = state.frozen_digests(model)
+    assert before == state.frozen_digests(Awkward())
+    model.frozen[999] += 1
+    assert list(before) == ["frozen"]
+    assert state.frozen_digests(model) != before
+
+
+def test_weights_of_another_model_change_nothing(tmp_path):
+    model = Awkward()
+    before = state.digest(state.shared_tensors(model))
+    state.write_tensors(state.shared_tensors(Awkward(width=5)), tmp_path / "head")
+    with pytest.raises(ConfigError, match=r"embedding.weight is float32 \[6, 4\] in the model"):
+        state.load_shared(model, tmp_path / "head")
+    assert state.digest(state.shared_tensors(model)) == before
+    (tmp_path / "junk").write_text("not weights")
+    with pytest.raises(PeerdError, match="not a whole safetensors file"):
+        state.load_shared(model, tmp_path / "junk")
+
+
+def test_given_weights_may_be_partial_frozen_or_tied(tmp_path):
+    model = Awkward()
+    given = {"frozen": torch.ones(1000).half(), "head.weight": torch.zeros(6, 4)}
+    state.write_tensors(given, tmp_path / "given")
+    lacking = state.load_given(model, tmp_path / "given")
+    assert model.frozen.sum() == 1000 and not model.embedding.weight.any()
+    assert "scalar" in lacking and "embedding.weight" not in lacking
+    state.write_tensors({"stranger": torch.ones(1)}, tmp_path / "other")
+    with pytest.raises(ConfigError, match="stranger is absent in the model"):
+        state.load_given(model, tmp_path / "other")
+
+
+class WithExtraState(nn.Linear):
+    def get_extra_state(self):
+        return {"calls": 1}
+
+
+def with_buffer(tensor):
+    model = nn.Linear(1, 1)
+    model.register_buffer("odd", tensor)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (WithExtraState(1, 1), "_extra_state is extra state"),
+        (nn.LazyLinear(1), "weight has no values yet"),
+        (with_buffer(torch.eye(2).to_sparse()), "odd is sparse"),
+        (with_buffer(torch.ones(1).to(torch.float8_e5m2)), "odd has the type"),
+        (nn.ModuleDict({"peerd": nn.Linear(1, 1)}), "reserved"),
+    ],
+)
+def test_what_cannot_be_averaged_is_named(model, message):
+    with pytest.raises(ConfigError, match=message):
+        state.shared_tensors(model)
+
+
+@pytest.mark.parametrize(
+    ("start", "now", "passes"),
+    [
+        (-torch.inf, -torch.inf, True),
+        (torch.nan, torch.nan, True),
+        (3e38, 3.1e38, True),
+        (0.0, torch.inf, False),
+        (0.0, torch.nan, False),
+        (torch.inf, 0.0, False),
+        (torch.inf, -torch.inf, False),
+    ],
+)
+def test_only_a_finite_change_passes(start, now, passes):
+    head, local = ({"w": torch.tensor([value, value, 1.0])} for value in (start, now))
+    if passes:
+        assert state.check_finite(local, head) is None
+    else:
+        with pytest.raises(state.NotFiniteError, match="update of w"):
+            state.check_finite(local, head)

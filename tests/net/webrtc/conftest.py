@@ -1,0 +1,3 @@
+from tests.support.webrtc_lanes import lanes
+
+__all__ = ["lanes"]

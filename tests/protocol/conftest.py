@@ -1,0 +1,3 @@
+from tests.support.nodes import swarm_of
+
+__all__ = ["swarm_of"]

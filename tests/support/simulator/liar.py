@@ -1,0 +1,125 @@
+"""A member with a genuine seat that departs from the protocol while the world is stormy.
+
+It runs the real machine, and alters what that sends.
+"""
+
+import numpy as np
+from msgspec.structs import fields, replace
+
+from peerd.membership.signed_task import FileRef
+from peerd.protocol.effects import Send, SendBulk
+from peerd.protocol.head import Certificate
+from peerd.protocol.messages import Keys, Seeds, Votes
+from tests.support.simulator.scenario import identity
+from tests.support.simulator.transcript import step_of
+
+
+class Liar:
+    def __init__(self, node, lies):
+        self._node, self._world, self._key = node, node.world, identity(node.name).key
+        self.lies = lies
+        self.chance = 0.5  # of each lie, where it fits
+        self._overheard = None
+
+    def hear(self, message):
+        if isinstance(message, Keys):
+            self._overheard = message
+
+    def pledge(self, own):
+        """Another weight, or another member's public keys in place of its own."""
+        attempt = self._node.machine.attempt.proposal.id
+        if own.bounds and self._dares("own weight", attempt):
+            return replace(own, weight=own.weight * 1000)
+        theirs = self._overheard
+        if theirs is None or not self._dares("copied key", attempt):
+            return own
+        names = [field.name for field in fields(own) if field.name.endswith("_key")]
+        return replace(own, **{name: getattr(theirs.pledge, name) for name in names})
+
+    def tell(self, effect):
+        """What goes out in place of `effect`."""
+        step, message = step_of(effect), getattr(effect, "message", None)
+        own = getattr(message, "member", None) == self._node.id
+        if step not in ("Status", "RelayedStatuses") and self._dares("withholding", chance=0.2):
+            return self._split(effect, None)
+        match step:
+            case "Keys" if own and self._dares("two pledges", message.proposal.id):
+                pledge = replace(message.pledge, seed_hash=self._random())
+                return self._split(effect, self._keys(message.proposal, pledge))
+            case "Keys" if own and self._dares("two rosters"):
+                return self._split(
+                    effect, self._keys(self._other(message.proposal), message.pledge)
+                )
+            case "Keys" if own and self._dares("early seed"):
+                seed = self._node.machine.attempt and self._node.machine.attempt.secrets.seed
+                early = Seeds(message.proposal.id, {self._node.id: seed or self._random()})
+                return [effect, Send(effect.to, early)]
+            case "Status" if message.ticket and self._dares("false pin"):
+                members = [node.id for node in self._world.nodes]
+                pin = self._world.rng.sample(members, self._world.rng.randint(1, len(members)))
+                return [Send(effect.to, replace(message, pinned=tuple(sorted(pin))))]
+            case "Proposal" if self._dares("two rosters"):
+                return self._split(effect, self._other(message))
+            case "KeyProof" if self._dares("damaged proof"):
+                part = "ciphertext" if message.ciphertext else "proof"
+                damaged = self._random() + getattr(message, part)[32:]
+                return [Send(effect.to, replace(message, **{part: damaged}))]
+            case "SHARE" | "SUM" if self._dares("false sum", effect.header.subject):
+                return [SendBulk(effect.to, effect.header, self._skewed(effect.payload))]
+            case "SUM" if self._dares("two sums", effect.header.subject):
+                return self._split(effect, self._skewed(effect.payload))
+            case "Confirm" if own and self._dares("two confirmations"):
+                digest = self._random()
+                signature = self._key.sign("confirm", (message.attempt, digest))
+                return self._split(effect, replace(message, digest=digest, signature=signature))
+            case "Votes" if self._dares("two heads"):
+                return self._split(effect, self._other_head(message.certificate.outcome))
+        return [effect]
+
+    def _dares(self, lie, attempt=None, chance=1.0):
+        """`attempt` is given where the lie can change the sum."""
+        world = self._world
+        if not (world.stormy and lie in self.lies and world.rng.random() < self.chance * chance):
+            return False
+        world.counts[f"lie: {lie}"] += 1
+        world.transcript.note(world.now, self._node, f"lies: {lie}")
+        world.referee.tainted.add(attempt)
+        return True
+
+    def _split(self, effect, other):
+        """Some get `other`, or nothing, and the rest what was meant for all."""
+        rng = self._world.rng
+        misled = tuple(rng.sample(effect.to, rng.randint(1, len(effect.to))))
+        rest = tuple(member for member in effect.to if member not in misled)
+        if isinstance(effect, SendBulk):
+            told = (
+                SendBulk(misled, effect.header, other),
+                SendBulk(rest, effect.header, effect.payload),
+            )
+        else:
+            told = Send(misled, other), Send(rest, effect.message)
+        return [each for each in told[other is None :] if each.to]
+
+    def _keys(self, proposal, pledge):
+        signature = self._key.sign("keys", (proposal.id, pledge.plain()))
+        return Keys(proposal, self._node.id, pledge, signature)
+
+    def _other(self, proposal):
+        """Without one member, so perhaps below the threshold."""
+        gone = self._world.rng.choice([m for m in proposal.roster if m != self._node.id])
+        roster = tuple(member for member in proposal.roster if member != gone)
+        tickets = {member: ticket for member, ticket in proposal.tickets.items() if member != gone}
+        return replace(proposal, roster=roster, tickets=tickets)
+
+    def _other_head(self, outcome):
+        head = replace(outcome.head, digest=b"\xff" + self._random()[1:])
+        outcome = replace(outcome, head=head, file=FileRef(head.digest, outcome.file.size))
+        return Votes(Certificate(outcome, {self._node.id: self._key.sign("head", outcome.plain())}))
+
+    def _skewed(self, payload):
+        words = np.frombuffer(payload, np.uint8).copy()
+        words[0] ^= 1 << self._world.rng.randrange(8)
+        return words.data
+
+    def _random(self):
+        return self._world.rng.randbytes(32)

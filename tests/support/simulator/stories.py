@@ -1,0 +1,39 @@
+"""A calm world for a test to disturb, and what to ask of it afterwards."""
+
+from peerd.protocol.effects import AttemptFailed, Committed
+from tests.support.simulator.scenario import Scenario, make_task
+from tests.support.simulator.transcript import step_of
+from tests.support.simulator.world import World
+
+_OF_THE_SCENARIO = ("statistics", "tensors", "liar", "lies", "diverging", "heedless")
+
+
+def swarm(names, **settings):
+    scenario = {key: settings.pop(key) for key in _OF_THE_SCENARIO if key in settings}
+    world = World(Scenario(make_task(**settings), tuple(names), **scenario))
+    world.nodes.sort(key=lambda node: node.id)  # so the first one proposes
+    return world
+
+
+def rosters(node):
+    commits = [notice.certificate for notice in node.notices if isinstance(notice, Committed)]
+    return {commit.head.round: set(commit.outcome.roster) for commit in commits}
+
+
+def failures(node):
+    return [notice.reason for notice in node.notices if isinstance(notice, AttemptFailed)]
+
+
+def reached(node, number):
+    return lambda: node.machine.ctx.head is not None and node.machine.ctx.head.round >= number
+
+
+def die_with_the_seed(world, victim, number):
+    """It has the others' seeds for that round, and they never get its own."""
+
+    def swallow(sender, _, effect):
+        lost = step_of(effect) == "Seeds" and victim.disk.spent
+        return sender is victim and lost and victim.disk.spent.proposal.round == number
+
+    world.swallow = swallow
+    world.ambushes.append(("Seeds", number, victim, world.kill))
