@@ -1,7 +1,7 @@
 """Several devices at one site, through DistributedDataParallel.
 
 The worker leads, on the first device, and starts one follower for each of the others. Followers
-get their orders through a door of their own, so they exit when the worker does, however it ends.
+get their orders through a socket of their own, so they exit when the worker does, however it ends.
 They meet through a file and talk over loopback, so nothing listens beyond this machine.
 """
 
@@ -21,11 +21,10 @@ from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from peerd.api.trainer_messages import Assignment, Failed, Train
-from peerd.client.orders import Orders
 from peerd.client.ranks import broadcast_weights
 from peerd.client.trainer_socket import SocketClosed, TrainerSocket
 from peerd.store.files import make_folder
-from peerd.training import worker
+from peerd.training.failures import fail
 from peerd.training.team import Team, choose_devices
 
 # How long one device waits for another, which may be reading a large data set for the first time.
@@ -69,10 +68,10 @@ class Devices(Team):
         return sums.tolist()
 
 
-def lead(door: TrainerSocket, assignment: Assignment, devices: list[torch.device]) -> Team:
+def lead(daemon: TrainerSocket, assignment: Assignment, devices: list[torch.device]) -> Team:
     meeting = _meeting_place(assignment)
     meeting.unlink(missing_ok=True)
-    followers = [_start_follower(door, assignment, rank) for rank in range(1, len(devices))]
+    followers = [_start_follower(daemon, assignment, rank) for rank in range(1, len(devices))]
     return Devices(devices, 0, meeting, followers)
 
 
@@ -97,19 +96,9 @@ def _watch(daemon: TrainerSocket, follower: TrainerSocket, rank: int) -> None:
     failure = Failed(f"The process of device {rank + 1} died; check for lack of memory.", False)
     with suppress(SocketClosed):
         failure = msgspec.json.decode(follower.read_line(), type=Failed)
-    worker.fail(daemon, failure)
+    fail(daemon, failure)
 
 
-def follow(rank: int, assignment: Assignment, orders: Orders) -> None:
-    from peerd.training.service import build_trainer
-
+def join(rank: int, assignment: Assignment) -> Team:
     devices = choose_devices(assignment.config.worker.device)
-    team = Devices(devices, rank, _meeting_place(assignment), [])
-    trainer = build_trainer(assignment, team)
-    order = None
-    while order := orders.after(order):
-        team.begin(order, trainer.model)
-        trainer.use_statistics(order.statistics)
-        trainer.restore(order.local)
-        for _ in trainer.train_round(order.round, order.salt):
-            pass
+    return Devices(devices, rank, _meeting_place(assignment), [])

@@ -1,4 +1,4 @@
-"""The process of each device but the first. Its standard input is a door to the worker."""
+"""The process of each device but the first. Its standard input is a socket to the worker."""
 
 import socket
 import sys
@@ -10,7 +10,7 @@ from peerd.training import worker
 
 
 def _work(assignment: Assignment, orders: Orders) -> None:
-    from peerd.training.devices import follow  # torch, once a closed door would be noticed
+    from peerd.training.service import follow  # torch, once a closed socket would be noticed
 
     follow(int(sys.argv[1]), assignment, orders)
 

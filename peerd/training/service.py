@@ -18,6 +18,7 @@ from peerd.data.examples import Site
 from peerd.errors import ConfigError
 from peerd.models.state import Tensors, check_finite, load_shared, shared_tensors
 from peerd.task.parse import parse_task
+from peerd.training.devices import join, lead
 from peerd.training.exchange import describe, fresh_path, write_weights
 from peerd.training.team import Team, check_gpu, choose_devices, log_problem
 from peerd.training.tensorboard_log import TensorBoardLog
@@ -28,29 +29,37 @@ BATCH_EVENT_SECONDS = 0.05
 log = logging.getLogger("peerd")
 
 
-def serve(home: Home, door: TrainerSocket, assignment: Assignment, orders: Orders) -> None:
+def serve(home: Home, daemon: TrainerSocket, assignment: Assignment, orders: Orders) -> None:
     config = assignment.config
     if config.data is None:
         raise ConfigError(f"{home.config} names no data; set `data` there, then `peerd reload`.")
     config = replace(config, data=str(home.path / Path(config.data).expanduser()))
     assignment = replace(assignment, config=config)
-    devices = choose_devices(config.worker.device, partial(warn, door))
-    if len(devices) == 1:
-        team = Team(devices[0])
-    else:
-        from peerd.training.devices import lead
-
-        team = lead(door, assignment, devices)
-    service = Service(door, assignment, orders, build_trainer(assignment, team), home)
+    devices = choose_devices(config.worker.device, partial(warn, daemon))
+    team = Team(devices[0]) if len(devices) == 1 else lead(daemon, assignment, devices)
+    service = Service(daemon, assignment, orders, build_trainer(assignment, team), home)
     service.prepare()
     order = None
     while order := orders.after(order):
         service.obey(order)
 
 
-def warn(door: TrainerSocket, problem: Problem) -> None:
+def follow(rank: int, assignment: Assignment, orders: Orders) -> None:
+    """Train beside the worker, on one of the site's other devices."""
+    team = join(rank, assignment)
+    trainer = build_trainer(assignment, team)
+    order = None
+    while order := orders.after(order):
+        team.begin(order, trainer.model)
+        trainer.use_statistics(order.statistics)
+        trainer.restore(order.local)
+        for _ in trainer.train_round(order.round, order.salt):
+            pass
+
+
+def warn(daemon: TrainerSocket, problem: Problem) -> None:
     log_problem(problem)
-    door.send(Warned(problem))
+    daemon.send(Warned(problem))
 
 
 def build_trainer(assignment: Assignment, team: Team) -> Trainer:
@@ -73,16 +82,18 @@ def build_trainer(assignment: Assignment, team: Team) -> Trainer:
 class Service:
     def __init__(
         self,
-        door: TrainerSocket,
+        daemon: TrainerSocket,
         assignment: Assignment,
         orders: Orders,
         trainer: Trainer,
         home: Home,
     ) -> None:
-        self._door, self._assignment, self._orders = door, assignment, orders
+        self._daemon, self._assignment, self._orders = daemon, assignment, orders
         self._trainer = trainer
         folder = assignment.config.worker.tensorboard
-        self._board = TensorBoardLog(home.path / Path(folder).expanduser()) if folder else None
+        self._tensorboard = (
+            TensorBoardLog(home.path / Path(folder).expanduser()) if folder else None
+        )
 
     def prepare(self) -> None:
         trainer = self._trainer
@@ -90,7 +101,7 @@ class Service:
         prepared.statistics, prepared.samples = trainer.statistics, len(trainer.indices)
         prepared.cost = trainer.gradients.cost(trainer.planned_steps or 0)
         prepared.weights = write_weights(self._assignment, shared_tensors(trainer.model))
-        self._door.send(prepared)
+        self._daemon.send(prepared)
 
     def obey(self, order: Train) -> None:
         trainer, orders = self._trainer, self._orders
@@ -109,9 +120,9 @@ class Service:
         metrics, confusion = trainer.evaluate(interrupted)
         if orders.replaced(order) and not metrics:
             return
-        if self._board:  # first, since the daemon ends the worker after the last evaluation
-            self._board.write("round", order.round, metrics)
-        self._door.send(
+        if self._tensorboard:  # first, since the daemon ends the worker after the last evaluation
+            self._tensorboard.write("round", order.round, metrics)
+        self._daemon.send(
             Evaluated(
                 round=order.round,
                 model_digest=order.model_digest,
@@ -124,11 +135,11 @@ class Service:
         trainer.team.begin(order, trainer.model)
         if order.local is None and order.round:
             log.warning("Round %d has no optimizer state here; starting a fresh one.", order.round)
-        trainer.restore(order.local, partial(warn, self._door))
+        trainer.restore(order.local, partial(warn, self._daemon))
         for event in thin_out(trainer.train_round(order.round, order.salt, interrupted)):
-            self._door.send(Logged(event))
-            if self._board:
-                self._board.write(event.kind, event.step or 0, event.metrics)
+            self._daemon.send(Logged(event))
+            if self._tensorboard:
+                self._tensorboard.write(event.kind, event.step or 0, event.metrics)
         if not orders.replaced(order):
             self._hand_in(order, head)
 
@@ -142,7 +153,7 @@ class Service:
         except OSError:
             local.unlink()
             raise
-        self._door.send(
+        self._daemon.send(
             Trained(
                 ticket=order.ticket,
                 weights=weights,

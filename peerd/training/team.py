@@ -12,7 +12,7 @@ from torch import nn
 from peerd.api.reports import Problem
 from peerd.api.trainer_messages import Train
 from peerd.errors import ConfigError, printable
-from peerd.training.device_faults import first_line, is_mismatch, mismatch_error
+from peerd.training.failures import first_line, is_mismatch, mismatch_error
 
 PCI_DRIVERS = Path("/sys/bus/pci/drivers")  # visible also where a sandbox hides the devices
 

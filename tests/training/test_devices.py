@@ -7,9 +7,9 @@ from torch import distributed
 from peerd.client.ranks import collective_device
 from peerd.errors import ConfigError
 from peerd.training import team
+from peerd.training.failures import explain
 from peerd.training.service import build_trainer
 from peerd.training.team import Team, choose_devices
-from peerd.training.worker import explain
 from tests.support.sites import Doorman, table_task
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda:0")

@@ -6,7 +6,7 @@ import pytest
 
 from peerd.data.text.hub import published_file
 from peerd.errors import PeerdError
-from peerd.training.worker import explain
+from peerd.training.failures import explain
 from tests.support.mock_hub import point_client, serving
 
 WEIGHTS = "model.safetensors"

@@ -13,8 +13,8 @@ from peerd.api.reports import Event
 from peerd.api.trainer_messages import Evaluated, Failed, Hurry, Logged, Prepared, Trained, Warned
 from peerd.errors import DataError
 from peerd.models.state import digest, load_shared, read_tensors, shared_tensors, write_tensors
+from peerd.training.failures import explain
 from peerd.training.service import thin_out
-from peerd.training.worker import explain
 from tests.support.sites import DEADLINE_SECONDS, Doorman, table_task, trainer_for, write_table
 
 DROPOUT = 'kind = "mlp"\nhidden = [8]\ndropout = 0.2'
