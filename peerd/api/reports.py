@@ -15,6 +15,8 @@ State = Literal[
     "error",
 ]
 Metrics = dict[str, float]
+# error: rounds are held up; warning: they may be, or data is at risk; info: neither.
+Severity = Literal["error", "warning", "info"]
 
 
 class Problem(Struct, frozen=True):
@@ -23,6 +25,7 @@ class Problem(Struct, frozen=True):
     code: str
     message: str
     remedy: str
+    severity: Severity = "warning"  # an older trainer sends none
 
 
 class PeerReport(Struct, kw_only=True):

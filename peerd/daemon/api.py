@@ -64,7 +64,7 @@ class Api:
                 " from, to, last and points."
             ) from None
         session = self._node.session
-        head, index = session.machine.ctx.head, session.journal.rounds
+        head, index = session.view().head, session.journal.rounds
         newest = head.round if head else 0
         final = newest if query.to is None else min(query.to, newest)
         places = index.select(query.first, final, last=query.last, points=query.points)

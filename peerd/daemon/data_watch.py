@@ -9,6 +9,7 @@ from pathlib import Path
 
 import structlog
 
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.config.home import Home
 from peerd.errors import printable
@@ -41,12 +42,7 @@ class DataWatch:
 
     def problems(self) -> Iterator[Problem]:
         if self.unacknowledged:
-            yield Problem(
-                "data_changed",
-                f"{printable(str(self._path))} changed in the middle of the task,"
-                " and the worker has read it again after a restart.",
-                "Run `peerd reload` to accept it, or put the old data back first.",
-            )
+            yield kinds.DATA_CHANGED(path=printable(str(self._path)))
 
     def _take_stamp(self) -> bytes:
         digest = hashlib.sha256()

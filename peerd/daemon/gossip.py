@@ -7,6 +7,7 @@ from itertools import islice
 
 import structlog
 
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError, PeerError, printable
@@ -74,8 +75,7 @@ class Gossip:
 
     def problems(self) -> Iterator[Problem]:
         if self.unreadable is not None:
-            message = f"The owner's newest task cannot be read: {printable(self.unreadable)}"
-            yield Problem("task_unreadable", message, "Upgrade peerd at this site.")
+            yield kinds.TASK_UNREADABLE(cause=printable(self.unreadable))
         seats = [*self._seats.values(), *(claim.seat for claim in self.registry.members.values())]
         live = {seat.id: seat for seat in seats if seat.id not in self.registry.revoked}
         with suppress(OSError, PeerdError):  # status must answer on a failing disk

@@ -13,7 +13,7 @@ from pathlib import Path
 import structlog
 import uvloop
 
-from peerd.api.reports import Problem
+from peerd.api import warning_kinds as kinds
 from peerd.api.trainer_messages import MAX_LINE_BYTES
 from peerd.config.home import Home
 from peerd.config.settings import Config
@@ -148,11 +148,7 @@ class Daemon:
         except OSError as error:
             if node.metrics_problem is None:
                 log.warning("serving no metrics for now", cause=_unusable(address, error))
-            node.metrics_problem = Problem(
-                "metrics_unavailable",
-                f"{_unusable(address, error)}.",
-                "The node keeps trying. If the address is wrong, change it and run `peerd reload`.",
-            )
+            node.metrics_problem = kinds.METRICS_UNAVAILABLE(cause=_unusable(address, error))
 
     async def _serve_metrics(self, address: str | None) -> None:
         if address != (old := self._metrics_address):
@@ -171,8 +167,8 @@ class Daemon:
     async def _report(self) -> None:
         node = self._node
         while await node.settled.wait():
-            ctx, state = node.session.machine.ctx, state_of(node).replace("_", " ")
-            done = f"round {ctx.head.round if ctx.head else 0} of {ctx.task.training.rounds}"
+            head, state = node.session.view().head, state_of(node).replace("_", " ")
+            done = f"round {head.round if head else 0} of {node.session.task.training.rounds}"
             self._notifier.status(f"{state}; {done}; {len(node.links.linked)} peers")
             await asyncio.sleep(1)
 

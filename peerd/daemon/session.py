@@ -3,7 +3,7 @@
 import asyncio
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from itertools import count, islice
 
 import structlog
 
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.api.trainer_messages import TrainerRefused
 from peerd.config.home import Home
@@ -81,13 +82,13 @@ class Session:
         self.members = Members(
             node.identity, node.gossip.registry, self.task.aggregation.hub, links.allowed
         )
-        self.refused = refusal and Problem("task_held", *refusal)
+        self.refused = refusal and kinds.TASK_HELD(cause=refusal[0], advice=refusal[1])
         self.exhausted: Problem | None = None
         self.failed_attempts = 0
         self.last_failure: AttemptFailed | None = None  # since the last commit
         self.failures_in_a_row = 0
         self.share: float | None = None
-        self._exposed: Problem | None = None
+        self.exposed: Problem | None = None
         self._left_out: set[MemberId] = set()
         self._budget_checked: object = None
 
@@ -136,28 +137,6 @@ class Session:
 
     def view(self) -> View:
         return self.machine.view()
-
-    def problems(self) -> Iterator[Problem]:
-        """What is worth knowing, though rounds may go on."""
-        yield from self.bridge.warnings.values()
-        if self._exposed is not None:
-            yield self._exposed
-        if (number := self.machine.forgotten) is not None:
-            yield Problem(
-                "home_restored",
-                f"This site took part in round {number}, and its home has no record of that,"
-                " so it seems to come from an older backup.",
-                "If the task has [privacy], bring back the newest ledger.json."
-                " This warning goes with the next restart.",
-            )
-        if self.machine.withholds_statistics:
-            yield Problem(
-                "spent_record_lost",
-                f"{self._node.home.spent} was damaged, so this site cannot tell with whom its table"
-                " statistics were summed, and does not sum them again.",
-                "It joins once the others have committed round 0."
-                " If they need it, have the owner run `peerd task publish`.",
-            )
 
     def admit(self, connection: TrainerConnection) -> None:
         if self.refused is not None:
@@ -266,13 +245,7 @@ class Session:
         if self.task.secure and ctx.me in trained and len(trained) < MIN_HIDING_UPDATES:
             names = printable(ctx.names(idle))
             log.warning("too few updates to hide this site's", round=number, idle=names)
-            self._exposed = Problem(
-                "member_idle",
-                f"In round {number}, {names} contributed no change, which left too few updates in"
-                " the sum to hide this site's.",
-                "Have that site set policy.refuse_idle, or raise min_peers."
-                " This warning goes with the next restart.",
-            )
+            self.exposed = kinds.MEMBER_IDLE(round=number, names=names)
 
     def _audit_round(self, certificate: Certificate) -> None:
         head = certificate.head

@@ -11,6 +11,7 @@ from peerd.membership.keys import fingerprint
 from peerd.membership.seats import Credential
 from peerd.protocol.messages import Activity
 from peerd.protocol.planner import WORTH_WAITING_FOR
+from peerd.protocol.view import View
 
 STATES: dict[Activity, State] = {
     "idle": "waiting_for_peers",
@@ -27,26 +28,25 @@ STATES: dict[Activity, State] = {
 
 def status_of(node: Node) -> StatusReport:
     session, mesh = node.session, node.links.mesh
-    ctx, task, journal = session.machine.ctx, session.task, session.journal
-    number = ctx.head.round if ctx.head else 0
-    others = [
-        c for m, c in ctx.registry.members.items() if m != ctx.me and ctx.registry.admitted(m)
-    ]
+    view, task, journal = session.view(), session.task, session.journal
+    registry, me = session.members.registry, session.members.me
+    number = view.head.round if view.head else 0
+    others = [c for m, c in registry.members.items() if m != me and registry.admitted(m)]
     return StatusReport(
         version=__version__,
         name=node.identity.credential.name,
         fingerprint=node.identity.credential.fingerprint,
         swarm=fingerprint(node.identity.swarm),
         task=task.name,
-        task_version=ctx.signed_task.version,
+        task_version=session.signed_task.version,
         scheme=task.scheme,
         aggregation="none" if task.scheme == "local" else task.aggregation.kind,
         state=state_of(node),
         round=number,
         rounds=task.training.rounds,
-        model_digest=ctx.head.model_digest.hex() if ctx.head else None,
+        model_digest=view.head.model_digest.hex() if view.head else None,
         min_peers=task.min_peers,
-        peers=[_peer(node, member) for member in sorted(others, key=lambda c: c.name)],
+        peers=[_peer(node, view, member) for member in sorted(others, key=lambda c: c.name)],
         warnings=problems(node),
         contributed=journal.contributed(node.identity.credential.name),
         signaling_connected=mesh.signaling_connected,
@@ -66,11 +66,12 @@ def status_of(node: Node) -> StatusReport:
 
 
 def state_of(node: Node) -> State:
-    session, activity = node.session, node.session.machine.status.activity
+    session, view = node.session, node.session.view()
+    activity = view.activity
     alone = session.task.scheme != "local" and not node.links.linked
     if activity == "finished" and session.journal.unannounced:
         return "training"  # the final model is still being evaluated
-    if session.machine.paused and activity not in ("finished", "error"):
+    if view.paused and activity not in ("finished", "error"):
         return "paused"
     if (
         alone
@@ -81,8 +82,8 @@ def state_of(node: Node) -> State:
     return STATES[activity]
 
 
-def _peer(node: Node, member: Credential) -> PeerReport:
-    machine, link = node.session.machine, node.links.mesh.links().get(member.id)
+def _peer(node: Node, view: View, member: Credential) -> PeerReport:
+    link = node.links.mesh.links().get(member.id)
     report = PeerReport(
         name=member.name, id=member.id, fingerprint=member.fingerprint, connected=link is not None
     )
@@ -90,17 +91,15 @@ def _peer(node: Node, member: Credential) -> PeerReport:
     if link is not None:
         report.lane, report.route = link.lane, link.route
         report.round_trip_seconds = link.round_trip_seconds
-    peer = machine.ctx.peers.get(member.id)
-    if status := (peer and peer.status) or machine.relayed.get(member.id):
+    if status := view.heard.get(member.id):
         report.state, report.metrics = STATES[status.activity], status.metrics
         report.round = status.head.round if status.head else 0
         report.model_digest = status.head.model_digest.hex() if status.head else None
-        if machine.status.activity == "ready" and status.ticket is None:
+        if view.activity == "ready" and status.ticket is None:
             report.awaited = WORTH_WAITING_FOR.get(status.activity)
-    current = machine.attempt or machine.opening
-    if current and machine.status.activity == "aggregating":
-        what, members = current.awaited()
+    if view.awaited is not None:
+        what, members = view.awaited
         report.awaited = f"has yet to send its {what}" if member.id in members else None
-    if reason := machine.left_out.get(member.id):
+    if reason := view.left_out.get(member.id):
         report.left_out, report.awaited = printable(reason), None
     return report

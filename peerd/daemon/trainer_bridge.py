@@ -9,6 +9,7 @@ from typing import Any
 import structlog
 
 from peerd.api import trainer_messages
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.config.home import Home
 from peerd.config.settings import Config
@@ -196,14 +197,15 @@ class TrainerBridge:
         number = order.head.round + 1
         if update.idle and self._machine.ctx.task.secure:
             refused = self._config.policy.refuse_idle
-            self._warn(_unchanged(number, refused=refused))
+            outcome = "was not contributed" if refused else "hides no other site's update"
+            self._warn(kinds.UPDATE_UNCHANGED(round=number, outcome=outcome))
             if refused:
                 self._machine.decline(order)
                 return
         if not self._machine.offer(order, update, Baggage(local, trained.cost)):
-            self._warn(_repeated(number))
+            self._warn(kinds.UPDATE_REPEATED(round=number))
             return
-        self.warnings.pop("update_repeated", None)
+        self.warnings.pop(kinds.UPDATE_REPEATED.code, None)
         self._journal.trained({"samples": trained.samples} | trained.metrics)
         self.updates, self.mishaps = self.updates + 1, 0
 
@@ -216,25 +218,6 @@ class TrainerBridge:
         if path is not None and path.parent == self._home.exchange:
             with suppress(OSError):
                 path.unlink()
-
-
-def _unchanged(number: int, *, refused: bool) -> Problem:
-    outcome = "so it was not contributed" if refused else "so it hides no other site's update"
-    return Problem(
-        "update_unchanged",
-        f"This site's update for round {number} changed no parameter, {outcome}.",
-        "Train before each call of `average`; policy.refuse_idle keeps such an update out."
-        " This warning goes with the next restart.",
-    )
-
-
-def _repeated(number: int) -> Problem:
-    return Problem(
-        "update_repeated",
-        f"This site's update for round {number} equals one that was opened before,"
-        " so it was not contributed.",
-        "Seed the script's shuffle and dropout with `swarm.seed`, which changes for each try.",
-    )
 
 
 def clear_exchange(home: Home, spare: Path | None = None) -> None:

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import structlog
 
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.errors import ConfigError, printable
 from peerd.membership.seats import Credential, Identity, MemberId
@@ -29,9 +30,9 @@ log = structlog.get_logger()
 
 
 class SignalingError(Exception):
-    def __init__(self, code: str, message: str, remedy: str) -> None:
-        super().__init__(message)
-        self.problem = Problem(code, message, remedy)
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.message)
+        self.problem = problem
 
 
 class ClientListener(Protocol):
@@ -99,11 +100,9 @@ class SignalingClient:
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from error
         except wire.MALFORMED as error:
-            raise SignalingError(
-                "signaling_unreachable",
-                f"The server at {self._url} does not speak peerd's signaling protocol.",
-                "Check `signaling` in config.toml.",
-            ) from error
+            cause = f"The server at {self._url} does not speak peerd's signaling protocol."
+            remedy = "Check `signaling` in config.toml."
+            raise SignalingError(kinds.SIGNALING_UNREACHABLE(remedy, cause=cause)) from error
         finally:
             self._queue.clear()
             self._queued_bytes = 0
@@ -133,8 +132,8 @@ class SignalingClient:
         ours, theirs = wire.SIGNALING_VERSION, wire.decode_version(first).version
         if theirs != ours:
             us, them = self._identity.credential.name, f"the signaling server {self._url}"
-            mismatch = wire.version_mismatch(ours, theirs, printable(us), them)
-            raise SignalingError("version_mismatch", *mismatch)
+            cause, remedy = wire.version_mismatch(ours, theirs, printable(us), them)
+            raise SignalingError(kinds.VERSION_MISMATCH(cause=cause, advice=remedy))
         signature = self._identity.key.sign(wire.LOGIN_PURPOSE, wire.decode_challenge(first).nonce)
         login = wire.Login(ours, self._identity.credential, signature, self._probe)
         await socket.send_bytes(wire.encode(login))
@@ -164,8 +163,9 @@ class SignalingClient:
             return
         match packet := wire.decode_to_member(data):
             case wire.Refused(reason, remedy):
-                message = f"The signaling server refused this node: {printable(reason)}"
-                raise SignalingError("signaling_refused", message, printable(remedy))
+                raise SignalingError(
+                    kinds.SIGNALING_REFUSED(cause=printable(reason), advice=printable(remedy))
+                )
             case wire.Services():
                 if self.services is None:
                     log.info("signaling connected", url=self._url)
@@ -177,7 +177,7 @@ class SignalingClient:
                 self._listener.signal(sealed)
 
     def _unreachable(self, error: Exception) -> SignalingError:
-        remedy = "Check that peerd-signaling runs there and that the firewall lets this node out."
+        remedy = None
         match error:
             case aiohttp.ClientConnectorCertificateError():
                 cause = getattr(error.certificate_error, "verify_message", "not valid")
@@ -199,7 +199,7 @@ class SignalingClient:
             case _:
                 cause = describe(error)
         message = f"The signaling server {self._url} cannot be reached: {printable(cause)}."
-        return SignalingError("signaling_unreachable", message, remedy)
+        return SignalingError(kinds.SIGNALING_UNREACHABLE(remedy, cause=message))
 
 
 def proxy_for(url: str) -> str | None:

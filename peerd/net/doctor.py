@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct, structs
 
+from peerd.api import warning_kinds as kinds
 from peerd.config.settings import NetworkConfig
 from peerd.errors import printable
 from peerd.membership.seats import Identity, MemberId
@@ -23,7 +24,7 @@ from peerd.net.webrtc.survey import Survey, survey
 
 WRONG_CREDENTIALS = 401
 # The other problems that a mesh knows follow from allowing it only one lane.
-PEER_PROBLEMS = ("version_mismatch", "peer_refuses")
+PEER_PROBLEMS = (kinds.VERSION_MISMATCH.code, kinds.PEER_REFUSES.code)
 
 
 class Check(Struct, frozen=True):

@@ -10,6 +10,7 @@ import time
 
 import structlog
 
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.config.settings import NetworkConfig
 from peerd.membership.seats import Identity, MemberId
@@ -104,7 +105,7 @@ class Mesh:
 
     def problems(self) -> list[Problem]:
         recent = self._oversize if time.monotonic() < self._oversize_until else None
-        return find_problems(self._directory) + ([recent] if recent else [])
+        return [*find_problems(self._directory)] + ([recent] if recent else [])
 
     def set_upload_limit(self, mb_per_second: float | None) -> None:
         self._lanes.throttle.set_limit(mb_per_second)
@@ -126,11 +127,7 @@ class Mesh:
         if (now := time.monotonic()) >= self._oversize_until:
             log.error("message not sent", bytes=size, limit=MAX_MESSAGE_BYTES)
             self._oversize_until = now + OVERSIZE_SHOWN_SECONDS
-            self._oversize = Problem(
-                "message_too_large",
-                f"A message of {size} bytes was not sent: a link takes {MAX_MESSAGE_BYTES}.",
-                "If rounds do not go on, report this as a bug, with the log.",
-            )
+            self._oversize = kinds.MESSAGE_TOO_LARGE(size=size, limit=MAX_MESSAGE_BYTES)
 
     def _link(self, member: MemberId) -> Link | None:
         peer = self._peers.get(member)

@@ -1,5 +1,8 @@
-"""Why links are missing, in words for the operator. A root cause hides its symptoms."""
+"""Why links are missing, in words for the operator."""
 
+from collections.abc import Iterator
+
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.errors import printable
 from peerd.net.direct import STALL_REMEDY, STALLS
@@ -11,95 +14,54 @@ from peerd.net.wire import version_mismatch
 UNREACHABLE_TICKS = 20
 
 
-def find_problems(directory: Directory) -> list[Problem]:
+def find_problems(directory: Directory) -> Iterator[Problem]:
     lanes, client = directory.lanes, directory.client
-    found = [client.problem] if client and client.problem else []
+    if client and client.problem:
+        yield client.problem
     if len(directory.present.get(lanes.identity.id, [])) > 1:
-        found.append(
-            Problem(
-                "seat_in_use",
-                "Another process is connected to the signaling server with this node's seat.",
-                "Stop the other one. If it is not yours, ask the owner to revoke the seat.",
-            )
-        )
+        yield kinds.SEAT_IN_USE()
     if lanes.direct.failures:
-        found.append(
-            Problem(
-                "direct_port_unavailable",
-                f"The direct lane cannot listen on {'; '.join(lanes.direct.failures.values())}.",
-                "Free the port, or change `network.bind`, `direct_port` or `port_range` "
-                "in config.toml and restart.",
-            )
-        )
+        yield kinds.DIRECT_PORT_UNAVAILABLE(addresses="; ".join(lanes.direct.failures.values()))
     if client and client.services and client.services.relay_quota_spent:
-        found.append(
-            Problem(
-                "relay_quota_spent",
-                "This swarm has used up today's quota on the relay.",
-                "Ask the server's operator to raise --relay-gb-per-day, or open another lane.",
-            )
-        )
-    about_peers = (_about(peer, directory) for peer in directory.peers.values() if not peer.linked)
-    rest = [*about_peers, _about_stalls(directory), lanes.untuned]
-    return found + [problem for problem in rest if problem is not None]
+        yield kinds.RELAY_QUOTA_SPENT()
+    for peer in directory.peers.values():
+        if not peer.linked and peer.missed_ticks and not peer.is_refused:  # as a revoked one is
+            yield from kinds.visible(_about(peer, directory), one_member=True)
+    if names := sorted(
+        printable(p.credential.name) for p in directory.peers.values() if _stalls(p)
+    ):
+        yield kinds.DIRECT_LANE_STALLS(names=", ".join(names), cause=STALLS, advice=STALL_REMEDY)
+    if lanes.untuned:
+        yield lanes.untuned
 
 
-def _about_stalls(directory: Directory) -> Problem | None:
-    names = sorted(
-        printable(peer.credential.name)
-        for peer in directory.peers.values()
-        if peer.linked
-        and not peer.linked.link.has("tls")
-        and peer.lane_failures.get("tls", "").endswith(STALLS)
-    )
-    if not names:
-        return None
-    return Problem(
-        "direct_lane_stalls",
-        f"The direct lane to {', '.join(names)} is not used: {STALLS}. A slower lane is.",
-        STALL_REMEDY,
-    )
+def _stalls(peer: RemoteMember) -> bool:
+    on_other_lane = peer.linked is not None and not peer.linked.link.has("tls")
+    return on_other_lane and peer.lane_failures.get("tls", "").endswith(STALLS)
 
 
-def _about(peer: RemoteMember, directory: Directory) -> Problem | None:
+def _about(peer: RemoteMember, directory: Directory) -> Iterator[Problem]:
     name = printable(peer.credential.name)
-    if not peer.missed_ticks or peer.is_refused:  # a revoked member is not missed
-        return None
     if peer.version is not None:
         us = printable(directory.lanes.identity.credential.name)
         cause, remedy = version_mismatch(WIRE_VERSION, peer.version, us, name)
-        return Problem("version_mismatch", f"{cause} They wait for each other.", remedy)
+        yield kinds.VERSION_MISMATCH(cause=f"{cause} They wait for each other.", advice=remedy)
     if not peer.wanted:
-        return None
+        return
     if peer.dropped_for is not None and peer.session is None:
-        return Problem(
-            "peer_dropped",
-            f"The link to {name} was dropped: {peer.dropped_for}.",
-            f"It is tried again by itself. If this repeats, ask {name} to check its installation.",
-        )
+        yield kinds.PEER_DROPPED(name=name, cause=peer.dropped_for)
     if peer.refuses_us is not None:
-        return Problem(
-            "peer_refuses",
-            f"{name} refuses a link with this node: {peer.refuses_us.rstrip('.')}.",
-            f"Ask {name} or the swarm's owner.",
-        )
+        yield kinds.PEER_REFUSES(name=name, cause=peer.refuses_us.rstrip("."))
     if peer.shares_no_lane:
-        return Problem(
-            "peer_unreachable",
-            f"This node and {name} have no lane in common.",
-            "Turn on the same one of `network.webrtc`, `direct` and `relay` at both sites.",
-        )
-    if peer.missed_ticks < UNREACHABLE_TICKS:
-        return None
-    others = directory.peers.values()
-    if not peer.has_answered and any(other.version and other.missed_ticks for other in others):
-        return None  # a member of version 1 that wants only its hub does not answer us at all
-    causes = "; ".join(f"{lane}: {cause}" for lane, cause in peer.lane_failures.items())
-    remedy = "Run `peerd doctor` at both sites."
-    if not directory.lanes.services.relay:
-        remedy += " If neither can open its firewall, start peerd-signaling with --relay."
-    return Problem(
-        "peer_unreachable",
-        f"{name} is online, but no link to it opens ({causes or 'no answer'}).",
-        remedy,
-    )
+        remedy = "Turn on the same one of `network.webrtc`, `direct` and `relay` at both sites."
+        yield kinds.PEER_UNREACHABLE(remedy, cause=f"This node and {name} have no lane in common.")
+    elif peer.missed_ticks >= UNREACHABLE_TICKS:
+        others = directory.peers.values()
+        if not peer.has_answered and any(other.version and other.missed_ticks for other in others):
+            return  # a member of version 1 that wants only its hub does not answer us at all
+        causes = "; ".join(f"{lane}: {cause}" for lane, cause in peer.lane_failures.items())
+        remedy = kinds.PEER_UNREACHABLE.remedy
+        if not directory.lanes.services.relay:
+            remedy += " If neither can open its firewall, start peerd-signaling with --relay."
+        cause = f"{name} is online, but no link to it opens ({causes or 'no answer'})."
+        yield kinds.PEER_UNREACHABLE(remedy, cause=cause)

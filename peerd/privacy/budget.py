@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from peerd.aggregation.update import Update, measure
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Metrics, PrivacyReport, Problem
 from peerd.config.home import Home
 from peerd.config.policy import summed_columns
@@ -67,7 +68,7 @@ class PrivacyBudget:
             return self._overdraft(self._after(self._files.read(), round_cost))
         except PeerdError as error:
             cause, _, remedy = str(error).rpartition("; ")
-            return Problem("privacy_ledger", f"{cause}.", remedy[:1].upper() + remedy[1:])
+            return kinds.PRIVACY_LEDGER(cause=cause, advice=remedy[:1].upper() + remedy[1:])
 
     def report(self) -> PrivacyReport | None:
         if self._privacy is None:
@@ -132,19 +133,14 @@ class PrivacyBudget:
         budget, target = self._policy.max_epsilon, self._privacy.epsilon
         overall = epsilon(after.total(self._privacy.unit, self._trusted())[1], self._policy.delta)
         if budget is not None and overall > budget:
-            return Problem(
-                "privacy_budget",
-                f"This site's privacy budget is used up: another round would bring epsilon to "
-                f"{overall:.3g}, above {budget:g}.",
-                "To release more, raise policy.max_epsilon in config.toml and run `peerd reload`.",
+            return kinds.PRIVACY_BUDGET(
+                whose="This site's", what="epsilon", epsilon=overall, limit=budget
             )
         own = epsilon(after.accounts[self._account].cost, self._privacy.delta)
         if target is not None and own > target:
-            return Problem(
-                "privacy_budget",
-                f"The task's privacy budget is used up: another round would bring its epsilon to "
-                f"{own:.3g}, above {target:g}.",
-                "To release more, ask the swarm's owner to publish a task with a new target.",
+            remedy = "To release more, ask the swarm's owner to publish a task with a new target."
+            return kinds.PRIVACY_BUDGET(
+                remedy, whose="The task's", what="its epsilon", epsilon=own, limit=target
             )
         return None
 

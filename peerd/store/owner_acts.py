@@ -9,6 +9,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
@@ -50,26 +51,21 @@ def undone(
     home: Home, signed_tasks: Iterable[SignedTask], live: Mapping[MemberId, Seat]
 ) -> Iterator[Problem]:
     """The acts that did not take effect, given the newest tasks and the seats in force."""
-    acts, accept = read_acts(home), f"; if all is as it should be, delete {home.owner_acts}."
+    acts, path = read_acts(home), home.owner_acts
     if own := acts.published:
         others = [
             c.version for c in signed_tasks if c.version >= own.version and c.digest != own.digest
         ]
         if others and not _finished(home, own):
-            yield Problem(
-                "task_displaced",
-                f"'{printable(own.name)}' was published here as version {own.version}, but members"
-                f" hold a version {max(others)} that this home did not know of.",
-                f"Run `peerd task publish` again{accept}",
+            yield kinds.TASK_DISPLACED(
+                name=printable(own.name), version=own.version, theirs=max(others), path=path
             )
     for member, seat in live.items():
         meant = acts.seats.get(seat.name, member)
         if meant is None or (meant != member and meant in live):
-            yield Problem(
-                "seat_unexpected",
-                f"'{printable(seat.name)}' was {'invited' if meant else 'revoked'} here, but has"
-                " another seat that this home did not know of.",
-                f"Run `peerd revoke {member}`{accept}",
+            act = "invited" if meant else "revoked"
+            yield kinds.SEAT_UNEXPECTED(
+                name=printable(seat.name), act=act, member=member, path=path
             )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives import hashes
 
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
@@ -84,22 +85,11 @@ class DiskRoundStore:
 
     def problems(self) -> Iterator[Problem]:
         if self.damaged:
-            yield Problem(
-                "checkpoint_damaged",
-                f"The checkpoint of {self.damaged[-1]} was damaged, and is being or has been"
-                f" replaced. What was left of it is in {self._home.damaged}.",
-                "Check the disk. This warning goes with the next restart.",
-            )
+            yield kinds.CHECKPOINT_DAMAGED(round=self.damaged[-1], path=self._home.damaged)
         if unverified := self._unverified:
-            yield Problem(
-                "checkpoint_unverified",
-                f"The signatures of round {unverified.round} do not match this site's task and"
-                f" member list, so it is kept in {self._home.unverified} and not used.",
-                "Let the node fetch it from the others, or restore members/ and restart.",
-            )
+            yield kinds.CHECKPOINT_UNVERIFIED(round=unverified.round, path=self._home.unverified)
         if unreadable := self._unreadable:
-            remedy = "Rounds go on from memory, but the node cannot start again until it is mended."
-            yield Problem("checkpoint_unreadable", printable(unreadable, 1000), remedy)
+            yield kinds.CHECKPOINT_UNREADABLE(cause=printable(unreadable, 1000))
 
     def scrub(self, certificate: Certificate, state: Weights) -> None:
         """If anything has damaged the head's files, write them again from memory."""

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.api.trainer_messages import Train
 from peerd.errors import ConfigError, printable
@@ -91,7 +92,7 @@ def _best(warn: Callable[[Problem], None]) -> torch.device:
         cause = "this PyTorch was built without support for this machine's GPU"
         fix = "Install a PyTorch with CUDA"
     remedy = f'{fix}; or set worker.device = "cpu" in config.toml. Then restart peerd.'
-    warn(Problem("gpu_unused", f"The model runs on the CPU, because {cause}.", remedy))
+    warn(kinds.GPU_UNUSED(cause=cause, advice=remedy))
     return torch.device("cpu")
 
 

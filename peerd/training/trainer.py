@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Event, Metrics, Problem
 from peerd.data.examples import Site
 from peerd.data.open import open_examples
@@ -94,14 +95,7 @@ class Trainer:
                 self.position = read_local(Path(local), self.optimizer)
                 return
             except UnusableState as error:
-                warn(
-                    Problem(
-                        "optimizer_reset",
-                        "This site went on with a fresh optimizer and data order, because of "
-                        f"{printable(str(error), 700).rstrip('.')}.",
-                        "The shared model is whole. Check the disk if this happens again.",
-                    )
-                )
+                warn(kinds.OPTIMIZER_RESET(cause=printable(str(error), 700).rstrip(".")))
         self.position = Position()
         self.optimizer.reset()
 

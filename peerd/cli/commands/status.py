@@ -23,7 +23,8 @@ EXIT_NEEDS_ATTENTION = 3
 @click.option(
     "--check",
     is_flag=True,
-    help=f"Exit with {EXIT_NEEDS_ATTENTION} if the node has a warning or an error, or is paused.",
+    help=f"Exit with {EXIT_NEEDS_ATTENTION} if the node is paused or in error,"
+    " or has a warning of another severity than info.",
 )
 @pass_home
 def command(home: Home, as_json: bool, watch: bool, check: bool) -> None:
@@ -45,7 +46,9 @@ def command(home: Home, as_json: bool, watch: bool, check: bool) -> None:
         except KeyboardInterrupt:
             return
     click.echo(json.dumps(status, indent=2) if as_json else render_status(status))
-    if check and (status["warnings"] or status["state"] in ("error", "paused")):
+    # A daemon of an earlier release gives no severity, and each of its warnings counts.
+    serious = any(warning.get("severity") != "info" for warning in status["warnings"])
+    if check and (serious or status["state"] in ("error", "paused")):
         sys.exit(EXIT_NEEDS_ATTENTION)
 
 

@@ -13,6 +13,7 @@ import aiortc
 from aiortc import RTCDataChannel
 from OpenSSL import SSL
 
+from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.net.webrtc.ice import COMPONENT, Gatherer, IceSettings
 from peerd.net.webrtc.packets import CHUNK_AT, TSN_MODULUS, Association
@@ -36,11 +37,11 @@ def is_tuned() -> bool:
 def tuning_problem() -> Problem | None:
     if is_tuned():
         return None
-    return Problem(
-        "webrtc_untuned",
-        f"The WebRTC lane runs slower: it is not tuned for aiortc {aiortc.__version__} "
-        f"with aioice {aioice.__version__}.",
-        f"Install aiortc {TUNED_AIORTC}x and aioice {TUNED_AIOICE}x beside peerd, and restart.",
+    return kinds.WEBRTC_UNTUNED(
+        aiortc=aiortc.__version__,
+        aioice=aioice.__version__,
+        tuned_aiortc=TUNED_AIORTC,
+        tuned_aioice=TUNED_AIOICE,
     )
 
 
