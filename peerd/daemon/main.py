@@ -84,10 +84,10 @@ class Daemon:
     async def run(self, signals: asyncio.Queue[int]) -> None:
         node, home = self._node, self._node.home
         async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
-            door = await asyncio.start_unix_server(
+            trainers = await asyncio.start_unix_server(
                 node.admit_trainer, sock=listen(home.trainer_socket, 0o600), limit=MAX_LINE_BYTES
             )
-            stack.callback(door.close)
+            stack.callback(trainers.close)
             for work in (node.run(), self._notifier.feed_watchdog(), self._report()):
                 stack.callback(tasks.create_task(work).cancel)
             await node.settled.wait()

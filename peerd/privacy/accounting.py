@@ -1,6 +1,8 @@
 """Privacy accounting by Renyi divergence. A cost has one entry for each order, and costs add up.
 
 Opacus gives the worker the cost of a sampled step. The daemon has no torch, so the rest is here.
+
+Mironov, "Renyi Differential Privacy" (2017), arXiv:1702.07476.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The guard on what leaves this site: it makes each update private, and pays for it beforehand."""
+"""What may leave this site under differential privacy, and what it costs."""
 
 import secrets
 from contextlib import suppress
@@ -27,6 +27,11 @@ SHARED_METRICS = ("loss", "accuracy", "validation_loss", "validation_accuracy")
 
 
 class PrivacyBudget:
+    """Makes each update of one task private, and pays for it in the ledger before it is revealed.
+
+    What was paid is never given back, and a ledger that cannot be read pays for nothing.
+    """
+
     def __init__(self, task: Task, policy: Policy, ledger_path: Path, *, text: str = "") -> None:
         """Give the `text` of a task that came from a file: only that outlasts a changed default."""
         self._task, self._privacy, self._policy = task, task.privacy, policy

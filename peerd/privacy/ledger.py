@@ -5,6 +5,7 @@ in any order and any number of times: what both know counts once, and the rest a
 """
 
 import fcntl
+import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,7 +18,6 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from peerd.errors import PeerdError
-from peerd.membership.keys import sha256
 from peerd.privacy.accounting import ORDERS, Cost
 from peerd.store.files import make_folder, write_atomically
 
@@ -52,7 +52,7 @@ class Account(Struct, frozen=True):
 
     @classmethod
     def of(cls, unit: Unit, honest: int | None, cost: Cost, run: str, updates: int) -> "Account":
-        name = sha256(cost.astype("<f8").tobytes()).hex()[:32]
+        name = hashlib.sha256(cost.astype("<f8").tobytes()).hexdigest()[:32]
         return cls(unit, honest, {name: Series(cost.tolist(), {run: updates})})
 
     @property
@@ -192,7 +192,7 @@ def read_ledger(path: Path) -> Ledger:
                 f"The privacy ledger {path} was written by a newer peerd, so nothing more is "
                 "released; upgrade peerd on this site."
             )
-        if sha256(bytes(file.ledger)).hex() != file.sha256:
+        if hashlib.sha256(bytes(file.ledger)).hexdigest() != file.sha256:
             raise ValueError("its checksum is wrong")
         if file.version == 2:
             return msgspec.json.decode(file.ledger, type=Ledger)
@@ -218,4 +218,6 @@ def _migrated(old: _FirstLedger, run: str) -> Ledger:
 
 def _write(path: Path, ledger: Ledger) -> None:
     body = msgspec.json.encode(ledger)
-    write_atomically(path, msgspec.json.encode(_File(2, sha256(body).hex(), msgspec.Raw(body))))
+    write_atomically(
+        path, msgspec.json.encode(_File(2, hashlib.sha256(body).hexdigest(), msgspec.Raw(body)))
+    )

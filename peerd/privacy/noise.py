@@ -30,6 +30,8 @@ def add_noise(values: NDArray[np.floating], deviation: float) -> None:
 
     The gaps between the floats that a sampler can give would betray the value underneath. So each
     sum is rounded to a grid that is far coarser than those gaps, and far finer than the noise.
+    The leak: Mironov, "On Significance of the Least Significant Bits for Differential Privacy"
+    (2012).
     """
     step = 2.0 ** (math.floor(math.log2(deviation)) - GRID_BITS)
     for start in range(0, len(values), BLOCK_VALUES):

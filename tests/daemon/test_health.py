@@ -1,9 +1,15 @@
-"""What status says about sites that are missing from the rounds."""
+"""What status warns of, and when its check fails."""
 
+import socket
+
+import msgspec
 from click.testing import CliRunner
 
+from peerd.api import warning_kinds as kinds
 from peerd.api.client import Client
+from peerd.api.trainer_messages import Warned
 from peerd.cli.main import cli
+from peerd.config.home import socket_address
 from peerd.store import admin
 
 
@@ -57,3 +63,23 @@ def test_nobody_is_told_to_start_a_revoked_hub_and_a_new_one_takes_its_place(mak
     admin.join(hub, admin.invite(owner, "hub"), "the invitation", data=None)
     swarm.start("hub")
     swarm.wait(lambda: swarm.codes("a") == {"below_min_peers"})
+
+
+def test_the_check_shows_an_informative_warning_and_fails_only_on_a_serious_one(make_swarm):
+    swarm = make_swarm("a", scheme="local")
+    swarm.start("a")
+    swarm.wait(lambda: swarm.codes("a") == {"no_trainer"})
+    warned = Warned(kinds.GPU_UNUSED(cause="the GPU is too old", advice="Use the CPU."))
+    with socket.socket(socket.AF_UNIX) as trainer:
+        with socket_address(swarm.home("a").trainer_socket) as address:
+            trainer.connect(address)
+        trainer.sendall(msgspec.json.encode(warned) + b"\n")
+        swarm.wait(lambda: "gpu_unused" in swarm.codes("a"))
+    swarm.wait(lambda: swarm.codes("a") == {"no_trainer", "gpu_unused"})
+    assert [warning["severity"] for warning in swarm.field("a", "warnings")] == ["error", "info"]
+    assert check(swarm, "a").exit_code == 3
+
+    swarm.attach("a")
+    swarm.wait_finished()
+    result = check(swarm, "a")
+    assert result.exit_code == 0 and "gpu_unused" in result.stdout

@@ -20,7 +20,7 @@ ALONE = 'unit = "site"\nradius = 1.0\nnoise_multiplier = 5.0\n'
 SHARED = ALONE + "honest_members = 3"
 
 
-def guard_of(folder, privacy=ALONE, updates=0, **policy):
+def budget_of(folder, privacy=ALONE, updates=0, **policy):
     budget = PrivacyBudget(make_task(privacy), Policy(**policy), folder / "ledger.json")
     for _ in range(updates):
         budget.charge([])
@@ -55,18 +55,18 @@ def new(tmp_path):
 
 
 def test_two_homes_that_ran_one_task_add_up_and_only_once(old, new):
-    guard_of(old, updates=10)
-    budget = guard_of(new, updates=8)
+    budget_of(old, updates=10)
+    budget = budget_of(new, updates=8)
     for _ in range(2):
         bring(old, new)
         assert budget.report().epsilon == spent(18)
 
 
 def test_what_two_homes_spent_before_they_parted_counts_once(old, new):
-    first = guard_of(old, updates=4)
+    first = budget_of(old, updates=4)
     shutil.copytree(old, new)
     first.charge([])
-    budget = guard_of(new, updates=2)
+    budget = budget_of(new, updates=2)
     bring(old, new)
     assert budget.report().epsilon == spent(7)
 
@@ -81,30 +81,30 @@ def test_homes_with_other_costs_for_one_task_add_up(old, new):
 
 
 def test_ledgers_that_are_copied_in_outlast_a_restart(old, new, tmp_path):
-    guard_of(old, ALONE + "delta = 1e-6", updates=2)
-    guard_of(tmp_path / "third", ALONE + "delta = 1e-7", updates=4)
-    running = guard_of(new, updates=1)
+    budget_of(old, ALONE + "delta = 1e-6", updates=2)
+    budget_of(tmp_path / "third", ALONE + "delta = 1e-7", updates=4)
+    running = budget_of(new, updates=1)
     bring(old, new)
     assert running.report().epsilon == spent(3)
     bring(tmp_path / "third", new)  # with the daemon stopped
-    assert guard_of(new).report().epsilon == spent(7)
+    assert budget_of(new).report().epsilon == spent(7)
     assert sum(a.updates for a in read_ledger(new / "ledger.json").accounts.values()) == 7
 
 
 def test_an_old_copy_of_the_ledger_renews_nothing(old, new):
-    budget = guard_of(new, updates=1)
+    budget = budget_of(new, updates=1)
     shutil.copytree(new, old)
     budget.charge([])
     bring(old, new)
-    assert guard_of(new).report().epsilon == spent(2)
+    assert budget_of(new).report().epsilon == spent(2)
     (new / "ledger.json").unlink()
-    assert guard_of(new).report().epsilon == spent(2)
+    assert budget_of(new).report().epsilon == spent(2)
 
 
 def test_writers_side_by_side_lose_no_update(new):
     with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda _: guard_of(new, updates=5), range(4)))
-    assert guard_of(new).report().epsilon == spent(20)
+        list(threads.map(lambda _: budget_of(new, updates=5), range(4)))
+    assert budget_of(new).report().epsilon == spent(20)
 
 
 @pytest.mark.parametrize(
@@ -117,25 +117,25 @@ def test_writers_side_by_side_lose_no_update(new):
     ],
 )
 def test_shared_noise_counts_only_the_shares_that_the_site_now_trusts(new, policy, counted):
-    assert guard_of(new, SHARED, updates=10).report().epsilon == spent(10)
-    assert guard_of(new, **policy).report().epsilon == spent(counted)
+    assert budget_of(new, SHARED, updates=10).report().epsilon == spent(10)
+    assert budget_of(new, **policy).report().epsilon == spent(counted)
 
 
 def test_shared_noise_that_is_no_longer_trusted_uses_up_the_budget(new):
-    guard_of(new, SHARED, updates=10)
-    assert guard_of(new, max_epsilon=4.0, min_peers=3).exhausted([]) is None
-    assert guard_of(new, max_epsilon=4.0).exhausted([]).code == "privacy_budget"
+    budget_of(new, SHARED, updates=10)
+    assert budget_of(new, max_epsilon=4.0, min_peers=3).exhausted([]) is None
+    assert budget_of(new, max_epsilon=4.0).exhausted([]).code == "privacy_budget"
 
 
 def test_a_first_version_ledger_counts_once_and_beside_an_equal_one(old, new, tmp_path):
     for folder in (old, new):
         write_first_version(folder, ALONE, 10)
-    assert guard_of(new).report().epsilon == spent(10)
+    assert budget_of(new).report().epsilon == spent(10)
     moved = shutil.copytree(new, tmp_path / "moved")
-    assert guard_of(moved, updates=1).report().epsilon == spent(11)
+    assert budget_of(moved, updates=1).report().epsilon == spent(11)
     bring(old, moved)
     for _ in range(2):
-        assert guard_of(moved).report().epsilon == spent(21)
+        assert budget_of(moved).report().epsilon == spent(21)
 
 
 def test_shared_noise_in_a_first_version_ledger_is_found_in_the_homes_tasks(old, new):
@@ -143,15 +143,15 @@ def test_shared_noise_in_a_first_version_ledger_is_found_in_the_homes_tasks(old,
     admin.create(Home(old), task_text(SHARED), "task.toml", signaling=url, data=None, files={})
     for folder in (old, new):
         write_first_version(folder, SHARED, 10)
-    report = guard_of(old).report()
+    report = budget_of(old).report()
     assert (report.epsilon, report.not_covered[1:]) == (spent(30), [])
-    assert "shared with others" in guard_of(new).report().not_covered[-1]
-    report = guard_of(new, SHARED).report()
+    assert "shared with others" in budget_of(new).report().not_covered[-1]
+    report = budget_of(new, SHARED).report()
     assert (report.epsilon, report.not_covered[1:]) == (spent(10), [])
 
 
 def test_a_ledger_of_a_newer_version_gets_a_sentence_and_stays_as_it_is(new):
-    budget = guard_of(new, updates=1)
+    budget = budget_of(new, updates=1)
     newer = (new / "ledger.json").read_text().replace('"version":2', '"version":3')
     (new / "ledger.json").write_text(newer)
     assert budget.exhausted([]).remedy.startswith("Upgrade peerd")
@@ -163,11 +163,11 @@ def test_the_statistics_in_a_local_model_are_listed_as_not_covered(new):
     budget = PrivacyBudget(task, Policy(share_metrics=True), new / "ledger.json")
     assert budget.report().not_covered[1:] == ["table statistics"]
     budget.charge([])
-    assert guard_of(new).report().not_covered[1:] == ["table statistics"]
+    assert budget_of(new).report().not_covered[1:] == ["table statistics"]
 
 
 @pytest.mark.parametrize("privacy", ["", ALONE])
 def test_only_loss_and_accuracy_are_shared(new, privacy):
     shared = {"loss": 1.0, "accuracy": 0.5, "validation_loss": 2.0, "validation_accuracy": 0.4}
     kept = {"samples": 40.0, "validation_samples": 4.0, "gradient_norm": 3.0, "mean_age": 61.0}
-    assert guard_of(new, privacy, share_metrics=True).shareable(kept | shared) == shared
+    assert budget_of(new, privacy, share_metrics=True).shareable(kept | shared) == shared

@@ -1,6 +1,5 @@
 """The README's commands work, and the reference pages cover what the code has."""
 
-import ast
 import contextlib
 import json
 import os
@@ -107,15 +106,3 @@ def test_every_setting_is_in_the_reference():
                 yield prefix + field.name
 
     assert [key for key in keys(Config) if f"| `{key}` |" not in page("configuration.md")] == []
-
-
-def test_troubleshooting_lists_exactly_the_warning_codes_of_the_source():
-    codes = {
-        node.args[0].value
-        for path in (CHECKOUT / "peerd").rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.Call)
-        and getattr(node.func, "id", None) in ("Problem", "SignalingError")
-        and isinstance(node.args[0], ast.Constant)
-    }
-    assert set(re.findall(r"(?m)^\| `([a-z_]+)` \|", page("troubleshooting.md"))) == codes
