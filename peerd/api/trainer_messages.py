@@ -1,4 +1,4 @@
-"""The door between a daemon and its trainer: one JSON message a line on a Unix socket.
+"""What a daemon and its trainer say: one JSON message a line on a Unix socket.
 
 The built-in worker and `peerd.attach` speak the same words. Weights pass as safetensors files.
 
@@ -22,7 +22,7 @@ ALIVE_SECONDS = 1.0
 
 
 class Assignment(Struct, tag=True, kw_only=True):
-    """Sent on connecting. When the task or config changes, the daemon closes the door."""
+    """Sent on connecting. When the task or config changes, the daemon hangs up."""
 
     version: int = SOCKET_VERSION
     name: str  # this site's
@@ -55,7 +55,7 @@ class Hurry(Struct, tag=True):
 
 
 class TrainerRefused(Struct, tag="Refused"):
-    """The daemon will not work with this trainer, and closes the door."""
+    """The daemon will not work with this trainer, and hangs up."""
 
     message: str
 

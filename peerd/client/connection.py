@@ -1,96 +1,182 @@
-"""A script's standing connection to its daemon, kept up by a thread across daemon restarts."""
+"""A script's rounds, over a connection that a thread keeps up across restarts of the daemon."""
 
 import errno
 import logging
+import math
 import threading
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
+from typing import Protocol, SupportsFloat
 
 from msgspec.structs import replace
 
 from peerd.api.reports import Metrics
-from peerd.api.trainer_messages import Assignment, Prepared, Train, Trained
-from peerd.client.orders import Orders
+from peerd.api.trainer_messages import Prepared, Train, Trained
+from peerd.client.trainer import Orders, TrainerClient, Write
 from peerd.client.trainer_socket import SocketClosed, TrainerSocket
 from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError, printable
-from peerd.models.state import Tensors
 from peerd.task.model import ExternalModel
 from peerd.task.parse import parse_task
-from peerd.training.exchange import write_weights
-from peerd.training.schedule import derive_seed
+from peerd.task.training import derive_seed
 
 CONNECT_SECONDS = 5.0  # for a daemon that was started just before the script
 RECONNECT_SECONDS = 600.0
 RETRY_SECONDS = 0.2
+POLL_SECONDS = 0.5
 FULL_DISK_SECONDS = 2.0  # between tries to write
+MAX_SAMPLES = 1 << 40
+MAX_METRICS = 64
 
 log = logging.getLogger("peerd")
 
 
+class SharedModel(Protocol):
+    """What a framework supplies to take part from a script."""
+
+    prepared: Prepared
+
+    def load(self, path: str) -> None:
+        """Take on the weights in a safetensors file."""
+
+    def write_received(self, path: Path) -> None:
+        """Write the weights last loaded, or else the first. Another thread calls this."""
+
+    def update(self) -> Write:
+        """The weights as they now are. Raises PeerdError if they cannot be an update."""
+
+
 class DaemonConnection:
-    def __init__(self, home: Home, prepared: Prepared, head: Tensors) -> None:
-        self.orders = Orders()
-        self.failure: BaseException | None = None
-        # The first weights are not private, so a restarted daemon is shown these, never an update.
-        self.head = head
-        self._home, self._prepared = home, prepared
+    """Takes a script's model through the rounds: `advance` until weights come, train, `offer`.
+
+    An update is handed in at most once, and only for the head that it was trained from. A daemon
+    that restarts is shown the weights last received, which are not private.
+    """
+
+    def __init__(self, home: Home, model: SharedModel) -> None:
+        self._home, self._model = home, model
+        self._orders = Orders()
+        self._loaded: Train | None = None  # the order that the model's weights came with
+        self._seen: Train | None = None  # the last order that needs nothing more from us
+        self._update: tuple[Write, int, Metrics] | None = None  # until it is handed in
+        self._failure: BaseException | None = None
         self._closing = threading.Event()
         self._switching = threading.Lock()
-        self._assignment: Assignment | None = None
-        self._door: TrainerSocket | None = None
+        self._socket: TrainerSocket | None = None
+        self._client: TrainerClient | None = None  # the latest, even if its daemon has gone
         self._disk_full = False
-        self._thread = threading.Thread(target=self._run, name="peerd-door", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="peerd-connection", daemon=True)
         self._thread.start()
 
-    def hand_in(self, order: Train, tensors: Tensors, samples: int, metrics: Metrics) -> bool:
-        """Whether the update was sent. If not, try again with the order that is then the newest."""
-        with self._switching:
-            if self.orders.replaced(order) or self._door is None or self._assignment is None:
-                return False
-            if not (weights := self._write(self._assignment, tensors)):
-                return False
-            with suppress(SocketClosed):
-                self._door.send(
-                    Trained(ticket=order.ticket, weights=weights, samples=samples, metrics=metrics)
-                )
-            return True
+    @property
+    def should_stop(self) -> bool:
+        """Whether the others have stopped waiting for this round's work."""
+        order = self._orders.newest
+        late = order is not None and (self._orders.hurried(order) or not self._builds_on(order))
+        return late or self._failure is not None
+
+    def offer(self, samples: int, metrics: Mapping[str, SupportsFloat]) -> None:
+        """Make the model this round's update, which `advance` hands in."""
+        if self._loaded and self._loaded.finished:
+            raise PeerdError("The task has no more rounds; loop with `while not swarm.finished`.")
+        if not 0 < samples <= MAX_SAMPLES:
+            raise PeerdError(f"samples is {samples}; give the number trained on, from 1 to 2**40.")
+        if len(metrics) > MAX_METRICS:
+            raise PeerdError(f"There are {len(metrics)} metrics; give at most {MAX_METRICS}.")
+        weights = self._model.update()
+        # JSON has no NaN and no infinity.
+        figures = {str(name): x for name, v in metrics.items() if math.isfinite(x := float(v))}
+        self._update = weights, samples, {"samples": float(samples)} | figures
+
+    def advance(self) -> Train | None:
+        """Act on the newest order, waiting briefly for one. Returns it once it is loaded."""
+        order = self._orders.after(self._seen, POLL_SECONDS)
+        if self._failure and not (order and order.finished):
+            raise self._failure
+        if order is None:
+            return None
+        if order.train and self._update and self._builds_on(order):
+            # Never twice: once the daemon has had an update, it may have been opened.
+            if self._hand_in(order, *self._update):
+                self._update, self._seen = None, order
+        elif not (order.train or order.finished):  # paused, or between daemons
+            self._seen = order
+        elif self._orders.load(order, self._model.load):
+            self._loaded, self._update, self._seen = order, None, None
+            return order
+        return None
 
     def seed(self, order: Train) -> int:
         """32 bits, which every library takes."""
-        assert self._assignment is not None
-        site = self._assignment.name, self._assignment.task_version
+        assert self._client is not None
+        site = self._client.assignment.name, self._client.assignment.task_version
         return derive_seed(*site, order.round, order.salt) % 2**32
 
     def close(self) -> None:
         with self._switching:
             self._closing.set()
-            if self._door:
-                self._door.close()
+            if self._socket:
+                self._socket.close()
         self._thread.join()
+
+    def _builds_on(self, order: Train) -> bool:
+        """Whether the model was trained from the head that `order` is about."""
+        start = self._loaded
+        return bool(
+            start and (start.round, start.model_digest) == (order.round, order.model_digest)
+        )
+
+    def _hand_in(self, order: Train, weights: Write, samples: int, metrics: Metrics) -> bool:
+        """Whether the update was sent. If not, try again with the order that is then the newest."""
+        trained = Trained(ticket=order.ticket, weights="", samples=samples, metrics=metrics)
+        with self._switching, suppress(SocketClosed):
+            client = self._client
+            if self._orders.replaced(order) or self._socket is None or client is None:
+                return False
+            return self._written(lambda: client.hand_in(trained, weights))
+        return True  # the daemon may have read it before it went
+
+    def _written(self, send: Callable[[], None]) -> bool:
+        """False, after a pause, if the disk is full: that must not end a long run."""
+        try:
+            send()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            if not self._disk_full:
+                log.warning("The disk under %s is full; waiting for space.", self._home.path)
+            self._disk_full = True
+            self._closing.wait(FULL_DISK_SECONDS)
+            return False
+        self._disk_full = False
+        return True
+
+    # The rest runs on the connection's thread.
 
     def _run(self) -> None:
         try:
-            while door := self._connect():
+            while socket := self._connect():
                 try:
                     with suppress(SocketClosed):
-                        self._converse(door)
+                        self._converse(TrainerClient(socket, self._orders))
                 finally:
-                    self._leave(door)
+                    self._leave(socket)
                 if self._closing.wait(RETRY_SECONDS):
                     return
         except Exception as error:  # raised again in the script's own thread
-            self.failure = error
+            self._failure = error
 
     def _connect(self) -> TrainerSocket | None:
-        first = self._assignment is None
+        first = self._client is None
         deadline = time.monotonic() + (CONNECT_SECONDS if first else RECONNECT_SECONDS)
         while time.monotonic() < deadline:
             with self._switching, suppress(SocketClosed):
                 if self._closing.is_set():
                     return None
-                self._door = TrainerSocket.open(self._home)
-                return self._door
+                self._socket = TrainerSocket.open(self._home)
+                return self._socket
             self._closing.wait(RETRY_SECONDS)
         problem = "No daemon is running" if first else "The daemon stopped and has not come back"
         raise PeerdError(
@@ -98,10 +184,9 @@ class DaemonConnection:
             "with home= or PEERD_HOME."
         )
 
-    def _converse(self, door: TrainerSocket) -> None:
-        assignment = door.assignment()
-        task = parse_task(assignment.task, "the swarm's task")
-        if self._assignment and self._assignment.task_version != assignment.task_version:
+    def _converse(self, client: TrainerClient) -> None:
+        task = parse_task(client.assignment.task, "the swarm's task")
+        if self._client and self._client.assignment.task_version != client.assignment.task_version:
             raise PeerdError(
                 f"The swarm has moved on to the task '{printable(task.name)}'; "
                 "start the script for that task."
@@ -111,35 +196,19 @@ class DaemonConnection:
                 f"The daemon trains the task '{printable(task.name)}' by itself; "
                 'peerd.attach needs a task whose model.kind is "external".'
             )
-        self._assignment = assignment
-        while not (weights := self._write(assignment, self.head)):
+        self._client = client
+        model = self._model
+        while not self._written(lambda: client.prepare(model.prepared, model.write_received)):
             if self._closing.is_set():
                 return
-        door.send(replace(self._prepared, weights=weights))
-        while True:
-            self.orders.post(door.receive())
+        client.listen()
 
-    def _write(self, assignment: Assignment, tensors: Tensors) -> str | None:
-        """The file's name or, after a pause, None: a full disk must not end a long run."""
-        try:
-            weights = write_weights(assignment, tensors)
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            if not self._disk_full:
-                log.warning("The disk under %s is full; waiting for space.", self._home.path)
-            self._disk_full = True
-            self._closing.wait(FULL_DISK_SECONDS)
-            return None
-        self._disk_full = False
-        return weights
-
-    def _leave(self, door: TrainerSocket) -> None:
+    def _leave(self, socket: TrainerSocket) -> None:
         with self._switching:
-            door.close()
-            self._door = None
-            newest = self.orders.newest
+            socket.close()
+            self._socket = None
+            newest = self._orders.newest
             if newest and newest.train:  # its ticket means nothing to the next daemon
-                self.orders.post(replace(newest, train=False))
+                self._orders.post(replace(newest, train=False))
                 if not self._closing.is_set():
                     log.warning("Lost the peerd daemon in %s; reconnecting.", self._home.path)

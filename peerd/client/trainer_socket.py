@@ -1,4 +1,4 @@
-"""The trainer's end of the door to its daemon. It imports no torch, so it can open at once."""
+"""The trainer's end of the socket to its daemon. It imports no torch, so it can open at once."""
 
 import os
 import socket
@@ -26,7 +26,7 @@ _connections: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
 def _let_go_in_child() -> None:
-    """A data loader's process can outlive a killed trainer, and would keep the door taken."""
+    """A data loader's process can outlive a killed trainer, and would keep the socket taken."""
     for connection in _connections:
         if (descriptor := connection.fileno()) >= 0:
             with open(os.devnull) as nothing:  # closing could wait for a thread that is gone
@@ -65,9 +65,9 @@ class TrainerSocket:
                     " run as the daemon's user, or as root."
                 ) from None
             raise SocketClosed from None
-        door = cls(connection)
-        threading.Thread(target=door._stay_alive, name="peerd-alive", daemon=True).start()
-        return door
+        opened = cls(connection)
+        threading.Thread(target=opened._stay_alive, name="peerd-alive", daemon=True).start()
+        return opened
 
     def send(self, message: ToDaemon | ToTrainer) -> None:
         line = msgspec.json.encode(message) + b"\n"

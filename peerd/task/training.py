@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from peerd.membership.keys import sha256
 from peerd.task.fields import Count, Fraction, Natural, NonNegative, Positive, Section
 
 
@@ -28,3 +29,7 @@ class Training(Section, frozen=True, kw_only=True):
     label_smoothing: Fraction = 0.0
     proximal: NonNegative = 0.0  # FedProx's mu
     seed: Natural = 0
+
+
+def derive_seed(*parts: object) -> int:
+    return int.from_bytes(sha256(repr(parts).encode())[:7])

@@ -3,16 +3,15 @@
 import socket
 import sys
 
-from peerd.api.trainer_messages import Assignment
-from peerd.client.orders import Orders
+from peerd.client.trainer import TrainerClient
 from peerd.client.trainer_socket import TrainerSocket
 from peerd.training import worker
 
 
-def _work(assignment: Assignment, orders: Orders) -> None:
+def _work(client: TrainerClient) -> None:
     from peerd.training.service import follow  # torch, once a closed socket would be noticed
 
-    follow(int(sys.argv[1]), assignment, orders)
+    follow(int(sys.argv[1]), client.assignment, client.orders)
 
 
 if __name__ == "__main__":

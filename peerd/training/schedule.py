@@ -7,8 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from peerd.data.examples import Examples, Indices
-from peerd.membership.keys import sha256
-from peerd.task.training import Training
+from peerd.task.training import Training, derive_seed
 
 
 class Position(Struct):
@@ -20,10 +19,6 @@ class Position(Struct):
     steps: int = 0
     tokens: int = 0
     seconds: float = 0.0
-
-
-def derive_seed(*parts: object) -> int:
-    return int.from_bytes(sha256(repr(parts).encode())[:7])
 
 
 class Shuffle:

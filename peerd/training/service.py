@@ -11,15 +11,14 @@ from msgspec.structs import replace
 
 from peerd.api.reports import Event, Problem
 from peerd.api.trainer_messages import Assignment, Evaluated, Logged, Train, Trained, Warned
-from peerd.client.orders import Orders
-from peerd.client.trainer_socket import TrainerSocket
+from peerd.client.torch_model import describe
+from peerd.client.trainer import Orders, TrainerClient
 from peerd.config.home import Home
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
-from peerd.models.state import Tensors, check_finite, load_shared, shared_tensors
+from peerd.models.state import Tensors, check_finite, load_shared, shared_tensors, write_tensors
 from peerd.task.parse import parse_task
 from peerd.training.devices import join, lead
-from peerd.training.exchange import describe, fresh_path, write_weights
 from peerd.training.team import Team, check_gpu, choose_devices, log_problem
 from peerd.training.tensorboard_log import TensorBoardLog
 from peerd.training.trainer import Trainer
@@ -29,18 +28,17 @@ BATCH_EVENT_SECONDS = 0.05
 log = logging.getLogger("peerd")
 
 
-def serve(home: Home, daemon: TrainerSocket, assignment: Assignment, orders: Orders) -> None:
-    config = assignment.config
+def serve(home: Home, client: TrainerClient) -> None:
+    config = client.assignment.config
     if config.data is None:
         raise ConfigError(f"{home.config} names no data; set `data` there, then `peerd reload`.")
     config = replace(config, data=str(home.path / Path(config.data).expanduser()))
-    assignment = replace(assignment, config=config)
-    devices = choose_devices(config.worker.device, partial(warn, daemon))
-    team = Team(devices[0]) if len(devices) == 1 else lead(daemon, assignment, devices)
-    service = Service(daemon, assignment, orders, build_trainer(assignment, team), home)
+    assignment = replace(client.assignment, config=config)
+    devices = choose_devices(config.worker.device, partial(warn, client))
+    team = Team(devices[0]) if len(devices) == 1 else lead(client.socket, assignment, devices)
+    service = Service(client, build_trainer(assignment, team), home)
     service.prepare()
-    order = None
-    while order := orders.after(order):
+    for order in client.orders:
         service.obey(order)
 
 
@@ -48,8 +46,7 @@ def follow(rank: int, assignment: Assignment, orders: Orders) -> None:
     """Train beside the worker, on one of the site's other devices."""
     team = join(rank, assignment)
     trainer = build_trainer(assignment, team)
-    order = None
-    while order := orders.after(order):
+    for order in orders:
         team.begin(order, trainer.model)
         trainer.use_statistics(order.statistics)
         trainer.restore(order.local)
@@ -57,9 +54,9 @@ def follow(rank: int, assignment: Assignment, orders: Orders) -> None:
             pass
 
 
-def warn(daemon: TrainerSocket, problem: Problem) -> None:
+def warn(client: TrainerClient, problem: Problem) -> None:
     log_problem(problem)
-    daemon.send(Warned(problem))
+    client.send(Warned(problem))
 
 
 def build_trainer(assignment: Assignment, team: Team) -> Trainer:
@@ -80,17 +77,9 @@ def build_trainer(assignment: Assignment, team: Team) -> Trainer:
 
 
 class Service:
-    def __init__(
-        self,
-        daemon: TrainerSocket,
-        assignment: Assignment,
-        orders: Orders,
-        trainer: Trainer,
-        home: Home,
-    ) -> None:
-        self._daemon, self._assignment, self._orders = daemon, assignment, orders
-        self._trainer = trainer
-        folder = assignment.config.worker.tensorboard
+    def __init__(self, client: TrainerClient, trainer: Trainer, home: Home) -> None:
+        self._client, self._trainer = client, trainer
+        folder = client.assignment.config.worker.tensorboard
         self._tensorboard = (
             TensorBoardLog(home.path / Path(folder).expanduser()) if folder else None
         )
@@ -100,17 +89,13 @@ class Service:
         prepared = describe(trainer.model)
         prepared.statistics, prepared.samples = trainer.statistics, len(trainer.indices)
         prepared.cost = trainer.gradients.cost(trainer.planned_steps or 0)
-        prepared.weights = write_weights(self._assignment, shared_tensors(trainer.model))
-        self._daemon.send(prepared)
+        self._client.prepare(prepared, partial(write_tensors, shared_tensors(trainer.model)))
 
     def obey(self, order: Train) -> None:
-        trainer, orders = self._trainer, self._orders
-        try:
-            head = load_shared(trainer.model, order.weights)
-        except FileNotFoundError:
-            if orders.after(order, timeout=1.0):  # pruned just as a newer head came
-                return
-            raise
+        trainer, orders = self._trainer, self._client.orders
+        received: Tensors = {}
+        if not orders.load(order, lambda path: received.update(load_shared(trainer.model, path))):
+            return
         trainer.use_statistics(order.statistics)
 
         def interrupted() -> bool:
@@ -122,7 +107,7 @@ class Service:
             return
         if self._tensorboard:  # first, since the daemon ends the worker after the last evaluation
             self._tensorboard.write("round", order.round, metrics)
-        self._daemon.send(
+        self._client.send(
             Evaluated(
                 round=order.round,
                 model_digest=order.model_digest,
@@ -135,34 +120,26 @@ class Service:
         trainer.team.begin(order, trainer.model)
         if order.local is None and order.round:
             log.warning("Round %d has no optimizer state here; starting a fresh one.", order.round)
-        trainer.restore(order.local, partial(warn, self._daemon))
+        trainer.restore(order.local, partial(warn, self._client))
         for event in thin_out(trainer.train_round(order.round, order.salt, interrupted)):
-            self._daemon.send(Logged(event))
+            self._client.send(Logged(event))
             if self._tensorboard:
                 self._tensorboard.write(event.kind, event.step or 0, event.metrics)
         if not orders.replaced(order):
-            self._hand_in(order, head)
+            self._hand_in(order, received)
 
-    def _hand_in(self, order: Train, head: Tensors) -> None:
+    def _hand_in(self, order: Train, received: Tensors) -> None:
         trainer, work = self._trainer, self._trainer.work
         tensors = shared_tensors(trainer.model)
-        check_finite(tensors, head)
-        trainer.save(local := fresh_path(self._assignment, "local"))
-        try:
-            weights = write_weights(self._assignment, tensors)
-        except OSError:
-            local.unlink()
-            raise
-        self._daemon.send(
-            Trained(
-                ticket=order.ticket,
-                weights=weights,
-                local=str(local),
-                samples=trainer.gradients.weight(work.steps, work.tally),
-                metrics=trainer.metrics(work),
-                cost=trainer.gradients.cost(work.steps),
-            )
+        check_finite(tensors, received)
+        trained = Trained(
+            ticket=order.ticket,
+            weights="",
+            samples=trainer.gradients.weight(work.steps, work.tally),
+            metrics=trainer.metrics(work),
+            cost=trainer.gradients.cost(work.steps),
         )
+        self._client.hand_in(trained, partial(write_tensors, tensors), local=trainer.save)
 
 
 def thin_out(events: Iterator[Event]) -> Iterator[Event]:

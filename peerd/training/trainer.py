@@ -18,12 +18,13 @@ from peerd.models.build import build_model
 from peerd.models.state import all_tensors, load_given
 from peerd.task.language import TextData
 from peerd.task.schema import Task
+from peerd.task.training import derive_seed
 from peerd.training.gradients import Gradients
 from peerd.training.local_state import UnusableState, read_local, write_local
 from peerd.training.measures import Validation, peak_memory, tensor_statistics, validate
 from peerd.training.objective import Tally, finite
 from peerd.training.optimizer import Optimizer
-from peerd.training.schedule import Position, RoundClock, Shuffle, derive_seed, steps_per_round
+from peerd.training.schedule import Position, RoundClock, Shuffle, steps_per_round
 from peerd.training.team import Team, choose_devices, log_problem
 
 log = logging.getLogger("peerd")

@@ -15,8 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from peerd.api.trainer_messages import Assignment
-from peerd.client.orders import Orders
+from peerd.client.trainer import TrainerClient
 from peerd.client.trainer_socket import SocketClosed, TrainerSocket
 from peerd.config.home import Home
 from peerd.errors import PeerdError
@@ -40,10 +39,10 @@ def main() -> None:
     # Threads that spin while they wait make training many times slower once cores are shared.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-    def work(assignment: Assignment, orders: Orders) -> None:
+    def work(client: TrainerClient) -> None:
         from peerd.training.service import serve
 
-        serve(home, daemon, assignment, orders)
+        serve(home, client)
 
     try:
         daemon = TrainerSocket.open(home)
@@ -55,16 +54,15 @@ def main() -> None:
     run(daemon, work)
 
 
-def run(daemon: TrainerSocket, work: Callable[[Assignment, Orders], None]) -> NoReturn:
+def run(daemon: TrainerSocket, work: Callable[[TrainerClient], None]) -> NoReturn:
     """Do `work` until it fails or the socket closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the daemon, which hangs up
     logging.basicConfig(format="worker %(levelname)s: %(message)s")
     _reuse_freed_memory()
-    orders = Orders()
     try:
-        assignment = daemon.assignment()
-        threading.Thread(target=_listen, args=(daemon, orders), daemon=True).start()
-        work(assignment, orders)
+        client = TrainerClient(daemon)
+        threading.Thread(target=_listen, args=(client,), daemon=True).start()
+        work(client)
     except SocketClosed:
         os._exit(0)
     except Exception as error:
@@ -79,10 +77,9 @@ def _reuse_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, MAX_IDLE_HEAP_BYTES)
 
 
-def _listen(daemon: TrainerSocket, orders: Orders) -> None:
+def _listen(client: TrainerClient) -> None:
     try:
-        while True:
-            orders.post(daemon.receive())
+        client.listen()
     except SocketClosed:
         os._exit(0)
     except PeerdError as error:

@@ -42,8 +42,8 @@ class Scoring(Standin):
             confusion=[[41, 9], [16, 34]],
         )
         batch = Event(kind="batch", round=order.round + 1, progress=0.5, metrics={"loss": 0.625})
-        self._send(score)
-        self._send(trainer_messages.Logged(batch))
+        self.client.send(score)
+        self.client.send(trainer_messages.Logged(batch))
         self.go_on.wait(90)
         return {name: tensor + 1 for name, tensor in weights.items()}
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import peerd
 from peerd.api.trainer_messages import Hurry, Prepared, Trained, TrainerRefused
-from peerd.client import connection
+from peerd.client import connection, torch_model
 from peerd.models.state import read_tensors, write_tensors
 from tests.support.sites import DEADLINE_SECONDS, EXTERNAL, Doorman, table_task
 
@@ -117,14 +117,14 @@ def test_bad_updates_never_leave(story):
 
 
 def test_a_full_disk_is_waited_out(story, monkeypatch, caplog):
-    failures, write = [OSError(errno.ENOSPC, "No space")] * 3, connection.write_weights
+    failures, write = [OSError(errno.ENOSPC, "No space")] * 3, write_tensors
 
     def write_once_there_is_space(*arguments):
         if failures:
             raise failures.pop()
         return write(*arguments)
 
-    monkeypatch.setattr(connection, "write_weights", write_once_there_is_space)
+    monkeypatch.setattr(torch_model, "write_tensors", write_once_there_is_space)
     monkeypatch.setattr(connection, "FULL_DISK_SECONDS", 0.01)
     story.average(3.0)
     assert weight_in(story.daemon.expect(Trained)) == 3

@@ -151,8 +151,8 @@ import os, pathlib, sys, time
 from peerd.config.home import Home
 from peerd.client.trainer_socket import TrainerSocket
 
-door = TrainerSocket.open(Home(pathlib.Path(sys.argv[1])))
-door.assignment()
+daemon = TrainerSocket.open(Home(pathlib.Path(sys.argv[1])))
+daemon.assignment()
 if os.fork() == 0:
     time.sleep(1000)
 """

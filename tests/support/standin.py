@@ -7,20 +7,26 @@ Each round adds `step` to every weight, so a head's value shows which updates we
 
 import argparse
 import os
-import queue
-import socket
 import sys
 import threading
 import time
-import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from peerd.api import trainer_messages
-from peerd.config.home import Home, socket_address
+from peerd.api.trainer_messages import Prepared, Trained
+from peerd.client.trainer import TrainerClient
+from peerd.client.trainer_socket import SocketClosed, TrainerSocket
+from peerd.config.home import Home
+from peerd.errors import PeerdError
+
+POLL_SECONDS = 0.1
 
 
 def task_text(rounds=3, min_peers=3, scheme="decentralized", **aggregation):
@@ -60,7 +66,7 @@ class Standin(threading.Thread):
         self.statistics = []
         self.orders, self.hurried, self.refusal, self.weights = [], 0, None, None
         self._stopping = threading.Event()
-        self._sending = threading.Lock()
+        self.client = self._socket = None
 
     def __enter__(self):
         self.start()
@@ -71,85 +77,51 @@ class Standin(threading.Thread):
 
     def stop(self):
         self._stopping.set()
+        if self._socket:
+            self._socket.close()
         self.join()
 
     def run(self):
         while not self._stopping.is_set() and self.refusal is None:
             try:
-                with socket.socket(socket.AF_UNIX) as self._door:
-                    with socket_address(self.home.trainer_socket) as address:
-                        self._door.connect(address)
-                    try:
-                        self._serve()
-                    finally:
-                        self._door.shutdown(socket.SHUT_RDWR)
-            except OSError:
+                self._socket = TrainerSocket.open(self.home)
+                with ThreadPoolExecutor() as pool, closing(self._socket):
+                    if not self._stopping.is_set():  # or `stop` has missed this socket
+                        self.client = TrainerClient(self._socket)
+                        self._serve(pool.submit(self.client.listen))
+            except (SocketClosed, OSError, SafetensorError):  # the last stands for a full disk
                 pass
+            except PeerdError as error:
+                self.refusal = str(error)
             self._stopping.wait(0.1)
 
-    def _send(self, message):
-        with self._sending:
-            self._door.sendall(msgspec.json.encode(message) + b"\n")
+    def _serve(self, listening):
+        client, order = self.client, None
+        prepared = Prepared(weights="", parameters=list(self.first), statistics=self.statistics)
+        with suppress(SocketClosed):  # the listener knows why
+            client.prepare(prepared, partial(save_file, self.first))
+            while not listening.done() or client.orders.replaced(order):
+                if newer := client.orders.after(order, POLL_SECONDS):
+                    self._obey(order := newer, listening)
+        listening.result()
 
-    def _listen(self, connection, inbox):
-        try:
-            with connection.makefile("rb") as lines:
-                for line in lines:
-                    inbox.put(msgspec.json.decode(line, type=trainer_messages.ToTrainer))
-        except OSError:
-            pass
-        inbox.put(None)
+    def _obey(self, order, listening):
+        orders, due = self.client.orders, time.monotonic() + self.seconds
+        loaded = orders.load(order, self._load)
+        self.orders.append(order)
+        if not (loaded and order.train):
+            return
+        while time.monotonic() < due and not orders.hurried(order):
+            if orders.after(order, min(POLL_SECONDS, due - time.monotonic())) or listening.done():
+                return
+        self.hurried += orders.hurried(order)
+        weights = self.train(self.weights, order)
+        write = partial(save_file, salted(weights, order) if self.salts else weights)
+        self.client.hand_in(Trained(ticket=order.ticket, weights="", samples=self.samples), write)
 
-    def _save(self, weights):
-        path = self.home.exchange / f"{uuid.uuid4().hex}.safetensors"
-        try:
-            save_file(weights, path)
-        except Exception as error:  # safetensors has its own type for a full disk
-            path.unlink(missing_ok=True)
-            raise OSError(str(error)) from error
-        return str(path)
-
-    def _serve(self):
-        inbox = queue.Queue()
-        threading.Thread(target=self._listen, args=(self._door, inbox), daemon=True).start()
-        order, due = None, 0.0
-        while not self._stopping.is_set():
-            try:
-                wait = min(0.5, max(0.0, due - time.monotonic())) if order else 0.5
-                message = inbox.get(timeout=wait)
-            except queue.Empty:
-                message = trainer_messages.Alive()
-            match message:
-                case None:
-                    return
-                case trainer_messages.Alive():
-                    self._send(message)
-                case trainer_messages.TrainerRefused():
-                    self.refusal = message.message
-                    return
-                case trainer_messages.Assignment():
-                    path, names = self._save(self.first), list(self.first)
-                    self._send(
-                        trainer_messages.Prepared(
-                            weights=path, parameters=names, statistics=self.statistics
-                        )
-                    )
-                case trainer_messages.Train():
-                    self.orders.append(message)
-                    loaded = load_file(message.weights)
-                    self.weights = {name: loaded[name] for name in self.first}
-                    order, due = message if message.train else None, time.monotonic() + self.seconds
-                case trainer_messages.Hurry():
-                    self.hurried, due = self.hurried + 1, 0.0
-            if order and time.monotonic() >= due:
-                trained = self.train(self.weights, order)
-                path = self._save(salted(trained, order) if self.salts else trained)
-                self._send(
-                    trainer_messages.Trained(
-                        ticket=order.ticket, weights=path, samples=self.samples
-                    )
-                )
-                order = None
+    def _load(self, path):
+        loaded = load_file(path)
+        self.weights = {name: loaded[name] for name in self.first}
 
 
 def main():

@@ -1,0 +1,54 @@
+"""The client that framework adapters build on, with a model that is only a numpy array."""
+
+import subprocess
+import sys
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from peerd.api.trainer_messages import Prepared, Trained
+from peerd.client.connection import DaemonConnection
+from tests.support.sites import EXTERNAL, Doorman
+
+
+class ArrayModel:
+    prepared = Prepared(weights="", parameters=["w"])
+
+    def __init__(self):
+        self.values = self.received = np.zeros(2)
+
+    def load(self, path):
+        self.values = self.received = load_file(path)["w"]
+
+    def write_received(self, path):
+        save_file({"w": self.received}, path)
+
+    def update(self):
+        return partial(save_file, {"w": self.values})
+
+
+def test_a_numpy_model_takes_part_in_a_round(tmp_path):
+    model, weights = ArrayModel(), tmp_path / "round.safetensors"
+    save_file({"w": np.array([1.0, 2.0])}, weights)
+    with (
+        Doorman(tmp_path, EXTERNAL) as daemon,
+        closing(DaemonConnection(daemon.home, model)) as connection,
+    ):
+        daemon.accept()
+        assert load_file(daemon.expect(Prepared).weights)["w"].tolist() == [0, 0]
+        order = daemon.train(weights)
+        while connection.advance() is None:
+            pass
+        model.values = model.values + 10
+        connection.offer(7, {"loss": 0.5, "odd": float("nan")})
+        assert connection.advance() is None
+        trained = daemon.expect(Trained)
+        assert (trained.ticket, trained.metrics) == (order.ticket, {"samples": 7, "loss": 0.5})
+        assert load_file(trained.weights)["w"].tolist() == [11, 12]
+
+
+def test_the_client_loads_no_torch():
+    script = "import sys, peerd.client.connection; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
