@@ -5,15 +5,14 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from peerd.task.catalogue import template
 from peerd.task.parse import parse_task
+from tests.support.real_tables import Case, heart, hold_out, write_rows
 
-HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 SITES = ("a", "b", "c")
 STAND_INS_A_SITE, STAND_INS_HELD_OUT = 36, 120
 
@@ -23,38 +22,11 @@ SKEWED |= {"optimizer": '"sgd"', "learning_rate": 0.02, "min_peers": 5}
 OUTER = "[aggregation.outer]\nlearning_rate = 1.0\nmomentum = 0.9\n"
 
 
-class Case(NamedTuple):
-    task: str
-    sites: dict[str, Path]
-    held_out: Path
-
-
 def with_settings(task: str, settings: dict[str, object]) -> str:
     for key, value in settings.items():
         task, found = re.subn(rf"(?m)^(# )?{key} = \S+( +#.*)?$", f"{key} = {value}", task, count=1)
         assert found, key
     return task
-
-
-def hold_out(table: Path) -> tuple[str, list[str], list[str]]:
-    """The header, the training rows, and every fourth row."""
-    header, *rows = table.read_text().splitlines()
-    return header, [row for number, row in enumerate(rows, 1) if number % 4], rows[3::4]
-
-
-def write_rows(path: Path, header: str, rows: list[str]) -> Path:
-    path.write_text("\n".join([header, *rows]) + "\n")
-    return path
-
-
-def heart(shared: Path, folder: Path) -> Case:
-    sites, pooled = {}, []
-    for name in HOSPITALS:
-        header, training, held_out = hold_out(shared / f"data/heart-disease/{name}.csv")
-        sites[name] = write_rows(folder / f"{name}.csv", header, training)
-        pooled += held_out
-    task = (shared / "tasks/heart.toml").read_text()
-    return Case(task, sites, write_rows(folder / "held-out.csv", header, pooled))
 
 
 def titanic(shared: Path, folder: Path) -> Case:

@@ -46,7 +46,7 @@ class Link:
         self.messages_received = 0
         self._owner = owner
         self._traffic = traffic
-        self._channels: list[Channel] = []  # newest first
+        self.channels: list[Channel] = []  # newest first
         self._age_ticks = 0
         self._next_probe_tick = 0
         self._silent_ticks = 0
@@ -61,17 +61,17 @@ class Link:
 
     @property
     def needs_lane(self) -> bool:
-        return all(channel.ticks_since_heard >= SUSPECT_TICKS for channel in self._channels)
+        return all(channel.ticks_since_heard >= SUSPECT_TICKS for channel in self.channels)
 
     def has(self, name: LaneName) -> bool:
-        return any(channel.lane.name == name for channel in self._channels)
+        return any(channel.lane.name == name for channel in self.channels)
 
     def add(self, lane: Lane) -> Channel:
         """Take the lane into use. The caller then starts it, with the channel as its listener."""
         channel = Channel(lane, self, self._traffic)
-        self._channels.insert(0, channel)
+        self.channels.insert(0, channel)
         self._silent_ticks = 0
-        alike = [other for other in self._channels if other.lane.name == lane.name]
+        alike = [other for other in self.channels if other.lane.name == lane.name]
         for oldest in alike[MAX_LANES_OF_A_KIND:]:
             self._give_up(oldest, "replaced by a newer one")
         self._choose()
@@ -87,7 +87,7 @@ class Link:
             return  # or repeated false signs would end a healthy link
         self._next_probe_tick = self._age_ticks + PROBE_TICKS
         self._silent_ticks = max(self._silent_ticks, DEAD_TICKS - PROBE_TICKS)
-        for channel in self._channels:
+        for channel in self.channels:
             channel.was_heard = False
             channel.ping()
 
@@ -95,7 +95,7 @@ class Link:
         if (active := self.outbox.channel) is not None:
             active.send(PREFIX.pack(Kind.BYE, 0), reason.encode()[:MAX_REASON_BYTES])
             asyncio.get_running_loop().call_later(GOODBYE_SECONDS, active.lane.close)
-        channels, self._channels = self._channels, []
+        channels, self.channels = self.channels, []
         for channel in channels:
             if channel is not active:
                 channel.lane.close()
@@ -103,9 +103,9 @@ class Link:
 
     def tick(self) -> None:
         self._age_ticks += 1
-        heard = any(channel.was_heard for channel in self._channels)
+        heard = any(channel.was_heard for channel in self.channels)
         self._silent_ticks = 1 if heard else self._silent_ticks + 1
-        for channel in self._channels:
+        for channel in self.channels:
             channel.tick()
         self.outbox.tick()
         if self._silent_ticks >= DEAD_TICKS:
@@ -123,7 +123,7 @@ class Link:
             self._patience_ticks *= 2
             self._give_up(active, "it made no progress")
         elif max(quiet, self._silent_ticks) >= SUSPECT_TICKS:
-            for channel in self._channels:
+            for channel in self.channels:
                 channel.ping()
         elif active.ticks_since_sent >= HEARTBEAT_TICKS or self._age_ticks % ROUND_TRIP_TICKS == 0:
             active.ping()
@@ -133,19 +133,19 @@ class Link:
         self._remove(channel, reason)
 
     def lost(self, channel: Channel, reason: str) -> None:
-        if channel in self._channels:
+        if channel in self.channels:
             was_active = channel is self.outbox.channel
             self._remove(channel, reason)
             if was_active:
                 self.probe()
 
     def _remove(self, channel: Channel, reason: str) -> None:
-        self._channels.remove(channel)
+        self.channels.remove(channel)
         self._choose()
         self._owner.lane_lost(channel.lane.name, reason)
 
     def _choose(self) -> None:
-        best = min(self._channels, key=lambda channel: channel.rank, default=None)
+        best = min(self.channels, key=lambda channel: channel.rank, default=None)
         if best is not self.outbox.channel:
             self._last_info = self.info
             if best is not None:
@@ -154,7 +154,7 @@ class Link:
             self.outbox.use(best)
 
     def frame(self, channel: Channel, data: memoryview) -> None:
-        if channel in self._channels:
+        if channel in self.channels:
             try:
                 self._handle(channel, data)
             except Exception as error:

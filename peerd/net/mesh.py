@@ -46,18 +46,18 @@ class Mesh:
         probe: bool = False,
     ) -> None:
         self._directory = Directory(identity, signaling_url, config, listener, probe)
-        self._lanes = self._directory.lanes
-        self._peers = self._directory.peers
+        self.lanes = self._directory.lanes
+        self.peers = self._directory.peers
         self._oversize: Problem | None = None
         self._oversize_until = 0.0
         self.set_upload_limit(config.upload_mb_per_second)
 
     async def run(self) -> None:
         """Keep the links until cancelled, then say goodbye and close everything."""
-        tasks, client = self._lanes.tasks, self._directory.client
+        tasks, client = self.lanes.tasks, self._directory.client
         try:
             if client is not None:
-                self._lanes.start()
+                self.lanes.start()
                 tasks.start(client.run())
                 tasks.start(self._keep_time())
             await tasks.watch()
@@ -81,7 +81,7 @@ class Mesh:
 
     async def drained(self, limit_bytes: int) -> None:
         """Wait until no link has more than this much bulk that no lane has taken yet."""
-        progress = self._lanes.progress
+        progress = self.lanes.progress
         while any(link.outbox.queued_bytes > limit_bytes for link in self._links().values()):
             progress.clear()
             await progress.wait()
@@ -93,22 +93,22 @@ class Mesh:
 
     def drop(self, member: MemberId, reason: str) -> None:
         """Close the link, and refuse a new one for a time that grows if this repeats."""
-        if member in self._peers:
-            self._peers[member].drop(reason)
+        if member in self.peers:
+            self.peers[member].drop(reason)
 
     def links(self) -> dict[MemberId, LinkInfo]:
         return {member: link.info for member, link in self._links().items()}
 
     def lane_failures(self, member: MemberId) -> dict[LaneName, str]:
         """Why the last try at each kind of lane to this member failed, if it did."""
-        return dict(self._peers[member].lane_failures) if member in self._peers else {}
+        return dict(self.peers[member].lane_failures) if member in self.peers else {}
 
     def problems(self) -> list[Problem]:
         recent = self._oversize if time.monotonic() < self._oversize_until else None
         return [*find_problems(self._directory)] + ([recent] if recent else [])
 
     def set_upload_limit(self, mb_per_second: float | None) -> None:
-        self._lanes.throttle.set_limit(mb_per_second)
+        self.lanes.throttle.set_limit(mb_per_second)
 
     @property
     def signaling_connected(self) -> bool:
@@ -117,11 +117,11 @@ class Mesh:
 
     @property
     def bytes_sent(self) -> int:
-        return self._lanes.traffic.sent
+        return self.lanes.traffic.sent
 
     @property
     def bytes_received(self) -> int:
-        return self._lanes.traffic.received
+        return self.lanes.traffic.received
 
     def _left_out(self, size: int) -> None:
         if (now := time.monotonic()) >= self._oversize_until:
@@ -130,11 +130,11 @@ class Mesh:
             self._oversize = kinds.MESSAGE_TOO_LARGE(size=size, limit=MAX_MESSAGE_BYTES)
 
     def _link(self, member: MemberId) -> Link | None:
-        peer = self._peers.get(member)
+        peer = self.peers.get(member)
         return peer.linked.link if peer and peer.linked else None
 
     def _links(self) -> dict[MemberId, Link]:
-        return {member: link.link for member, peer in self._peers.items() if (link := peer.linked)}
+        return {member: link.link for member, peer in self.peers.items() if (link := peer.linked)}
 
     async def _keep_time(self) -> None:
         while True:
@@ -142,7 +142,7 @@ class Mesh:
             self._directory.tick()
 
     async def _leave(self) -> None:
-        peers = [*self._peers.values(), *self._directory.probes.values()]
+        peers = [*self.peers.values(), *self._directory.probes.values()]
         had_links = any(peer.linked for peer in peers)
         self._directory.leaving = True
         for peer in peers:
@@ -151,4 +151,4 @@ class Mesh:
             if had_links:
                 await asyncio.sleep(GOODBYE_SECONDS)
         finally:
-            await self._lanes.stop()
+            await self.lanes.stop()

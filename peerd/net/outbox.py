@@ -28,6 +28,10 @@ class Outbox:
         self.overflowed = False
         self.stalled_ticks = 0
 
+    @property
+    def next_number(self) -> int:
+        return self._messages_acknowledged + len(self._messages)
+
     def use(self, channel: Channel | None) -> None:
         """Move to another lane, and send on it again all that is not acknowledged."""
         self.channel = channel
@@ -46,7 +50,7 @@ class Outbox:
         self.overflowed |= self.message_bytes > MAX_UNACKNOWLEDGED_MESSAGE_BYTES
         if self.overflowed:
             return
-        prefix = PREFIX.pack(kind, self._messages_acknowledged + len(self._messages))
+        prefix = PREFIX.pack(kind, self.next_number)
         self._messages.append((prefix, data))
         if self.channel is not None:
             self.channel.send(prefix, data)
@@ -62,7 +66,7 @@ class Outbox:
         self._progress.set()
 
     def acknowledged(self, messages: int, serials: Iterable[int]) -> None:
-        if messages > self._messages_acknowledged + len(self._messages):
+        if messages > self.next_number:
             raise PeerError("acknowledged a message that was never sent")
         while self._messages_acknowledged < messages:
             self.message_bytes -= len(self._messages.popleft()[1]) + FRAME_COST_BYTES

@@ -8,17 +8,17 @@ import sys
 import time
 from pathlib import Path
 
-import click
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 from peerd import __version__
 from peerd.cli import commands
-from peerd.cli.main import COMMANDS, cli
+from peerd.cli.main import COMMANDS
 from peerd.config import home
 from peerd.config.home import Home
 from peerd.store import statements
+from tests.support.commands import all_commands
 from tests.support.reports import external_task
 
 pytestmark = pytest.mark.usefixtures("no_node_of_this_machine")
@@ -31,14 +31,6 @@ def owner(peerd):
     Path("task.toml").write_text(external_task())
     peerd(*CREATE)
     return Home.personal()
-
-
-def all_commands(command=cli, words=("peerd",)):
-    yield " ".join(words), command
-    if isinstance(command, click.Group):
-        context = click.Context(command)
-        for name in command.list_commands(context):
-            yield from all_commands(command.get_command(context, name), (*words, name))
 
 
 def test_each_command_has_an_example_with_real_options(peerd):

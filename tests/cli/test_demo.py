@@ -3,13 +3,13 @@ import re
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import psutil
 import pytest
 
 from peerd.cli.demo.sites import deal
+from tests.support.waiting import wait_for
 
 DEADLINE_SECONDS = 120
 
@@ -37,13 +37,6 @@ def read_until(stream, pattern):
         assert line, seen
         seen += line
     return found
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + DEADLINE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def descendants(demo):

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from peerd.local.swarm import LocalSwarm, SwarmTimeout
-from tests.support.machines import wait_for
 from tests.support.reports import external_task
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.usefixtures("no_node_of_this_machine")
 

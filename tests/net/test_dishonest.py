@@ -15,15 +15,16 @@ from peerd.net.certificate import TlsCertificate
 from peerd.net.frames import PREFIX, Kind, bulk_prefix
 from peerd.net.interface import MAX_BULK_BYTES, MAX_MESSAGE_BYTES
 from peerd.net.webrtc import IceSettings, WebRtcLane
-from tests.support.meshes import Owner, linked, only, talks, ticks, until
+from tests.support.meshes import Owner, linked, only, talks, ticks
+from tests.support.waiting import until
 
 
 class StandIn:
     """The real server, except that each signal passes through `tamper`."""
 
     def __init__(self, network, tamper=lambda signal: signal):
-        self.board = network.start_server(relay=True).switchboard
-        self.board.forward = self._forward
+        self.switchboard = network.start_server(relay=True).switchboard
+        self.switchboard.forward = self._forward
         self.tamper, self.recorded = tamper, []
 
     def _forward(self, sender, packet):
@@ -36,7 +37,7 @@ class StandIn:
         self.tell(signal.to, wire.Forward(signal.to, wire.encode(signal)))
 
     def tell(self, recipient, packet):
-        for member in self.board.members():
+        for member in self.switchboard.members():
             if member.id == recipient:
                 member.tell("any", wire.encode(packet))
 
@@ -87,14 +88,14 @@ async def test_replayed_signals_change_nothing(network, descriptions_used):
     # The old link gets a second offer, whose number the new link has not yet used.
     a.open_lane(b, "webrtc").broken("once more")
     await until(lambda: len(descriptions_used) == 4 and a.lane(b) and b.lane(a))
-    a.session(b)._owner.end("start again")
+    a.mesh.peers[b.id].end("start again")
     await until(lambda: a.history(b) == b.history(a) == ["up", "down", "up"])
     session, used = a.session(b), len(descriptions_used)
 
     for signal in [*server.recorded, *reversed(server.recorded)]:
         for recipient in (a, b, c):
             server.tell(recipient.id, wire.Forward(recipient.id, wire.encode(signal)))
-    await ticks(a, 3)
+    await ticks(3)
     await talks(a, b)
     assert a.session(b) is session and len(descriptions_used) == used
     assert a.history(b) == b.history(a) == ["up", "down", "up"]
@@ -113,10 +114,10 @@ async def test_a_forged_seat_gets_no_link_and_never_reaches_the_daemon(network):
     ]
     for forged in forgeries:
         server.tell(a.id, wire.Presence(forged.id, [forged.credential]))
-        greeting = signals.Greeting(os.urandom(32), None, None, b.mesh._lanes.contact())
+        greeting = signals.Greeting(os.urandom(32), None, None, b.mesh.lanes.contact())
         server.tell(a.id, wire.Forward(a.id, signals.seal(forged, a.id, greeting)))
     server.tell(a.id, wire.Services(your_address="all handled"))
-    await until(lambda: a.mesh._lanes.services.your_address == "all handled")
+    await until(lambda: a.mesh.lanes.services.your_address == "all handled")
     assert a.credentials_seen == {b.identity.credential}
     assert a.events == [("up", b.id)]
 
@@ -131,13 +132,13 @@ async def test_a_server_that_withholds_signals_or_denies_members_is_bypassed(net
     for _ in range(20):
         server.tell(a.id, wire.Presence(b.id, [b.identity.credential]))
         server.tell(a.id, wire.Presence(b.id, []))
-        await ticks(a, 1)
+        await ticks(1)
     assert a.history(b) == ["up"]
 
 
 async def test_the_relay_reads_nothing_and_a_changed_byte_only_costs_the_stream(network):
-    board = network.start_server(relay=True).switchboard
-    relay, seen, damaged = board.relay, bytearray(), []
+    switchboard = network.start_server(relay=True).switchboard
+    relay, seen, damaged = switchboard.relay, bytearray(), []
 
     def meddle(sender, packet):
         seen.extend(packet)
@@ -146,7 +147,7 @@ async def test_the_relay_reads_nothing_and_a_changed_byte_only_costs_the_stream(
             packet = packet[:5000] + bytes([packet[5000] ^ 1]) + packet[5001:]
         relay(sender, packet)
 
-    board.relay = meddle
+    switchboard.relay = meddle
     a, b = await network.pair(only("relay"))
     payload = b"secret weights, " * 10_000
     a.mesh.send_bulk(b.id, b"slice", payload)
@@ -160,25 +161,20 @@ async def test_the_direct_lane_is_pinned_to_both_members(network):
     a, b, c = (network.node(name) for name in "abc")
     await linked(a, b, c)
     session = a.session(b)
-    contact, direct = session.contact, c.mesh._lanes.direct
-    proof = a.mesh._lanes.proof(session.id, contact)
+    contact, direct = session.contact, c.mesh.lanes.direct
+    proof = a.mesh.lanes.proof(session.id, contact)
 
     with pytest.raises(ConnectionError, match="another certificate"):
         await direct.dial(contact.addresses, TlsCertificate().digest, proof)
-    meant_for_c = a.mesh._lanes.proof(session.id, a.session(c).contact)
-    for wrong in (c.mesh._lanes.proof(session.id, contact), meant_for_c, bytes(96), b"short"):
+    meant_for_c = a.mesh.lanes.proof(session.id, a.session(c).contact)
+    for wrong in (c.mesh.lanes.proof(session.id, contact), meant_for_c, bytes(96), b"short"):
         with pytest.raises(ConnectionError):
             await direct.dial(contact.addresses, contact.certificate, wrong)
     (await direct.dial(contact.addresses, contact.certificate, proof)).close()
 
 
 def gossip(node, other, content):
-    link = node.session(other).link
-    return PREFIX.pack(Kind.GOSSIP, next_number(link)) + content
-
-
-def next_number(link):
-    return link.outbox._messages_acknowledged + len(link.outbox._messages)
+    return PREFIX.pack(Kind.GOSSIP, node.session(other).link.outbox.next_number) + content
 
 
 def carried(identity, to):
@@ -210,7 +206,7 @@ async def test_a_bad_frame_drops_the_peer_and_reaches_nobody(network, name):
     b.session(a).link.outbox.channel.lane.send(BAD_FRAMES[name](a, b), urgent=True)
     b.mesh.send(a.id, b"too late")
     await until(lambda: a.history(b) == b.history(a) == ["up", "down"])
-    assert a.mesh._peers[b.id].dropped_for is not None
+    assert a.mesh.peers[b.id].dropped_for is not None
     assert a.messages == a.blocks == []
 
 
@@ -241,13 +237,12 @@ async def test_links_settle_after_lost_late_and_repeated_signals(network, fast_t
     for _ in range(30):
         one, other = chance.sample(nodes, 2)
         if one.lane(other):
-            session = one.session(other)
-            lane = session.link.outbox.channel.lane
-            chance.choice([session._owner.end, lane.lost])("by chance")
-        await ticks(one, 1)
+            lane = one.session(other).link.outbox.channel.lane
+            chance.choice([one.mesh.peers[other.id].end, lane.lost])("by chance")
+        await ticks(1)
 
     server.tamper = lambda signal: signal
-    await ticks(nodes[0], 10)
+    await ticks(10)
     await linked(*nodes)
     for one in nodes:
         for other in set(nodes) - {one}:

@@ -19,8 +19,8 @@ from tests.support.meshes import (
     swallow,
     talks,
     ticks,
-    until,
 )
+from tests.support.waiting import until
 
 
 def start_transfer(sender, receiver):
@@ -73,7 +73,7 @@ async def test_a_lane_that_answers_but_moves_no_bulk_is_replaced(network, monkey
 async def test_a_silent_peer_is_given_up_on_both_sides_and_found_again(network, fast_ticks):
     network.start_server()
     a, b = await network.pair()
-    for channel in b.session(a).link._channels:
+    for channel in b.session(a).link.channels:
         swallow(channel.lane)
     await until(lambda: a.history(b) == b.history(a) == ["up", "down", "up"])
     assert a.reasons == ["it stopped answering"]
@@ -87,7 +87,7 @@ async def test_neither_a_stall_of_our_own_nor_a_slow_link_raises_an_alarm(networ
         time.sleep(0.1 * link.DEAD_TICKS + 0.2)
         send_blocks(a, b, make_blocks(1))  # takes longer than a dead peer is given
         await until(lambda: b.blocks)
-        await ticks(a, link.DEAD_TICKS + 2)
+        await ticks(link.DEAD_TICKS + 2)
         assert a.history(b) == b.history(a) == ["up"]
 
 
@@ -99,7 +99,7 @@ async def test_a_restarted_peer_replaces_its_link_at_once(network, monkeypatch, 
     nodes = await network.pair()
     old, other = nodes[restarted], nodes[1 - restarted]
     for _ in range(2):
-        for channel in old.session(other).link._channels:
+        for channel in old.session(other).link.channels:
             swallow(channel.lane)  # it crashes, so there is no goodbye
         await cancel(old.task)
         old = network.node(old.identity)
@@ -148,9 +148,9 @@ async def test_the_relay_steps_in_when_no_other_lane_opens(network):
     def no_udp():
         raise ConnectionError("blocked")
 
-    b.mesh._lanes.new_webrtc = no_udp
+    b.mesh.lanes.new_webrtc = no_udp
     for node in (a, b):
-        node.mesh._lanes.direct.addresses = lambda seen_as: []
+        node.advertise()
     await linked(a, b, lane="relay")
     await talks(a, b)
 
@@ -159,7 +159,7 @@ async def test_a_member_that_is_present_but_out_of_reach_is_named(network, fast_
     network.start_server()
     a, b, c = network.node("a"), network.node("b"), network.node("c", only("relay"))
     for node in (a, b):
-        node.mesh._lanes.direct.addresses = lambda seen_as: ["no port"]
+        node.advertise("no port")
     await until(lambda: len(a.mesh.problems()) == 2)
     about_b, about_c = sorted(a.mesh.problems(), key=lambda problem: "common" in problem.message)
     assert about_b.message.startswith("b is online") and "tls: no port" in about_b.message
@@ -197,8 +197,8 @@ async def test_a_lane_lost_right_after_its_handshake_is_replaced(network, monkey
     monkeypatch.setattr(link, "PROBE_TICKS", 10**5)
     network.start_server()
     a, b = network.node("a"), network.node("b")
-    a.mesh._lanes.direct.addresses = lambda seen_as: []
-    dial, dialed = a.mesh._lanes.direct.dial, []
+    a.advertise()
+    dial, dialed = a.mesh.lanes.direct.dial, []
 
     async def lose_the_first(*arguments):
         dialed.append(await dial(*arguments))
@@ -206,7 +206,7 @@ async def test_a_lane_lost_right_after_its_handshake_is_replaced(network, monkey
         await asyncio.sleep(0)
         return dialed[-1]
 
-    a.mesh._lanes.direct.dial = lose_the_first
+    a.mesh.lanes.direct.dial = lose_the_first
     await until(lambda: len(dialed) > 1)
     await linked(a, b)
     await talks(a, b)

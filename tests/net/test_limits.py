@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import errno
 import ssl
+from unittest.mock import Mock
 
 import pytest
+from structlog.testing import capture_logs
 
 from peerd.config.settings import NetworkConfig
 from peerd.errors import ConfigError
@@ -16,7 +18,8 @@ from peerd.net.interface import MAX_FRAME_BYTES, MAX_MESSAGE_BYTES
 from peerd.net.lanes import ice_settings
 from peerd.net.wire import Services
 from tests.support.certificates import private_ca
-from tests.support.meshes import Tap, cancel, linked, only, pair_through, talks, until
+from tests.support.meshes import Tap, cancel, linked, only, pair_through, talks
+from tests.support.waiting import until
 
 
 async def is_cut_after(port, data):
@@ -55,12 +58,15 @@ async def test_one_address_cannot_connect_without_end(network, monkeypatch):
 
 
 async def test_an_oversized_frame_is_refused_by_its_length(network):
+    class Overstated(bytes):
+        def __len__(self):
+            return MAX_FRAME_BYTES + 1
+
     network.start_server()
     a, b = await network.pair()
-    lane, far_end = b.session(a).link.outbox.channel.lane, a.open_lane(b, "tls")
-    lane._tls.write((MAX_FRAME_BYTES + 1).to_bytes(4))
-    lane._flush()
-    await until(lambda: far_end._closed == "a frame had a wrong size")
+    with capture_logs() as logged:
+        b.session(a).link.outbox.channel.lane.send(Overstated(b"only the start"), urgent=True)
+        await until(lambda: "a frame had a wrong size" in [entry.get("reason") for entry in logged])
 
 
 async def test_messages_for_a_peer_that_takes_none_are_bounded(network, monkeypatch):
@@ -70,9 +76,11 @@ async def test_messages_for_a_peer_that_takes_none_are_bounded(network, monkeypa
         a, b = await pair_through(network, tap, only("tls"))
         tap.flowing.clear()
         lane, message = a.open_lane(b, "tls"), bytes(MAX_MESSAGE_BYTES)
+        lane.send = Mock(wraps=lane.send)
         for _ in range(100):
             a.mesh.send(b.id, message)
-        assert lane._queued_bytes <= outbox.MAX_UNACKNOWLEDGED_MESSAGE_BYTES
+        handed_over = sum(len(part) for call in lane.send.call_args_list for part in call.args)
+        assert 0 < handed_over <= outbox.MAX_UNACKNOWLEDGED_MESSAGE_BYTES
         await until(lambda: a.reasons == ["too many messages went unacknowledged"])
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -22,8 +23,8 @@ from tests.support.meshes import (
     send_blocks,
     talks,
     ticks,
-    until,
 )
+from tests.support.waiting import until
 
 LANES = ["webrtc", "tls", "relay"]
 
@@ -73,14 +74,14 @@ async def test_one_site_can_turn_the_direct_lane_off(network):
     a, b = network.node("a", NetworkConfig()), network.node("b", NetworkConfig(direct=False))
     await linked(a, b, lane="webrtc")
     assert a.session(b).shared_lanes == ["webrtc", "relay"]
-    assert b.mesh._lanes.direct._listeners == []
+    assert b.mesh.lanes.direct.addresses("") == []
 
 
 @pytest.mark.parametrize("unreachable", [0, 1])
 async def test_the_direct_lane_needs_only_one_side_to_be_reachable(network, unreachable):
     network.start_server()
     nodes = [network.node("a"), network.node("b")]
-    nodes[unreachable].mesh._lanes.direct.addresses = lambda seen_as: []
+    nodes[unreachable].advertise()
     await linked(*nodes)
     assert nodes[unreachable].mesh.links()[nodes[1 - unreachable].id].route.startswith("outgoing")
 
@@ -112,7 +113,7 @@ async def test_credit_bounds_bulk_and_messages_overtake_it(network):
         a.mesh.send(b.id, b"urgent")
         await a.mesh.drained(20 * MAX_BULK_BYTES)
         waiting = asyncio.create_task(a.mesh.drained(19 * MAX_BULK_BYTES))
-        await ticks(a, 1)
+        await ticks(1)
         assert not waiting.done()
 
         tap.flowing.set()
@@ -154,7 +155,8 @@ async def test_a_dropped_member_cools_off_and_both_sides_say_why(network, fast_t
     assert "sent a wrong seed" in (await until(lambda: b.problem("peer_refuses"))).message
     a.mesh.send(b.id, b"goes nowhere")
 
-    a.mesh._peers[b.id]._cool_until = 0
+    later = SimpleNamespace(monotonic=lambda: time.monotonic() + 2000)
+    monkeypatch.setattr("peerd.net.peer.time", later)
     await linked(a, b)
     await talks(a, b)
     assert a.history(b) == b.history(a) == ["up", "down", "up"]
@@ -175,10 +177,10 @@ async def test_under_a_hub_members_link_only_to_it(network, fast_ticks):
     network.start_server()
     hub, b, c = (network.node(name) for name in "abc")
     await linked(hub, b, c)
-    await until(lambda: b.mesh._peers[c.id].wanted and c.mesh._peers[b.id].wanted)
+    await until(lambda: b.mesh.peers[c.id].wanted and c.mesh.peers[b.id].wanted)
     b.unwanted, c.unwanted = {"c"}, {"b"}
     await until(lambda: not b.lane(c) and not c.lane(b))
-    await ticks(b, 25)
+    await ticks(25)
     assert list(b.mesh.links()) == list(c.mesh.links()) == [hub.id]
     assert b.mesh.problems() == []
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from peerd.net import wire
-from tests.support.meshes import only, until
+from tests.support.meshes import only
+from tests.support.waiting import until
 
 MEMBER = """
 import sys, msgspec, uvloop

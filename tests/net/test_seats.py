@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.meshes import cancel, linked, talks, ticks, until
+from tests.support.meshes import cancel, linked, talks, ticks
+from tests.support.waiting import until
 
 
 @pytest.mark.parametrize("doubled", ["a", "b"])
@@ -24,7 +25,7 @@ async def test_two_processes_with_one_seat_do_not_take_turns(
     assert "same seat" in loser.problem("peer_refuses").message
     await linked(winner, other)
     history = other.history(first)
-    await ticks(other, 10)
+    await ticks(10)
     assert other.history(first) == history and len(history) <= 3
     assert server.logins["admitted"] == 3
     assert first.problem("seat_in_use") and second.problem("seat_in_use")

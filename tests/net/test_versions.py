@@ -19,7 +19,8 @@ from peerd.membership.seats import claim_seat, issue_seat
 from peerd.net import signals, wire
 from peerd.net.client import SignalingClient
 from peerd.net.lanes import Lanes
-from tests.support.meshes import cancel, linked, only, talks, ticks, until
+from tests.support.meshes import cancel, linked, only, talks, ticks
+from tests.support.waiting import until
 
 RECORDED = json.loads(Path(__file__).with_name("version_1.json").read_text())
 RELEASED = {name: bytes.fromhex(digits) for name, digits in RECORDED.items()}
@@ -101,7 +102,7 @@ async def test_an_old_member_is_told_the_version_and_gets_no_further(
         old.greet(new, echo=nonce)
         old.say(new, signals.Start(os.urandom(32), nonce, NO_ADDRESS))
         problem = await until(lambda: new.problem("version_mismatch"))
-        await ticks(new, 5)
+        await ticks(5)
     assert problem.remedy == f"Upgrade peerd on {old_name}."
     assert {(heard.version, type(heard.read())) for heard in old.heard} == {(2, signals.Greeting)}
     assert new.events == []
@@ -118,7 +119,7 @@ async def test_the_warning_ends_when_a_member_that_is_not_wanted_upgrades(networ
     b = network.node(identity)
     b.unwanted = {"a"}
     await until(lambda: b.mesh.signaling_connected)
-    await ticks(a, 5)
+    await ticks(5)
     assert a.mesh.problems() == []
 
 
@@ -139,7 +140,7 @@ async def test_a_signal_recorded_before_an_upgrade_does_nothing_after_it(network
     async with OldMember(network, network.owner.identity("c")) as carrier:
         carrier.identity = b.identity
         carrier.greet(a)
-        await ticks(a, 5)
+        await ticks(5)
     await linked(a, b)
     await talks(a, b)
     assert a.history(b) == ["up"] and not a.problem("version_mismatch")

@@ -1,8 +1,8 @@
 """Four hospitals' real tables, through four real daemons."""
 
-from benchmarks.accuracy_cases import heart
 from peerd.inference.loading import load_trained
 from peerd.local.swarm import LocalSwarm
+from tests.support.real_tables import heart
 
 
 def test_four_hospitals_reach_one_accurate_model(shared, tmp_path):

@@ -16,9 +16,10 @@ import pytest
 from peerd.config.settings import Config
 from peerd.local.process_group import ProcessGroup
 from peerd.local.swarm import free_port
-from tests.cli.test_commands import all_commands
-from tests.support.machines import CHECKOUT, wait_for
+from tests.support.commands import all_commands
+from tests.support.machines import CHECKOUT
 from tests.support.manual import patients, shell_blocks
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.usefixtures("no_node_of_this_machine")
 

@@ -13,7 +13,8 @@ from click.testing import CliRunner
 
 from signaling.main import main
 from tests.support.certificates import private_ca
-from tests.support.meshes import Tap, linked, make_blocks, only, send_blocks, until
+from tests.support.meshes import Tap, linked, make_blocks, only, send_blocks
+from tests.support.waiting import until
 
 
 async def test_a_service_relays_over_wss_for_a_site_behind_a_proxy(network, tmp_path, monkeypatch):

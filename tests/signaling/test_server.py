@@ -13,7 +13,8 @@ from peerd.membership.seats import Identity
 from peerd.net import wire
 from peerd.net.gate import GateLimits
 from signaling.turn import turn_credentials
-from tests.support.meshes import Owner, make_blocks, only, send_blocks, talks, ticks, until
+from tests.support.meshes import Owner, make_blocks, only, send_blocks, talks, ticks
+from tests.support.waiting import until
 
 
 @pytest.fixture
@@ -74,21 +75,21 @@ async def test_only_the_holder_of_a_genuine_seat_is_admitted(network, log_in):
 
 
 async def test_presence_and_signals_stay_inside_a_swarm(network, log_in):
-    board = network.start_server().switchboard
+    switchboard = network.start_server().switchboard
     a, b, outsider = network.owner.identity("a"), network.owner.identity("b"), Owner().identity("x")
     (to_a, _), (to_outsider, _), (to_b, _) = [await log_in(who) for who in (a, outsider, b)]
     assert await next_packet(to_b, wire.Presence) == wire.Presence(a.id, [a.credential])
 
     await to_outsider.send_bytes(wire.encode(wire.Forward(b.id, b"from outside")))
-    await until(lambda: board.signals["dropped"])
+    await until(lambda: switchboard.signals["dropped"])
     await to_a.send_bytes(wire.encode(wire.Forward(b.id, b"an offer")))
     assert (await next_packet(to_b, wire.Forward)).signal == b"an offer"
     await to_a.close()
     assert await next_packet(to_b, wire.Presence) == wire.Presence(a.id, [])
 
     await asyncio.gather(to_b.close(), to_outsider.close())
-    await until(lambda: not board.connections)
-    assert board.swarms == {} and board.budget.used_bytes == 0
+    await until(lambda: not switchboard.connections)
+    assert switchboard.swarms == {} and switchboard.budget.used_bytes == 0
 
 
 @pytest.mark.parametrize(
@@ -140,14 +141,14 @@ async def test_a_version_mismatch_names_who_must_upgrade(network, log_in, monkey
     ids=["empty", "malformed", "short relay", "text", "oversized", "nested"],
 )
 async def test_a_bad_packet_ends_only_its_own_connection(network, http, log_in, packet, capsys):
-    board = network.start_server().switchboard
+    switchboard = network.start_server().switchboard
     a, b = await network.pair()
     member, _ = await log_in(network.owner.identity("c"))
     for socket in (member, await http.ws_connect(network.url)):
         await (socket.send_str if isinstance(packet, str) else socket.send_bytes)(packet)
         assert await is_closed(socket)
     await talks(a, b)
-    assert board.connections == 2 and "connection failed" not in capsys.readouterr().out
+    assert switchboard.connections == 2 and "connection failed" not in capsys.readouterr().out
 
 
 async def test_strangers_are_bounded_in_number_time_and_bytes(network, monkeypatch):
@@ -167,7 +168,9 @@ async def test_strangers_are_bounded_in_number_time_and_bytes(network, monkeypat
     writer.write(b"GET / HTTP/1.1\r\n" + b"Filler: %s\r\n" % (b"x" * 1000) * 40)
     assert await is_cut(reader)
 
-    gate._limits = GateLimits(4, 10**6, seconds=0.05)
+    await network.stop_server()
+    monkeypatch.setattr("signaling.server.STRANGERS", GateLimits(100, 10**6, seconds=0.05))
+    network.start_server()
     idle.append(await asyncio.open_connection("127.0.0.1", network.port))
     assert await is_cut(idle[-1][0])
     for _, writer in idle:
@@ -177,12 +180,12 @@ async def test_strangers_are_bounded_in_number_time_and_bytes(network, monkeypat
 async def test_a_flood_of_signals_is_slowed_down(network, log_in, monkeypatch):
     monkeypatch.setattr("signaling.server.SIGNAL_BURST", 10)
     monkeypatch.setattr("signaling.server.SIGNALS_PER_SECOND", 0.01)
-    board = network.start_server().switchboard
+    switchboard = network.start_server().switchboard
     socket, _ = await log_in(network.owner.identity("c"))
     for _ in range(100):
         await socket.send_bytes(wire.encode(wire.Forward("0" * 32, b"")))
     await network.pair()
-    assert board.signals["dropped"] == 11
+    assert switchboard.signals["dropped"] == 11
 
 
 async def test_turn_credentials_are_renewed(network, log_in, monkeypatch):
@@ -198,17 +201,17 @@ async def test_turn_credentials_are_renewed(network, log_in, monkeypatch):
 
 
 async def test_nothing_is_relayed_without_the_flag(network, log_in):
-    board = network.start_server().switchboard
+    switchboard = network.start_server().switchboard
     a, b = network.owner.identity("a"), network.owner.identity("b")
     (to_a, services), (to_b, _) = await log_in(a), await log_in(b)
     await to_a.send_bytes(relay_packet(b))
     await to_a.send_bytes(wire.encode(wire.Forward(b.id, b"after it")))
     assert (await next_packet(to_b, wire.Forward)).signal == b"after it"
-    assert not services.relay and board.relayed_bytes == 0
+    assert not services.relay and switchboard.relayed_bytes == 0
 
 
 async def test_a_sender_is_held_back_while_its_recipient_does_not_read(network, log_in):
-    board = network.start_server(relay=True, max_buffered_mb=1).switchboard
+    switchboard = network.start_server(relay=True, max_buffered_mb=1).switchboard
     c, d = network.owner.identity("c"), network.owner.identity("d")
     (to_c, _), (to_d, _) = await log_in(c), await log_in(d)
     count = 600
@@ -218,11 +221,14 @@ async def test_a_sender_is_held_back_while_its_recipient_does_not_read(network, 
             await to_c.send_bytes(relay_packet(d))
 
     flooding = asyncio.create_task(flood())
-    await until(lambda: board.budget.is_spent)
+    await until(lambda: switchboard.budget.is_spent)
     a, b = await network.pair(only("relay"))  # others are still served
     await talks(a, b)
-    await ticks(a, 1)
-    assert not flooding.done() and board.budget.used_bytes < (1 << 20) + 3 * wire.MAX_PACKET_BYTES
+    await ticks(1)
+    assert (
+        not flooding.done()
+        and switchboard.budget.used_bytes < (1 << 20) + 3 * wire.MAX_PACKET_BYTES
+    )
 
     while count:
         count -= await to_d.receive_bytes() == relay_packet(c)
@@ -231,18 +237,18 @@ async def test_a_sender_is_held_back_while_its_recipient_does_not_read(network, 
 
 async def test_a_member_that_never_reads_is_cut_off(network, log_in, monkeypatch):
     monkeypatch.setattr("signaling.member.STALL_SECONDS", 0.2)
-    board = network.start_server(relay=True).switchboard
+    switchboard = network.start_server(relay=True).switchboard
     c, d = network.owner.identity("c"), network.owner.identity("d")
     (to_c, _), _unread = await log_in(c), await log_in(d)
-    while board.connections == 2:
+    while switchboard.connections == 2:
         await to_c.send_bytes(relay_packet(d))
         await asyncio.sleep(0.001)
-    assert [member.id for member in board.members()] == [c.id]
-    await until(lambda: board.budget.used_bytes == 0)
+    assert [member.id for member in switchboard.members()] == [c.id]
+    await until(lambda: switchboard.budget.used_bytes == 0)
 
 
 async def test_the_relay_keeps_to_its_rate_and_its_daily_quota(network):
-    board = network.start_server(
+    switchboard = network.start_server(
         relay=True, relay_mb_per_second=4, relay_gb_per_day=0.006
     ).switchboard
     a, b = await network.pair(only("relay"))
@@ -251,10 +257,10 @@ async def test_the_relay_keeps_to_its_rate_and_its_daily_quota(network):
     await until(lambda: b.mesh.bytes_received > 4e6)
     assert b.mesh.bytes_received < 4e6 * (asyncio.get_running_loop().time() - began) + 1.1e6
     await until(lambda: a.problem("relay_quota_spent") and not a.mesh.links())
-    assert board.relayed_bytes < 6.1e6
+    assert switchboard.relayed_bytes < 6.1e6
 
-    board.start_new_day()
-    for member in board.members():
-        board.tell_services(member)
+    switchboard.start_new_day()
+    for member in switchboard.members():
+        switchboard.tell_services(member)
     await until(lambda: a.lane(b) and b.lane(a))
     await talks(a, b)

@@ -1,10 +1,19 @@
 """Fixtures that run commands in this process, away from any real node."""
 
+import click
 import pytest
 from click.testing import CliRunner
 
 from peerd.cli.main import cli
 from peerd.config import home
+
+
+def all_commands(command=cli, words=("peerd",)):
+    yield " ".join(words), command
+    if isinstance(command, click.Group):
+        context = click.Context(command)
+        for name in command.list_commands(context):
+            yield from all_commands(command.get_command(context, name), (*words, name))
 
 
 @pytest.fixture

@@ -7,25 +7,18 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import time
 import uuid
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.support.waiting import wait_for
+
 CHECKOUT = Path(__file__).resolve().parents[2]
 LIBRARIES = sysconfig.get_path("purelib")  # a machine sees them as /libraries
 NAMESPACES = ["--pid", "--mount", "--cgroup", "--ipc", "--uts"]
 PATH = "/usr/local/bin:/usr/sbin:/usr/bin"
-
-
-def wait_for(predicate, timeout=120, explain=lambda: ""):
-    deadline = time.monotonic() + timeout
-    while not (result := predicate()):
-        assert time.monotonic() < deadline, f"still waiting after {timeout} s\n{explain()}"
-        time.sleep(0.2)
-    return result
 
 
 def own_cgroup():

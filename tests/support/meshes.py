@@ -3,18 +3,20 @@
 import asyncio
 import contextlib
 import os
-import time
 
 import pytest
 
 from peerd.config.settings import NetworkConfig
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import claim_seat, issue_seat
+from peerd.net import mesh
+from peerd.net.addresses import split_address
 from peerd.net.gate import listen
 from peerd.net.interface import MAX_BULK_BYTES
 from peerd.net.mesh import Mesh
 from signaling.server import Server
 from signaling.settings import Settings
+from tests.support.waiting import until
 
 SWITCHES = {"webrtc": "webrtc", "tls": "direct", "relay": "relay"}
 
@@ -22,14 +24,6 @@ SWITCHES = {"webrtc": "webrtc", "tls": "direct", "relay": "relay"}
 def only(*lanes, **settings):
     switches = {switch: lane in lanes for lane, switch in SWITCHES.items()}
     return NetworkConfig(**switches, **settings)
-
-
-async def until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        await asyncio.sleep(0.02)
-    return result
 
 
 async def cancel(task):
@@ -97,13 +91,22 @@ class Node:
 
     @property
     def direct_port(self):
-        return self.mesh._lanes.direct._listeners[0].getsockname()[1]
+        return split_address(self.mesh.lanes.contact().addresses[-1])[1]
+
+    def advertise(self, *addresses):
+        """Name only these addresses for the direct lane."""
+        self.mesh.lanes.direct.addresses = lambda seen_as: list(addresses)
+
+    async def hide_behind(self, tap):
+        await asyncio.sleep(0)  # the mesh listens from its first step, and greets only later
+        tap.target_port = self.direct_port
+        self.advertise(f"127.0.0.1:{tap.port}")
 
     def session(self, other):
-        return self.mesh._peers[other.id].session
+        return self.mesh.peers[other.id].session
 
     def open_lane(self, other, name):
-        channels = self.session(other).link._channels
+        channels = self.session(other).link.channels
         return next((channel.lane for channel in channels if channel.lane.name == name), None)
 
 
@@ -149,10 +152,11 @@ async def linked(*nodes, lane=None):
     await until(lambda: all(a.lane(b) and lane in (None, a.lane(b)) for a, b in pairs))
 
 
-async def ticks(node, count):
-    """Let a node's own timers run, for tests that show that something does not happen."""
-    goal = node.mesh._directory._ticks + count
-    await until(lambda: node.mesh._directory._ticks >= goal)
+async def ticks(count):
+    """Let the nodes' own timers run, for tests that show that something does not happen."""
+    for _ in range(count):
+        # The nodes sleep as long on the same loop, so under any load they tick before we wake.
+        await asyncio.sleep(mesh.TICK_SECONDS)
 
 
 async def talks(sender, receiver):
@@ -232,10 +236,8 @@ class Tap:
 async def pair_through(network, tap, config):
     """Two members whose direct lane can only run through the tap."""
     a, b = network.node("a", config), network.node("b", config)
-    a.mesh._lanes.direct.addresses = lambda seen_as: []
-    b.mesh._lanes.direct.addresses = lambda seen_as: [f"127.0.0.1:{tap.port}"]
-    await asyncio.sleep(0)
-    tap.target_port = b.direct_port
+    a.advertise()
+    await b.hide_behind(tap)
     await linked(a, b, lane="tls")
     return a, b
 

@@ -19,7 +19,6 @@ class SpreadSwarm(LocalSwarm):
         self.server, self.hosts = server, hosts
         self.variables = {name: [] for name in hosts}
         self.port = 443 if tls else 8750
-        self._url = f"{'wss' if tls else 'ws'}://{server.address}:{self.port}"
         self._flags = []
         config = ""
         if tls:
@@ -27,16 +26,17 @@ class SpreadSwarm(LocalSwarm):
             self._flags += ["--tls-cert", certificate, "--tls-key", key]
             config = f'[network]\nca_file = "{certificate}"\n'
         super().__init__(folder, task_text, dict.fromkeys(hosts), config)
+        url = f"{'wss' if tls else 'ws'}://{server.address}:{self.port}"
+        for name in hosts:
+            path = self.home(name).config
+            path.write_text(path.read_text().replace(self.signaling_url, url))
+        self.signaling_url = url
         # The machine's own proxy, if it has one, is not in this network.
         self.environment = {k: v for k, v in self.environment.items() if "proxy" not in k.lower()}
         self.trainers = {
             name: Standin(self.home(name), step=number, **trainer)
             for number, name in enumerate(hosts, 1)
         }
-
-    def _found(self, *arguments):
-        self.signaling_url = self._url
-        super()._found(*arguments)
 
     def close(self):
         for trainer in self.trainers.values():

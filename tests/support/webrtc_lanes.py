@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from peerd.net.webrtc import IceSettings, WebRtcLane
+from tests.support.waiting import until
 
 LOOPBACK = IceSettings(addresses=["127.0.0.1"])
 
@@ -31,12 +32,6 @@ class Inbox:
         return self.frames
 
 
-async def until(condition):
-    async with asyncio.timeout(90):
-        while not condition():
-            await asyncio.sleep(0.01)
-
-
 class Lanes:
     def __init__(self):
         self._made = []
@@ -60,14 +55,14 @@ class Lanes:
 
 def tamper(lane, route):
     """Passes each SCTP packet that the lane's first connection sends to `route(packet, send)`."""
-    pipe = lane._first.pipe
-    transmit = pipe._transmit
+    pipe = lane.first.pipe
+    transmit = pipe.transmit
 
     def tampered(packets):
         for packet in packets:
             route(packet, lambda packet: transmit([packet]))
 
-    pipe._transmit = tampered
+    pipe.transmit = tampered
 
 
 @pytest.fixture

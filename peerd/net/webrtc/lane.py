@@ -26,8 +26,8 @@ class WebRtcLane:
     name: LaneName = "webrtc"
 
     def __init__(self, ice: IceSettings) -> None:
-        self._first = PeerConnection(ice, self)
-        self._stripes = Stripes(ice, self, self._send_note)
+        self.first = PeerConnection(ice, self)
+        self.stripes = Stripes(ice, self, self._send_note)
         self._joiner = Joiner()
         self._numbers = itertools.count()
         self._urgent: deque[Iterator[bytes]] = deque()
@@ -42,20 +42,20 @@ class WebRtcLane:
     @property
     def route(self) -> str:
         count = len(self._pipes())
-        return self._first.route + (f", {count} connections" if count > 1 else "")
+        return self.first.route + (f", {count} connections" if count > 1 else "")
 
     async def offer(self) -> str:
-        self._stripes.leads = True
-        return await self._first.offer()
+        self.stripes.leads = True
+        return await self.first.offer()
 
     async def answer(self, offer_sdp: str) -> str:
-        return await self._first.answer(offer_sdp)
+        return await self.first.answer(offer_sdp)
 
     async def accept(self, answer_sdp: str) -> None:
-        await self._first.accept(answer_sdp)
+        await self.first.accept(answer_sdp)
 
     async def opened(self) -> None:
-        await self._first.opened()
+        await self.first.opened()
 
     def start(self, listener: LaneListener) -> None:
         self._listener = listener
@@ -98,7 +98,7 @@ class WebRtcLane:
             self.broken(str(error))
 
     def room(self) -> None:
-        first = self._first.pipe
+        first = self.first.pipe
         if first is None:
             return
         # Only the first connection carries urgent frames, which keeps them in order.
@@ -108,7 +108,7 @@ class WebRtcLane:
             for pipe in ready:
                 _send_piece(self._bulk, pipe)
         if self._bulk and first.is_long_and_lossy:
-            self._stripes.want()
+            self.stripes.want()
 
     def broken(self, reason: str) -> None:
         """Any connection that breaks takes pieces with it, and so ends the lane."""
@@ -119,7 +119,7 @@ class WebRtcLane:
 
     def _deliver(self, kind: int, frame: memoryview) -> None:
         if kind == PieceKind.STRIPES:
-            self._stripes.hear(frame)
+            self.stripes.hear(frame)
         elif kind != PieceKind.FRAME:
             raise PeerError(f"it sent a frame of the unknown kind {kind}")
         elif self._listener:
@@ -135,7 +135,7 @@ class WebRtcLane:
         self.room()
 
     def _pipes(self) -> list[Pipe]:
-        connections = (self._first, *self._stripes.connections.values())
+        connections = (self.first, *self.stripes.connections.values())
         return [connection.pipe for connection in connections if connection.pipe]
 
     def _watch(self, before: dict[Pipe, int]) -> None:
@@ -154,7 +154,7 @@ class WebRtcLane:
     def _release(self) -> None:
         if self._closing:
             return
-        self._closing = [self._first.close(), *self._stripes.close()]
+        self._closing = [self.first.close(), *self.stripes.close()]
         self._urgent.clear()
         self._bulk.clear()
         self._joiner = Joiner()

@@ -37,7 +37,7 @@ class TunedPipe:
         transmit: Callable[[list[bytes]], None],
         listener: PipeListener,
     ) -> None:
-        self._transmit = transmit
+        self.transmit = transmit
         self._listener = listener
         self._sender = Sender(association)
         self._receiver = Receiver(association)
@@ -119,7 +119,7 @@ class TunedPipe:
 
     def _acknowledge(self) -> None:
         self._unacknowledged = 0
-        self._transmit([self._receiver.acknowledgement()])
+        self.transmit([self._receiver.acknowledgement()])
         self._listener.heard()
 
     def _acknowledgement_due(self) -> None:
@@ -129,7 +129,7 @@ class TunedPipe:
 
     def _flush(self) -> None:
         now = monotonic()
-        self._transmit(self._sender.packets_to_send(now))
+        self.transmit(self._sender.packets_to_send(now))
         due = self._sender.probe_time
         # Most changes push the probe back, and for those the timer is left to fire in vain.
         if due is None or (self._probe_timer and self._probe_timer_time <= due):
@@ -143,5 +143,5 @@ class TunedPipe:
         self._probe_timer = None
         due, now = self._sender.probe_time, monotonic()
         if due is not None and due <= now:
-            self._transmit([self._sender.probe(now)])
+            self.transmit([self._sender.probe(now)])
         self._flush()

@@ -12,7 +12,8 @@ from peerd.net.webrtc import IceSettings
 from signaling import stun as server
 from signaling.turn import CREDENTIAL_SECONDS, turn_credentials
 from tests.support import coturn
-from tests.support.webrtc_lanes import Inbox, until
+from tests.support.waiting import until
+from tests.support.webrtc_lanes import Inbox
 
 REQUEST = bytes(stun.Message(stun.Method.BINDING, stun.Class.REQUEST))
 

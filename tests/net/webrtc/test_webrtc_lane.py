@@ -3,11 +3,13 @@ import os
 import random
 import re
 import socket
+from collections import defaultdict
 
 import numpy as np
 import psutil
 import pytest
 from aioice import stun
+from aioice.ice import StunProtocol
 from aiortc import rtcsctptransport
 
 from peerd.errors import PeerError
@@ -15,7 +17,8 @@ from peerd.net.interface import MAX_FRAME_BYTES
 from peerd.net.webrtc import IceSettings, internals, packets, pieces
 from peerd.net.webrtc import lane as lane_module
 from peerd.net.webrtc.pipe import StockPipe
-from tests.support.webrtc_lanes import Inbox, tamper, until
+from tests.support.waiting import until
+from tests.support.webrtc_lanes import Inbox, tamper
 
 needs_tuning = pytest.mark.skipif(not internals.is_tuned(), reason="this aiortc runs untuned")
 
@@ -26,7 +29,7 @@ async def test_frames_of_every_size_pass_between_tuned_and_stock_ends(lanes, mon
         pytest.skip("this aiortc runs untuned")
     monkeypatch.setattr(internals, "is_tuned", iter(tuned).__next__)
     ends = await lanes.pair()
-    assert sum(isinstance(end._first.pipe, StockPipe) for end in ends) == tuned.count(False)
+    assert sum(isinstance(end.first.pipe, StockPipe) for end in ends) == tuned.count(False)
     edge = pieces.PAYLOAD_BYTES
     frames = [os.urandom(n) for n in (0, 1, 1151, 1152, edge, edge + 1, MAX_FRAME_BYTES)]
     for end in ends:
@@ -58,7 +61,7 @@ async def test_frames_and_a_close_from_before_start_are_delivered(lanes):
     closer = Inbox(a)
     a.send(b"goodbye", urgent=True)
     a.close()
-    await until(lambda: b._closing)
+    await until(lambda: b.first.pipe is None)
     inbox = Inbox(b)
     assert (inbox.frames, inbox.reasons) == ([b"goodbye"], ["the peer closed the connection"])
     b.send(b"too late", urgent=True)
@@ -83,7 +86,7 @@ async def test_closing_at_any_stage_leaves_no_socket_or_task(lanes):
         waiting = asyncio.create_task(checking.opened())
         a, _ = await lanes.pair()
         a.send(bytes(MAX_FRAME_BYTES), urgent=False)
-        a._stripes.want()
+        a.stripes.want()
         await lanes.close()
     for interrupted in (gathering, waiting):
         with pytest.raises(ConnectionError):
@@ -174,7 +177,7 @@ async def test_bad_pieces_close_the_lane(lanes, messages, reason):
     a, b = await lanes.pair()
     inbox = Inbox(b)
     for message in messages:
-        a._first.pipe.send(message)
+        a.first.pipe.send(message)
     await until(lambda: inbox.reasons)
     assert not inbox.frames
     assert len(inbox.reasons) == 1 and reason in inbox.reasons[0]
@@ -233,18 +236,18 @@ async def test_a_connection_that_stalls_closes_the_lane(lanes, monkeypatch):
 async def test_a_round_trip_of_over_half_a_second_does_not_close_the_lane(lanes, monkeypatch):
     monkeypatch.setattr("aioice.ice.CONSENT_INTERVAL", 0.01)
     monkeypatch.setattr("aioice.ice.CONSENT_FAILURES", 2)
-    a, b = await lanes.pair()
-    (protocol,) = internals._agent(b._first._channel)._protocols
-    send, checks = protocol.send_stun, set()
+    a, _ = await lanes.pair()
+    send, checks = StunProtocol.send_stun, defaultdict(set)
 
-    def send_late(message, address):
-        if message.message_class == stun.Class.RESPONSE:
-            checks.add(message.transaction_id)
-        asyncio.get_running_loop().call_later(0.7, send, message, address)
+    def answer_late(protocol, message, address):
+        is_answer = message.message_class == stun.Class.RESPONSE
+        if is_answer:
+            checks[protocol].add(message.transaction_id)
+        asyncio.get_running_loop().call_later(0.7 * is_answer, send, protocol, message, address)
 
-    protocol.send_stun = send_late
+    monkeypatch.setattr(StunProtocol, "send_stun", answer_late)
     inbox = Inbox(a)
-    await until(lambda: len(checks) > 3 or inbox.reasons)
+    await until(lambda: sum(len(seen) > 3 for seen in checks.values()) == 2 or inbox.reasons)
     assert not inbox.reasons
 
 
