@@ -28,7 +28,7 @@ from peerd.net.tls import TlsLane
 STRANGERS = GateLimits(strangers=128, per_address_per_second=20)
 READ_BYTES = 1 << 18
 WRITE_BUFFER_BYTES = 1 << 16
-DIAL_SECONDS = 10.0
+CONNECT_SECONDS = 10.0
 HANDSHAKE_SECONDS = 7.0  # less than the listener allows, so that a stall is seen as one
 NEXT_ADDRESS_SECONDS = 0.25
 LISTEN_AGAIN_SECONDS = 5.0
@@ -97,6 +97,7 @@ class Direct:
         self._buffer = memoryview(bytearray(READ_BYTES))
         self._listeners: list[socket.socket] = []
         self.failures: dict[str, str] = {}  # why it does not listen on a host
+        self.handshakes: list[bytes] = []  # the certificate that each connected dial waits for
 
     def start(self, tasks: Tasks) -> None:
         gate = Gate(STRANGERS, self._examine, tasks)
@@ -150,8 +151,7 @@ class Direct:
         async def attempt(position: int, address: str) -> None:
             await asyncio.sleep(position * NEXT_ADDRESS_SECONDS)
             try:
-                async with asyncio.timeout(DIAL_SECONDS):
-                    opened.append(await self._open(address, certificate, proof))
+                opened.append(await self._open(address, certificate, proof))
             except (OSError, ValueError) as error:
                 failures.append(f"{address}: {describe(error)}")
             else:
@@ -171,9 +171,10 @@ class Direct:
                 lane.close()
 
     async def _open(self, address: str, certificate: bytes, proof: bytes) -> TlsLane:
-        lane = await self._carry(
-            await self._connect(address), "outgoing", self._certificate.dialing
-        )
+        async with asyncio.timeout(CONNECT_SECONDS):
+            connection = await self._connect(address)
+        lane = await self._carry(connection, "outgoing", self._certificate.dialing)
+        self.handshakes.append(certificate)
         try:
             async with asyncio.timeout(HANDSHAKE_SECONDS):
                 await lane.introduce(certificate, proof)
@@ -183,6 +184,8 @@ class Direct:
         except BaseException:
             lane.close()
             raise
+        finally:
+            self.handshakes.remove(certificate)
         return lane
 
     async def _connect(self, address: str) -> socket.socket:

@@ -102,10 +102,17 @@ async def try_lane(
                 elif failure := mesh.lane_failures(member).get(lane):
                     results[member] = LaneResult(False, failure)
                     deadlines[member] = min(deadline, now + OTHER_SIDE_SECONDS)
+                elif _is_in_handshake(mesh, member):
+                    continue  # only its own time limit tells a stall from a closed port
                 if member in links or now > deadline:
                     del deadlines[member]
         notice(mesh)
     return results
+
+
+def _is_in_handshake(mesh: Mesh, member: MemberId) -> bool:
+    session = mesh.peers[member].session if member in mesh.peers else None
+    return session is not None and session.contact.certificate in mesh.lanes.direct.handshakes
 
 
 @contextlib.asynccontextmanager

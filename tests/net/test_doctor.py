@@ -2,29 +2,23 @@
 
 import socket
 
-import pytest
 from structlog.testing import capture_logs
 
 from peerd.cli.commands.doctor import render
 from peerd.config.settings import NetworkConfig
+from peerd.net.direct import HANDSHAKE_SECONDS
 from peerd.net.doctor import Doctor, Patient
-from tests.support.meshes import Network, linked, only, until
+from tests.support.meshes import Tap, linked, only
+from tests.support.waiting import until
 
 
-@pytest.fixture
-async def network():
-    made = Network()
-    yield made
-    await made.close()
-
-
-async def examine(network, identity, config=None, known=(), daemon_lanes=None):
+async def examine(network, identity, config=None, known=(), daemon_lanes=None, seconds=60):
     def is_wanted(member, name):
         return member != identity.id
 
     config = config or NetworkConfig()
     patient = Patient(identity, network.url, config, dict(known), is_wanted, daemon_lanes)
-    return await Doctor(patient, 60, progress=lambda step: None).examine()
+    return await Doctor(patient, seconds, progress=lambda step: None).examine()
 
 
 def working(peer):
@@ -60,6 +54,19 @@ async def test_a_member_that_no_lane_reaches_fails_the_check(network):
     assert not found.ok
     assert "No lane opens to a." in render(found)
     assert "--relay" in found.advice[-1]
+
+
+async def test_a_stalled_handshake_is_named_even_if_it_outlasts_the_timeout(network):
+    network.start_server()
+    async with Tap() as tap:
+        tap.flowing.clear()
+        other = network.node("b")
+        await other.hide_behind(tap)
+        await until(lambda: other.mesh.signaling_connected)
+        cannot_listen = only("tls", direct_port=network.port)
+        identity = network.owner.identity("a")
+        found = await examine(network, identity, cannot_listen, seconds=HANDSHAKE_SECONDS - 1)
+    assert any("MTU" in advice for advice in found.advice), found
 
 
 async def test_without_the_server_it_names_the_port_to_open(network):
