@@ -5,7 +5,7 @@ PLAIN ?= build/plain
 LOWEST ?= build/lowest
 # A few minutes of tests that between them use every dependency, over real links too.
 QUICK := tests/data tests/models tests/signaling tests/task tests/net/webrtc \
-	tests/cli/test_check_and_draft.py tests/daemon/test_reporting.py \
+	tests/config tests/cli/test_data_check.py tests/cli/test_task_new.py tests/daemon/test_reporting.py \
 	tests/inference/test_base_model.py tests/inference/test_export.py tests/inference/test_generate.py \
 	tests/net/test_doctor.py tests/net/test_mesh.py tests/protocol/test_stories.py \
 	tests/project/test_bounds.py tests/project/test_extras.py tests/project/test_skips.py \

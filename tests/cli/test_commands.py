@@ -18,7 +18,7 @@ from peerd.cli.main import COMMANDS
 from peerd.config import home
 from peerd.config.home import Home
 from peerd.store import statements
-from tests.support.commands import all_commands
+from tests.support.commands import all_commands, peerd
 from tests.support.reports import external_task
 
 pytestmark = pytest.mark.usefixtures("no_node_of_this_machine")
@@ -27,13 +27,13 @@ CREATE = ("create", "task.toml", "--signaling", "ws://127.0.0.1:1")
 
 
 @pytest.fixture
-def owner(peerd):
+def owner():
     Path("task.toml").write_text(external_task())
     peerd(*CREATE)
     return Home.personal()
 
 
-def test_each_command_has_an_example_with_real_options(peerd):
+def test_each_command_has_an_example_with_real_options():
     known = dict(all_commands())
     modules = {path.stem for path in Path(commands.__file__).parent.glob("[a-z]*.py")}
     assert modules - {"publish"} == set(COMMANDS)
@@ -69,12 +69,12 @@ def test_bash_completes_commands_and_options():
     assert output == b"status --watch\n"
 
 
-def test_version_and_a_mistyped_command(peerd):
+def test_version_and_a_mistyped_command():
     assert peerd("--version").stdout == f"peerd {__version__}\n"
     assert "did you mean 'status'" in peerd("stauts", code=2).stderr
 
 
-def test_an_invitation_joins_from_a_file_the_line_or_standard_input(peerd, owner):
+def test_an_invitation_joins_from_a_file_the_line_or_standard_input(owner):
     lines = {name: peerd("invite", name).stdout for name in "abc"}
     assert all(line.count("\n") == 1 for line in lines.values())
     Path("a.invite").write_text(lines["a"])
@@ -88,7 +88,7 @@ def test_an_invitation_joins_from_a_file_the_line_or_standard_input(peerd, owner
         assert Path(name, "node.key").stat().st_mode & 0o777 == 0o600
 
 
-def test_a_damaged_line_is_refused_without_being_repeated(peerd, owner):
+def test_a_damaged_line_is_refused_without_being_repeated(owner):
     line = peerd("invite", "a").stdout.strip()
     for damaged in (line[:-20], line[3:]):
         error = peerd("join", damaged, "--home", "a", code=78).stderr
@@ -96,7 +96,7 @@ def test_a_damaged_line_is_refused_without_being_repeated(peerd, owner):
     assert not Path("a").exists()
 
 
-def test_members_shows_unused_expired_and_revoked_seats(peerd, owner, monkeypatch):
+def test_members_shows_unused_expired_and_revoked_seats(owner, monkeypatch):
     line = peerd("invite", "late", "--expires", "90m").stdout
     peerd("invite", "open", "--expires", "2h")
     peerd("invite", "gone")
@@ -114,7 +114,7 @@ def test_members_shows_unused_expired_and_revoked_seats(peerd, owner, monkeypatc
 
 
 @pytest.mark.parametrize("kind", ["secure", "mean", "robust"])
-def test_all_sites_are_told_when_a_task_is_not_private(peerd, kind):
+def test_all_sites_are_told_when_a_task_is_not_private(kind):
     Path("task.toml").write_text(external_task(aggregation=f'kind = "{kind}"'))
     created = peerd(*CREATE)
     joined = peerd("join", peerd("invite", "a").stdout, "--home", "a")
@@ -123,7 +123,7 @@ def test_all_sites_are_told_when_a_task_is_not_private(peerd, kind):
         assert ("not private" in result.stderr) == (kind != "secure")
 
 
-def test_publish_attaches_weights(peerd, owner):
+def test_publish_attaches_weights(owner):
     save_file({"w": np.ones(3, np.float32)}, "start.safetensors")
     peerd("task", "publish", "task.toml", "--weights", "start.safetensors")
     signed_task = statements.load_signed_task(owner)
@@ -154,14 +154,14 @@ def test_publish_attaches_weights(peerd, owner):
         ("dashboard", 1, "No daemon"),
     ],
 )
-def test_a_mistake_gets_a_sentence_and_changes_nothing(peerd, owner, line, code, said):
+def test_a_mistake_gets_a_sentence_and_changes_nothing(owner, line, code, said):
     Path("huge").write_bytes(bytes(2**20 + 1))
     result = peerd(*line.split(), code=code)
     assert result.stdout == "" and said in result.stderr
     assert statements.load_signed_task(owner).version == 1 and not Path("new").exists()
 
 
-def test_the_system_node_is_found_unless_you_have_your_own(peerd, owner, monkeypatch):
+def test_the_system_node_is_found_unless_you_have_your_own(owner, monkeypatch):
     home.SYSTEM_HOME.mkdir(parents=True)
     (home.SYSTEM_RUNTIME / "peerd-heart").mkdir(parents=True)
     assert Home.locate().path == owner.path
@@ -173,7 +173,7 @@ def test_the_system_node_is_found_unless_you_have_your_own(peerd, owner, monkeyp
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
-def test_what_root_leaves_in_a_service_s_home_goes_to_the_service(peerd):
+def test_what_root_leaves_in_a_service_s_home_goes_to_the_service():
     owner = Home(home.SYSTEM_HOME)
     Path("task.toml").write_text(external_task())
     peerd(*CREATE, "--home", owner.path)

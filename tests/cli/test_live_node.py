@@ -20,6 +20,7 @@ from peerd.local.swarm import LocalSwarm
 from peerd.store import statements
 from peerd.store.round_log import append_round
 from tests.support.browser import chromium
+from tests.support.commands import peerd
 from tests.support.reports import MARKUP, external_task, sample_round
 from tests.support.standin import Standin, task_text
 
@@ -161,7 +162,7 @@ def test_the_dashboard_wants_its_token_and_a_loopback_name(tmp_path):
         assert code(f"{address.path}v1/status") == 503
 
 
-def test_commands_steer_a_running_node(swarm, peerd, monkeypatch):
+def test_commands_steer_a_running_node(swarm, monkeypatch):
     home = swarm.home("north")
     monkeypatch.setenv("PEERD_HOME", str(home.path))
     swarm.start()

@@ -6,7 +6,8 @@ import pytest
 
 from peerd.errors import PeerdError
 from peerd.store import admin, checkpoints, statements
-from tests.support.trained_homes import IMAGES, TABLE, peerd, task_text, trained_home, write_images
+from tests.support.commands import peerd
+from tests.support.trained_homes import IMAGES, TABLE, task_text, trained_home, write_images
 
 
 def publish(home, text, *options, code=0):

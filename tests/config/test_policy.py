@@ -1,14 +1,12 @@
-"""The floors that a site sets, and the [privacy] settings that a task may not combine."""
+"""The floors that a site sets."""
 
 import pytest
 
 from peerd.config.policy import member_allowed, model_refusal, task_refusal
 from peerd.config.settings import Policy
-from peerd.errors import ConfigError
 from tests.support.privacy_tasks import IMAGES, MLP, TABLE, make_task
 
 SITE = 'unit = "site"\nradius = 1.0\nepsilon = 3.0\n'
-RECORD = SITE.replace("site", "record")
 CUSTOM = IMAGES + '[model]\nkind = "custom"\nfactory = "lab.nets:build"'
 TABLE_MLP = '\n[model]\nkind = "mlp"'
 GPT_FOLDER = '[data]\nkind = "text"\n[model]\nkind = "gpt"\npretrained = "/srv/own"'
@@ -62,24 +60,3 @@ def test_only_a_whole_listed_fingerprint_is_allowed():
     assert member_allowed(Policy(members=[ours.lower().replace("-", "")]), ours)
     assert not member_allowed(Policy(members=[ours[:9], ours[:-1] + "6"]), ours)
     assert not member_allowed(Policy(members=[]), ours)
-
-
-@pytest.mark.parametrize(
-    ("settings", "said"),
-    [
-        ({"privacy": 'unit = "site"\nradius = 1.0'}, "how much noise"),
-        ({"privacy": SITE + "noise_multiplier = 1.0"}, "no effect"),
-        ({"privacy": SITE + "delta = nan"}, "delta"),
-        ({"privacy": SITE + "honest_members = 4"}, "above min_peers"),
-        ({"privacy": SITE + "honest_members = 2", "aggregation": 'kind = "mean"'}, "secure"),
-        ({"privacy": SITE + "honest_members = 2", "aggregation": "max_update = 1"}, "max_update"),
-        ({"privacy": SITE, "aggregation": "bits = 16"}, "precision"),
-        ({"privacy": RECORD}, "script of your own"),
-        ({"privacy": RECORD + "honest_members = 2", "model": MLP}, "no effect"),
-        ({"privacy": RECORD, "model": MLP + '\nnorm = "batch"'}, "BatchNorm"),
-        ({"privacy": RECORD, "model": MLP, "training": "rounds = 1\nround_seconds = 5"}, "step"),
-    ],
-)
-def test_privacy_that_would_not_hold_is_an_error_in_the_task(settings, said):
-    with pytest.raises(ConfigError, match=said):
-        make_task(**settings)

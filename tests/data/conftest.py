@@ -1,3 +1,4 @@
 from tests.support.opening import opened, refused
+from tests.support.ward_table import table
 
-__all__ = ["opened", "refused"]
+__all__ = ["opened", "refused", "table"]

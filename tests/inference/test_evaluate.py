@@ -9,11 +9,11 @@ import pytest
 from peerd.cli.score_view import verdict
 from peerd.inference import evaluation
 from peerd.inference.prediction import inert
+from tests.support.commands import peerd
 from tests.support.trained_homes import (
     IMAGES,
     REGRESSION,
     TABLE,
-    peerd,
     task_text,
     trained_home,
     write_images,

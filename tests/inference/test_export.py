@@ -12,11 +12,11 @@ from safetensors.torch import load_file, save
 from peerd.config.home import Home
 from peerd.inference.loading import load_export
 from peerd.store import admin
+from tests.support.commands import peerd
 from tests.support.trained_homes import (
     IMAGES,
     TABLE,
     commit,
-    peerd,
     task_text,
     trained_home,
     write_images,

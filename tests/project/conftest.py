@@ -1,3 +1,3 @@
-from tests.support.commands import no_node_of_this_machine, peerd
+from tests.support.commands import no_node_of_this_machine
 
-__all__ = ["no_node_of_this_machine", "peerd"]
+__all__ = ["no_node_of_this_machine"]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.commands import peerd
 from tests.support.machines import CHECKOUT
 
 pytestmark = pytest.mark.usefixtures("no_node_of_this_machine")
@@ -29,7 +30,7 @@ def analyze(*words):
 
 
 @pytest.mark.parametrize("unit", UNITS)
-def test_units_verify_and_are_confined(peerd, unit):
+def test_units_verify_and_are_confined(unit):
     peerd("service", "install", "--gpu", "--root", "stage")
     for folder in (CHECKOUT / "systemd", Path("stage/etc/systemd/system").absolute()):
         assert analyze("verify", folder / unit) == ""
@@ -45,7 +46,7 @@ def test_the_template_differs_from_the_unit_only_by_its_instance():
     assert settings("peerd@.service") == settings("peerd.service")
 
 
-def test_a_user_unit_runs_this_python_on_the_chosen_home(peerd, tmp_path):
+def test_a_user_unit_runs_this_python_on_the_chosen_home(tmp_path):
     result = peerd("service", "install", "--user", "--root", "stage", "--home", "my 100% node")
     unit = Path(result.stdout.strip()).absolute()
     assert str(unit).endswith("/config/systemd/user/peerd.service")

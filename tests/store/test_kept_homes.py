@@ -14,8 +14,8 @@ from peerd.store import admin
 from peerd.store.checkpoints import LOCAL, committed_checkpoints, current_model
 from peerd.store.records import FORMAT, read_record
 from peerd.training.trainer import Trainer
+from tests.support.commands import peerd
 from tests.support.standin import task_text
-from tests.support.trained_homes import peerd
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))

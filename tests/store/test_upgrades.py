@@ -12,8 +12,8 @@ from peerd.local.swarm import LocalSwarm
 from peerd.privacy.accounting import epsilon
 from peerd.privacy.ledger import read_ledger
 from peerd.store import admin
+from tests.support.commands import peerd
 from tests.support.standin import task_text
-from tests.support.trained_homes import peerd
 
 RELEASED_COMMIT = "051a1cdac6effa7598d31a549a42311513149cd9"
 KEPT = Path(__file__).with_name("homes") / "stopped"

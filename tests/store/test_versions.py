@@ -3,7 +3,7 @@ import json
 import pytest
 
 from peerd.store.checkpoints import current_model
-from tests.support.trained_homes import peerd
+from tests.support.commands import peerd
 
 
 def listed():

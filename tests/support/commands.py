@@ -1,4 +1,4 @@
-"""Fixtures that run commands in this process, away from any real node."""
+"""Running commands in this process, away from any real node."""
 
 import click
 import pytest
@@ -6,6 +6,13 @@ from click.testing import CliRunner
 
 from peerd.cli.main import cli
 from peerd.config import home
+
+
+def peerd(*words, code=0, stdin=None):
+    """Run a command in this process, and check its exit code."""
+    result = CliRunner().invoke(cli, list(map(str, words)), stdin, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
 
 
 def all_commands(command=cli, words=("peerd",)):
@@ -26,15 +33,3 @@ def no_node_of_this_machine(tmp_path, monkeypatch):
     monkeypatch.setattr(home, "SYSTEM_HOME", tmp_path / "var/lib/peerd")
     monkeypatch.setattr(home, "SYSTEM_RUNTIME", tmp_path / "run")
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def peerd():
-    """Run a command in this process, and check its exit code."""
-
-    def run(*words, code=0, stdin=None):
-        result = CliRunner().invoke(cli, list(map(str, words)), stdin, catch_exceptions=False)
-        assert result.exit_code == code, result.output
-        return result
-
-    return run

@@ -14,7 +14,8 @@ from peerd.api.client import Client
 from peerd.local.swarm import LocalSwarm
 from peerd.store import admin
 from peerd.store.records import FORMAT
-from tests.support.trained_homes import peerd, write_table
+from tests.support.commands import peerd
+from tests.support.trained_homes import write_table
 
 TASK = """
 name = "kept"

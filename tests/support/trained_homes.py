@@ -2,11 +2,9 @@
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from PIL import Image
 
 from peerd.api.reports import RoundReport
-from peerd.cli.main import cli
 from peerd.config.home import Home
 from peerd.data.examples import Site
 from peerd.membership.signed_task import FileRef
@@ -86,12 +84,6 @@ def commit(home, model, statistics, number):
     digest = head.model_digest.hex()
     facts = {"participants": ["owner"], "model_digest": digest, "metrics": {"loss": 0.5}}
     append_round(home, RoundReport(task_version=1, round=number, time=0.0, **facts))
-
-
-def peerd(*arguments, code=0):
-    result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
 
 
 @pytest.fixture
