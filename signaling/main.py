@@ -19,12 +19,11 @@ import structlog
 import uvloop
 
 from peerd import __version__
-from peerd.daemon.logs import configure_logging
-from peerd.daemon.notify import Notifier
 from peerd.errors import ConfigError, PeerdError
-from peerd.net.addresses import is_loopback, join_address, split_address
-from peerd.net.direct import describe
-from peerd.net.gate import listen
+from peerd.runtime.gate import listen
+from peerd.runtime.logs import configure_logging
+from peerd.runtime.notify import Notifier
+from peerd.runtime.sockets import describe, is_loopback, join_address, split_address
 from signaling.metrics import serve_metrics
 from signaling.server import Server
 from signaling.settings import Settings

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from aiohttp import ClientError, web
 
 from peerd.membership.seats import Credential
-from peerd.net.pacing import Bucket, FairQueue
+from peerd.runtime.pacing import Bucket, FairQueue
 
 MAX_BACKLOG_BYTES = 1 << 20  # of signals and presence
 MAX_RELAYED_BYTES = 40 << 20  # that one member's relay packets may hold up in the server

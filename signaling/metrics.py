@@ -24,22 +24,22 @@ class _ServerCollector(Collector):
         self._server = server
 
     def collect(self) -> Iterator[Metric]:
-        board, gate = self._server.switchboard, self._server.gate
+        switchboard, gate = self._server.switchboard, self._server.gate
         for name, meaning, level in [
-            ("members", "Connections that have proved a seat.", board.connections),
-            ("swarms", "Swarms with a connected member.", len(board.swarms)),
+            ("members", "Connections that have proved a seat.", switchboard.connections),
+            ("swarms", "Swarms with a connected member.", len(switchboard.swarms)),
             ("strangers", "Connections that have yet to prove a seat.", gate.strangers),
-            ("buffered_bytes", "Bytes that wait to be sent.", board.budget.used_bytes),
+            ("buffered_bytes", "Bytes that wait to be sent.", switchboard.budget.used_bytes),
         ]:
             yield GaugeMetricFamily(PREFIX + name, meaning, value=level)
         for name, meaning, total in [
-            ("relayed_bytes", "Bytes relayed between members.", board.relayed_bytes),
+            ("relayed_bytes", "Bytes relayed between members.", switchboard.relayed_bytes),
             ("turned_away", "Connections closed by a limit before a login.", gate.turned_away),
         ]:
             yield CounterMetricFamily(PREFIX + name, meaning, value=total)
         for name, meaning, counts, results in [
             ("logins", "Logins, by result.", self._server.logins, ("admitted", "refused")),
-            ("signals", "Signals, by result.", board.signals, ("forwarded", "dropped")),
+            ("signals", "Signals, by result.", switchboard.signals, ("forwarded", "dropped")),
         ]:
             family = CounterMetricFamily(PREFIX + name, meaning, labels=["result"])
             for result in results:

@@ -12,9 +12,9 @@ from aiohttp import ClientError, WSMsgType, web
 
 from peerd.membership.keys import verify
 from peerd.net import wire
-from peerd.net.gate import Gate, GateLimits, keep_backlog_short
-from peerd.net.pacing import Bucket
-from peerd.net.tasks import Tasks
+from peerd.runtime.gate import Gate, GateLimits, keep_backlog_short
+from peerd.runtime.pacing import Bucket
+from peerd.runtime.tasks import Tasks
 from signaling.member import Member
 from signaling.settings import Settings
 from signaling.switchboard import Switchboard
@@ -128,15 +128,17 @@ class Server:
             return
         self.logins["admitted"] += 1
         connection.settled.set()
-        board = self.switchboard
-        member = Member(login.credential, login.probe, connection.address, transport, board.budget)
-        swarm = board.join(member)
+        switchboard = self.switchboard
+        member = Member(
+            login.credential, login.probe, connection.address, transport, switchboard.budget
+        )
+        swarm = switchboard.join(member)
         writer = self._tasks.start(member.write(websocket, swarm.relay_rate))
         try:
             await self._pass_packets(websocket, member)
         finally:
             writer.cancel()
-            board.leave(member)
+            switchboard.leave(member)
 
     async def _log_in(
         self, websocket: web.WebSocketResponse, address: str

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from peerd.membership.seats import Credential, MemberId
 from peerd.net import wire
-from peerd.net.pacing import Bucket
+from peerd.runtime.pacing import Bucket
 from signaling.member import Budget, Member
 from signaling.settings import Settings
 from signaling.turn import turn_credentials

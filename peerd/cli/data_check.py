@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from peerd.cli.setup import attachments, read_settings, write_files
 from peerd.cli.terminal import size, width
 from peerd.config.home import Home
 from peerd.config.settings import Config
+from peerd.data.task_files import attachments, read_settings, write_files
 from peerd.errors import DataError, PeerdError, printable
 from peerd.store import statements
 from peerd.task.parse import parse_task

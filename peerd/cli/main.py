@@ -25,6 +25,11 @@ SECTIONS = {
     "Your shell": ("completion",),
 }
 COMMANDS = [name for names in SECTIONS.values() for name in names]
+# These are functions of their own name. Any other is `command` in a module of its own name.
+SHARED_MODULES = {
+    **dict.fromkeys(("create", "invite", "join", "revoke"), "seats"),
+    **dict.fromkeys(("run", "pause", "resume", "reload"), "node"),
+}
 
 
 class Commands(click.Group):
@@ -34,7 +39,9 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"peerd.cli.commands.{cmd_name}").command
+        shared = SHARED_MODULES.get(cmd_name)
+        module = importlib.import_module(f"peerd.cli.commands.{shared or cmd_name}")
+        command: click.Command = getattr(module, cmd_name if shared else "command")
         return command
 
     def resolve_command(

@@ -1,4 +1,4 @@
-"""What `create`, `join` and `task publish` share: reading their files, and advice."""
+"""What `create`, `join` and `task publish` share: trying the model, and advice."""
 
 import tempfile
 from collections.abc import Mapping
@@ -16,7 +16,6 @@ from peerd.errors import ConfigError, PeerdError, printable
 if TYPE_CHECKING:
     from peerd.task.schema import Task
 
-MAX_SETTINGS_BYTES = 1 << 20
 # What the system units replace with empty folders.
 HIDDEN_FROM_SERVICES = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 
@@ -31,56 +30,6 @@ weights_option = click.option(
     metavar="FILE",
     help="Start from this safetensors file, which every member receives.",
 )
-
-
-def read_settings(name: str) -> tuple[str, str]:
-    """The text of a task or invitation file (- is standard input), and its name for messages."""
-    from peerd.task.parse import decode_text
-
-    source = "standard input" if name == "-" else name
-    try:
-        with click.open_file(name, "rb") as file:
-            raw = file.read(MAX_SETTINGS_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"{source}: {error.strerror}; check the file's name.") from None
-    if len(raw) > MAX_SETTINGS_BYTES:
-        raise ConfigError(f"{source} is over {MAX_SETTINGS_BYTES} bytes; check the file's name.")
-    return decode_text(raw, source), source
-
-
-def attachments(
-    task: "Task", folder: Path, data: Path | None, weights: Path | None
-) -> dict[str, bytes]:
-    """The files that go to every member with a task that lies in `folder`."""
-    from peerd.task.language import TextData
-
-    files = {"weights": read_weights(weights)} if weights else {}
-    if isinstance(task.data, TextData):
-        from peerd.data.text.tokenizer import tokenizer_file
-
-        if (tokenizer := tokenizer_file(task, folder, data)) is not None:
-            files["tokenizer"] = tokenizer
-    return files
-
-
-def write_files(files: Mapping[str, bytes], folder: Path) -> dict[str, Path]:
-    """A task's files as paths, which is how readers and models take them."""
-    for role, content in files.items():
-        (folder / role).write_bytes(content)
-    return {role: folder / role for role in files}
-
-
-def read_weights(path: Path) -> bytes:
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(path, "numpy"):
-            return path.read_bytes()
-    except (SafetensorError, OSError):
-        raise ConfigError(
-            f"{path} is not a readable safetensors file; give one that `peerd export` or "
-            "safetensors.torch.save_model wrote."
-        ) from None
 
 
 def check_model(home: Home, task: "Task", files: Mapping[str, bytes]) -> None:
@@ -108,6 +57,7 @@ def check_model(home: Home, task: "Task", files: Mapping[str, bytes]) -> None:
         return say(f"{unchecked} It needs {package}, which is not installed here.")
 
     from peerd.data.examples import Site
+    from peerd.data.task_files import write_files
     from peerd.models.build import build_model
     from peerd.models.state import all_tensors, load_given
 

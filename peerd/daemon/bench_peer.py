@@ -23,10 +23,10 @@ from peerd.config.home import Home
 from peerd.daemon.driver import Driver
 from peerd.daemon.gossip import Gossip
 from peerd.daemon.links import Links
-from peerd.daemon.logs import configure_logging
 from peerd.protocol.context import Context
 from peerd.protocol.effects import Notice, Opened, RoundStore
 from peerd.protocol.machine import Machine
+from peerd.runtime.logs import configure_logging
 from peerd.store import statements
 from peerd.weights.layout import ModelLayout, TensorSpec
 from peerd.weights.values import Weights

@@ -18,14 +18,14 @@ from peerd.api.trainer_messages import MAX_LINE_BYTES
 from peerd.config.home import Home
 from peerd.config.settings import Config
 from peerd.daemon.api import EVENTS_ROUTE, MAX_LOCAL_CONNECTIONS, MAX_METRICS_CONNECTIONS, Api
-from peerd.daemon.logs import configure_logging
 from peerd.daemon.node import Node
-from peerd.daemon.notify import Notifier
 from peerd.daemon.serving import serving
 from peerd.daemon.status import state_of
 from peerd.daemon.trainer_socket import listen
 from peerd.errors import ConfigError, PeerdError
-from peerd.net.addresses import split_address
+from peerd.runtime.logs import configure_logging
+from peerd.runtime.notify import Notifier
+from peerd.runtime.sockets import split_address
 from peerd.store import admin, statements
 
 SOCKET_MODE = 0o660 if hasattr(socket, "SO_PEERCRED") else 0o600

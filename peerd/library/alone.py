@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 from peerd.api.reports import Event
-from peerd.cli.setup import attachments, read_settings, write_files
 from peerd.data.examples import Site
+from peerd.data.task_files import attachments, read_settings, write_files
 from peerd.errors import ConfigError
 from peerd.inference.loading import TrainedModel
 from peerd.models.state import digest, shared_tensors, write_tensors

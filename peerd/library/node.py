@@ -53,7 +53,7 @@ class ChildNode:
             yield from self._follow(child)
         finally:
             self.stop()
-            processes.cut()
+            processes.kill()
 
     def stop(self) -> None:
         self._stopped.set()

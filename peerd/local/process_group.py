@@ -43,7 +43,7 @@ class ProcessGroup:
         self._children.append(child)
         return child
 
-    def cut(self) -> None:
+    def kill(self) -> None:
         """Kill all that still runs."""
         self._keeper.communicate()
         for child in self._children:

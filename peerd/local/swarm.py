@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from peerd.api.client import Client
-from peerd.cli.setup import attachments
 from peerd.config.home import Home
+from peerd.data.task_files import attachments
 from peerd.errors import PeerdError
 from peerd.local.process_group import ProcessGroup
 from peerd.store import admin
@@ -97,7 +97,7 @@ class LocalSwarm:
                 terminate(*self._processes.values())
         finally:
             if self._group:
-                self._group.cut()
+                self._group.kill()
                 self._group = None
 
     def spawn(self, command: Sequence[str], log: Path) -> Process:

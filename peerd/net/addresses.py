@@ -6,25 +6,7 @@ from urllib.parse import urlsplit
 import ifaddr
 
 from peerd.config.settings import NetworkConfig
-
-
-def split_address(text: str) -> tuple[str, int]:
-    """`host:port` or `[ipv6]:port`. Raises `ValueError` for anything else."""
-    parts = urlsplit(f"//{text}")
-    if parts.port is None or parts.netloc != text or "@" in text:
-        raise ValueError(f"{text!r} is not host:port")
-    return parts.hostname or "", parts.port
-
-
-def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
+from peerd.runtime.sockets import is_loopback
 
 
 def bind_addresses(config: NetworkConfig, signaling_url: str | None) -> list[str]:

@@ -16,9 +16,9 @@ from peerd.api.reports import Problem
 from peerd.errors import ConfigError, printable
 from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net import wire
-from peerd.net.direct import describe
-from peerd.net.gate import keep_backlog_short
-from peerd.net.pacing import Backoff, FairQueue
+from peerd.runtime.gate import keep_backlog_short
+from peerd.runtime.pacing import Backoff, FairQueue
+from peerd.runtime.sockets import describe
 
 LOGIN_SECONDS = 15.0
 CLOSE_SECONDS = 0.5

@@ -3,27 +3,19 @@
 import asyncio
 import contextlib
 import errno
-import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
 from typing import cast
 
 from peerd.config.settings import NetworkConfig
-from peerd.net.addresses import (
-    interface_addresses,
-    is_loopback,
-    join_address,
-    may_dial,
-    split_address,
-    stays_on_loopback,
-)
-from peerd.net.certificate import TlsCertificate
+from peerd.net.addresses import interface_addresses, may_dial, stays_on_loopback
 from peerd.net.frames import Traffic
-from peerd.net.gate import Gate, GateLimits, keep_backlog_short, listen
 from peerd.net.signals import MAX_ADDRESS_CHARACTERS, MAX_DIRECT_ADDRESSES
-from peerd.net.tasks import Tasks
-from peerd.net.tls import TlsLane
+from peerd.net.tls import TlsCertificate, TlsLane
+from peerd.runtime.gate import Gate, GateLimits, keep_backlog_short, listen
+from peerd.runtime.sockets import describe, is_loopback, join_address, split_address
+from peerd.runtime.tasks import Tasks
 
 STRANGERS = GateLimits(strangers=128, per_address_per_second=20)
 READ_BYTES = 1 << 18
@@ -229,14 +221,3 @@ class Direct:
         protocol = _Connection(route, tls, self._traffic, self._buffer)
         await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connection)
         return protocol.lane
-
-
-def describe(error: BaseException) -> str:
-    """A network error in a few plain words."""
-    if isinstance(error, TimeoutError):
-        return "no answer in time"
-    if isinstance(error, ssl.SSLError):
-        return f"TLS failed ({getattr(error, 'reason', None) or 'no reason given'})"
-    if isinstance(error, OSError) and error.errno and error.errno > 0:
-        return os.strerror(error.errno).lower()
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -12,9 +12,9 @@ from peerd.net.client import SignalingClient
 from peerd.net.frames import Kind
 from peerd.net.interface import MeshListener
 from peerd.net.lanes import Lanes
-from peerd.net.pacing import Bucket
 from peerd.net.peer import RemoteMember
 from peerd.net.signals import Body, Carried, Neighbours, Parties
+from peerd.runtime.pacing import Bucket
 
 SERVER_PACKETS_PER_SECOND, SERVER_PACKET_BURST = 300, 5000
 SIGNAL_COST_BYTES = 4096  # checking a signature counts like this much gossip

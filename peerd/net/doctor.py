@@ -12,15 +12,15 @@ from peerd.config.settings import NetworkConfig
 from peerd.errors import printable
 from peerd.membership.seats import Identity, MemberId
 from peerd.net import signals
-from peerd.net.addresses import join_address
 from peerd.net.client import SignalingError, proxy_for
-from peerd.net.direct import STALL_REMEDY, STALLS, describe
+from peerd.net.direct import STALL_REMEDY, STALLS
 from peerd.net.doctor_probes import SWITCHES, LaneResult, Visit, try_lane
 from peerd.net.interface import LaneName
 from peerd.net.lanes import ice_settings
 from peerd.net.mesh import Mesh
 from peerd.net.webrtc import IceSettings, tuning_problem
 from peerd.net.webrtc.survey import Survey, survey
+from peerd.runtime.sockets import describe, join_address
 
 WRONG_CREDENTIALS = 401
 # The other problems that a mesh knows follow from allowing it only one lane.
@@ -58,7 +58,9 @@ class Diagnosis(Struct):
 
 
 @dataclass(frozen=True)
-class Patient:
+class NodeSetup:
+    """All that the checks need to know of the node."""
+
     identity: Identity
     url: str
     config: NetworkConfig
@@ -69,9 +71,9 @@ class Patient:
 
 
 class Doctor:
-    def __init__(self, patient: Patient, seconds: float, progress: Callable[[str], None]) -> None:
-        self._patient = patient
-        self._config = patient.config
+    def __init__(self, setup: NodeSetup, seconds: float, progress: Callable[[str], None]) -> None:
+        self._setup = setup
+        self._config = setup.config
         self._seconds = seconds
         self._progress = progress
         self._visit = Visit()
@@ -79,7 +81,7 @@ class Doctor:
 
     async def examine(self) -> Diagnosis:
         found = self._found
-        for note in self._patient.notes:
+        for note in self._setup.notes:
             self._advise(note)
         if await self._check_signaling():
             if self._config.webrtc:
@@ -97,10 +99,10 @@ class Doctor:
             self._found.advice.append(advice)
 
     async def _check_signaling(self) -> bool:
-        url = self._patient.url
+        url = self._setup.url
         self._progress("Trying the signaling server")
         try:
-            await self._visit.make(self._patient.identity, url, self._config)
+            await self._visit.make(self._setup.identity, url, self._config)
         except SignalingError as error:
             self._note("signaling", "failed", error.problem.message)
             self._advise(error.problem.remedy)
@@ -118,7 +120,7 @@ class Doctor:
             self._note("tuning", "failed", untuned.message)
             self._advise(untuned.remedy)
         self._progress("Trying STUN and TURN")
-        settings = ice_settings(self._config, self._patient.url, self._visit.services)
+        settings = ice_settings(self._config, self._setup.url, self._visit.services)
         found = await survey(settings)
         if "host" not in found.addresses:
             self._note("udp", "failed", str(found.problems.get("host", "no address to bind")))
@@ -163,12 +165,12 @@ class Doctor:
             self._advise(f"Ask the firewall for outgoing {kind} to {server} (TURN).")
 
     async def _check_members(self) -> None:
-        patient = self._patient
+        setup = self._setup
         online = {
             member: credential.name
             for member, credential in self._visit.present.items()
-            if signals.is_member(credential, patient.identity.swarm)
-            and patient.is_wanted(member, credential.name)
+            if signals.is_member(credential, setup.identity.swarm)
+            and setup.is_wanted(member, credential.name)
         }
         results = {
             lane: await self._try(lane, set(online))
@@ -177,21 +179,21 @@ class Doctor:
             and getattr(self._config, switch)
             and (lane != "relay" or self._visit.services.relay)
         }
-        for member, name in sorted((patient.known | online).items(), key=lambda entry: entry[1]):
+        for member, name in sorted((setup.known | online).items(), key=lambda entry: entry[1]):
             lanes = {lane: found[member] for lane, found in results.items() if member in found}
             self._found.peers.append(MemberCheck(name, member in online, lanes))
 
     async def _try(self, lane: LaneName, members: set[MemberId]) -> dict[MemberId, LaneResult]:
-        patient, config, services = self._patient, self._config, self._visit.services
+        setup, config, services = self._setup, self._config, self._visit.services
         if lane == "relay" and services.relay_quota_spent:
             return dict.fromkeys(members, LaneResult(False, "its quota is spent"))
         self._progress(f"Trying the {lane} lane")
-        if patient.daemon_lanes is not None:
+        if setup.daemon_lanes is not None:
             config = structs.replace(config, direct_port=0, advertise=[])  # the daemon holds them
         results = await try_lane(
-            lane, patient.identity, patient.url, config, members, self._seconds, self._notice
+            lane, setup.identity, setup.url, config, members, self._seconds, self._notice
         )
-        for member, in_use in (patient.daemon_lanes or {}).items():
+        for member, in_use in (setup.daemon_lanes or {}).items():
             if in_use == lane and member in results and not results[member].works:
                 results[member] = LaneResult(True, "in use by the daemon")
         return results

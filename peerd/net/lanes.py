@@ -13,16 +13,15 @@ from peerd.config.settings import NetworkConfig
 from peerd.membership.keys import verify
 from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net.addresses import bind_addresses, stays_on_loopback
-from peerd.net.certificate import TlsCertificate
 from peerd.net.direct import Direct
 from peerd.net.frames import Traffic
 from peerd.net.interface import Lane, LaneName
-from peerd.net.pacing import Throttle
 from peerd.net.relay import Relay
 from peerd.net.signals import Contact
-from peerd.net.tasks import Tasks
-from peerd.net.tls import TlsLane
+from peerd.net.tls import TlsCertificate, TlsLane
 from peerd.net.wire import Services
+from peerd.runtime.pacing import Throttle
+from peerd.runtime.tasks import Tasks
 
 if TYPE_CHECKING:
     from peerd.net.webrtc import IceSettings, WebRtcLane

@@ -1,4 +1,4 @@
-"""The daemon's one door to the network: a link to each member, over the best lane there is.
+"""The daemon's one way into the network: a link to each member, over the best lane there is.
 
 Between `link_up` and `link_down`, messages arrive once and in order, except that one above
 `MAX_MESSAGE_BYTES` is left out and reported. Bulk arrives at least once, in any order. Neither

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from peerd.errors import PeerError
 from peerd.net.channel import FRAME_COST_BYTES, Channel
 from peerd.net.frames import PREFIX, Kind, bulk_prefix
-from peerd.net.pacing import Throttle
+from peerd.runtime.pacing import Throttle
 
 MAX_UNACKNOWLEDGED_MESSAGE_BYTES = 32 << 20
 

@@ -22,9 +22,9 @@ from peerd.membership.seats import Credential
 from peerd.net.frames import Kind
 from peerd.net.interface import LaneName, MeshListener
 from peerd.net.lanes import Lanes
-from peerd.net.pacing import Backoff, Bucket
 from peerd.net.session import LinkSession
 from peerd.net.signals import Answer, AnyBody, Body, Contact, Greeting, Offer, Refusal, Start
+from peerd.runtime.pacing import Backoff, Bucket
 
 GREET_FIRST_SECONDS, GREET_CAP_SECONDS = 1.0, 5.0
 COOL_OFF_FIRST_SECONDS, COOL_OFF_CAP_SECONDS = 4.0, 60.0

@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Callable
 
 from peerd.membership.seats import MemberId
-from peerd.net.certificate import TlsCertificate
 from peerd.net.frames import Traffic
-from peerd.net.tls import TlsLane
+from peerd.net.tls import TlsCertificate, TlsLane
 from peerd.net.wire import RELAY_HEADER, RELAY_MARK, RelayKind
 
 CHUNK_BYTES = 1 << 15

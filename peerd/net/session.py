@@ -13,16 +13,16 @@ import structlog
 
 from peerd.errors import PeerError, printable
 from peerd.membership.seats import Credential
-from peerd.net.direct import describe
 from peerd.net.interface import Lane, LaneName
 from peerd.net.lanes import RELAY_HANDSHAKE_SECONDS, Lanes
 from peerd.net.link import Link, LinkOwner
 from peerd.net.outbox import Outbox
-from peerd.net.pacing import Backoff, Bucket
 from peerd.net.signals import Answer, Body, Contact, Offer
+from peerd.runtime.pacing import Backoff, Bucket
+from peerd.runtime.sockets import describe
 
 ANSWER_SECONDS = 15.0
-RELAY_AFTER_SECONDS = 3.0  # the head start of the other lanes
+RELAY_AFTER_SECONDS = 3.0  # how much earlier the other lanes start
 CALLEE_DIALS_AFTER_SECONDS = 1.5
 RETRY_FIRST_SECONDS, RETRY_CAP_SECONDS = 0.25, 120.0
 STEADY_SECONDS = 30.0  # a lane that lasted this long resets its back-off

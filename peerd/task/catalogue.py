@@ -29,5 +29,5 @@ def with_data(text: str, name: str, data_table: str) -> str:
     """A template under a new name, with `data_table` in place of its [data] and its title."""
     scheme = re.findall(r"^scheme = .*", text, re.MULTILINE)
     rest = text[text.index("\n[model]") :]
-    head = "\n".join([f"name = {json.dumps(name)}", *scheme])
-    return f"{head}\n\n{data_table.strip()}\n{rest}"
+    top = "\n".join([f"name = {json.dumps(name)}", *scheme])
+    return f"{top}\n\n{data_table.strip()}\n{rest}"

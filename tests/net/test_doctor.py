@@ -7,7 +7,7 @@ from structlog.testing import capture_logs
 from peerd.cli.commands.doctor import render
 from peerd.config.settings import NetworkConfig
 from peerd.net.direct import HANDSHAKE_SECONDS
-from peerd.net.doctor import Doctor, Patient
+from peerd.net.doctor import Doctor, NodeSetup
 from tests.support.meshes import Tap, linked, only
 from tests.support.waiting import until
 
@@ -17,8 +17,8 @@ async def examine(network, identity, config=None, known=(), daemon_lanes=None, s
         return member != identity.id
 
     config = config or NetworkConfig()
-    patient = Patient(identity, network.url, config, dict(known), is_wanted, daemon_lanes)
-    return await Doctor(patient, seconds, progress=lambda step: None).examine()
+    setup = NodeSetup(identity, network.url, config, dict(known), is_wanted, daemon_lanes)
+    return await Doctor(setup, seconds, progress=lambda step: None).examine()
 
 
 def working(peer):

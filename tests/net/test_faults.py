@@ -7,7 +7,7 @@ import pytest
 
 from peerd.config.settings import NetworkConfig
 from peerd.net import direct, link
-from peerd.net.gate import listen
+from peerd.runtime.gate import listen
 from tests.support.meshes import (
     Tap,
     cancel,

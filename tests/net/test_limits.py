@@ -13,10 +13,10 @@ from peerd.config.settings import NetworkConfig
 from peerd.errors import ConfigError
 from peerd.net import direct, link, outbox
 from peerd.net.addresses import bind_addresses, interface_addresses, may_dial
-from peerd.net.gate import GateLimits
 from peerd.net.interface import MAX_FRAME_BYTES, MAX_MESSAGE_BYTES
 from peerd.net.lanes import ice_settings
 from peerd.net.wire import Services
+from peerd.runtime.gate import GateLimits
 from tests.support.certificates import private_ca
 from tests.support.meshes import Tap, cancel, linked, only, pair_through, talks
 from tests.support.waiting import until

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import Identity
 from peerd.net import wire
-from peerd.net.gate import GateLimits
+from peerd.runtime.gate import GateLimits
 from signaling.turn import turn_credentials
 from tests.support.meshes import Owner, make_blocks, only, send_blocks, talks, ticks
 from tests.support.waiting import until

@@ -10,10 +10,10 @@ from peerd.config.settings import NetworkConfig
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import claim_seat, issue_seat
 from peerd.net import mesh
-from peerd.net.addresses import split_address
-from peerd.net.gate import listen
 from peerd.net.interface import MAX_BULK_BYTES
 from peerd.net.mesh import Mesh
+from peerd.runtime.gate import listen
+from peerd.runtime.sockets import split_address
 from signaling.server import Server
 from signaling.settings import Settings
 from tests.support.waiting import until

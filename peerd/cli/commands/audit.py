@@ -67,8 +67,8 @@ def show(home: Home, kind: str | None, as_json: bool) -> None:
         if kind not in (None, entry.kind):
             continue
         if as_json:
-            head = {"number": entry.number, "time": entry.time, "kind": entry.kind, "hash": digest}
-            click.echo(json.dumps({**head, "fields": entry.fields}))
+            row = {"number": entry.number, "time": entry.time, "kind": entry.kind, "hash": digest}
+            click.echo(json.dumps({**row, "fields": entry.fields}))
         else:
             when = datetime.fromtimestamp(entry.time, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
             fields = " ".join(

@@ -14,7 +14,7 @@ from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
 
 if TYPE_CHECKING:
-    from peerd.net.doctor import Diagnosis, Patient
+    from peerd.net.doctor import Diagnosis, NodeSetup
 
 STATUS_SECONDS = 5.0
 PROXY_VARIABLES = ("https_proxy", "no_proxy")
@@ -48,9 +48,9 @@ def command(home: Home, as_json: bool, timeout: int) -> None:
     from peerd.net.doctor import Check, Diagnosis, Doctor
 
     _silence_the_mesh()
-    if patient := _patient(home):
+    if setup := _setup_of(home):
         progress = (lambda step: say(f"{step}…")) if sys.stderr.isatty() else (lambda step: None)
-        diagnosis = uvloop.run(Doctor(patient, timeout, progress).examine())
+        diagnosis = uvloop.run(Doctor(setup, timeout, progress).examine())
     else:
         diagnosis = Diagnosis(True, [Check("signaling", "skipped", "this node trains alone")])
     click.echo(
@@ -67,8 +67,8 @@ def _silence_the_mesh() -> None:
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL))
 
 
-def _patient(home: Home) -> "Patient | None":
-    from peerd.net.doctor import PEER_PROBLEMS, Patient
+def _setup_of(home: Home) -> "NodeSetup | None":
+    from peerd.net.doctor import PEER_PROBLEMS, NodeSetup
     from peerd.store import statements
 
     identity, config = statements.load_identity(home), statements.load_config(home)
@@ -88,14 +88,14 @@ def _patient(home: Home) -> "Patient | None":
     try:
         status = Client(home, STATUS_SECONDS).get("/v1/status")
     except PeerdError:
-        return Patient(identity, config.signaling, config.network, known, is_wanted, None)
+        return NodeSetup(identity, config.signaling, config.network, known, is_wanted, None)
     lanes = {peer["id"]: peer["lane"] for peer in status["peers"] if peer["connected"]}
     # A member of an older version does not answer a probe, but it does greet the daemon.
     notes = [
         f"{w['message']} {w['remedy']}" for w in status["warnings"] if w["code"] in PEER_PROBLEMS
     ]
     notes += _adopt_proxy(status["pid"])
-    return Patient(identity, config.signaling, config.network, known, is_wanted, lanes, (*notes,))
+    return NodeSetup(identity, config.signaling, config.network, known, is_wanted, lanes, (*notes,))
 
 
 def _adopt_proxy(pid: int) -> list[str]:

@@ -43,17 +43,18 @@ def command(
     Example:
       peerd task publish next.toml --from-round 12
     """
+    from peerd.data.task_files import attachments, read_settings
     from peerd.store import admin, statements
     from peerd.task.parse import parse_task
 
     if from_round is not None and weights is not None:
         raise click.UsageError("Give either --from-round or --weights.")
-    text, source = setup.read_settings(task_file)
+    text, source = read_settings(task_file)
     task = parse_task(text, source)
     if from_round is None:
         data = statements.load_config(home).data
         own = home.path / Path(data).expanduser() if data else None
-        files = setup.attachments(task, Path(task_file).parent, own, weights)
+        files = attachments(task, Path(task_file).parent, own, weights)
     else:
         files = files_of_round(home, from_round, task, source)
     setup.check_model(home, task, files)

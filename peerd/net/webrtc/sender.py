@@ -77,10 +77,10 @@ class Sender:
                 flags |= LAST_FRAGMENT
                 fragment += bytes(-length % 4)
             tsn = self._queued_below
-            head = DATA_CHUNK.pack(
+            chunk_header = DATA_CHUNK.pack(
                 DATA, flags, length, tsn % TSN_MODULUS, 0, number, BINARY_MESSAGE
             )
-            self._packets[tsn] = seal(self._header, head + fragment)
+            self._packets[tsn] = seal(self._header, chunk_header + fragment)
             self._queued_below += 1
             flags = 0
 

@@ -6,8 +6,8 @@ import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from peerd.net.pacing import Bucket
-from peerd.net.tasks import Tasks
+from peerd.runtime.pacing import Bucket
+from peerd.runtime.tasks import Tasks
 
 MAX_REMEMBERED_ADDRESSES = 10_000
 ACCEPT_PAUSE_SECONDS = 0.1
