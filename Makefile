@@ -9,7 +9,7 @@ QUICK := tests/data tests/models tests/signaling tests/task tests/net/webrtc \
 	tests/inference/test_base_model.py tests/inference/test_export.py tests/inference/test_generate.py \
 	tests/net/test_doctor.py tests/net/test_mesh.py tests/protocol/test_stories.py \
 	tests/project/test_bounds.py tests/project/test_extras.py tests/project/test_skips.py \
-	tests/training/test_dp_sgd.py tests/training/test_hub.py tests/training/test_optimizer.py \
+	tests/training/test_dp_sgd.py tests/data/test_hub.py tests/training/test_optimizer.py \
 	tests/training/test_worker.py \
 	tests/daemon/test_rounds.py::test_bench_measures_the_true_mean_on_each_lane
 PARALLEL ?= --numprocesses 2 --dist worksteal

@@ -15,9 +15,8 @@ import numpy as np
 import torch
 
 from peerd.data.examples import Site
-from peerd.data.text import open_text
+from peerd.data.open import open_examples
 from peerd.data.text.tokenizer import load_tokenizer
-from peerd.inference.evaluation import evaluate
 from peerd.inference.loading import TrainedModel, load_trained
 from peerd.local.swarm import LocalSwarm
 from peerd.models.build import build_model
@@ -53,7 +52,7 @@ def thirds(items: Any) -> list[Any]:
 
 def untrained(trained: TrainedModel, data: Path) -> Figures:
     model = build_model(trained.task, trained.site).eval()
-    return evaluate(model, trained.task, trained.examples(data))
+    return TrainedModel(model, trained.site, trained.version).evaluate(data)
 
 
 def shakespeare(shared: Path, folder: Path, *, alone: bool = False) -> Figures:
@@ -116,7 +115,9 @@ def distilgpt2(shared: Path, folder: Path) -> Figures:
     task = parse_task(template("chat"), "chat")
     ours = build_gpt(task, Site()).eval()
     theirs = GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2")
-    tokens = open_text(task, shared / "data/text/shakespeare.txt", Site()).batch(np.arange(1))[0]
+    tokens = open_examples(task, shared / "data/text/shakespeare.txt", Site()).batch(np.arange(1))[
+        0
+    ]
     prompt, greedy = tokens[0, :16].tolist(), Sampling(max_tokens=32, temperature=0)
     cached, uncached = (list(generate(ours, prompt, greedy, cached=on)) for on in (True, False))
     return {

@@ -69,7 +69,7 @@ def built_in(task: Task, data: Path) -> Callable[[], int]:
     def one_round() -> int:
         for _ in trainer.train_round(next(heads)):
             pass
-        return int(trainer.work.tally.counted)
+        return int(trainer.work.sums["counted"])
 
     return one_round
 

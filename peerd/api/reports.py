@@ -1,5 +1,6 @@
 """What a node reports about itself: the JSON of the local API."""
 
+import math
 from typing import Literal
 
 from msgspec import Struct
@@ -114,3 +115,8 @@ class Event(Struct, kw_only=True):
     metrics: Metrics = {}
     participants: list[str] = []  # of a round
     model_digest: str | None = None  # of a round
+
+
+def finite(metrics: Metrics) -> Metrics:
+    """JSON has no NaN and no infinity."""
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}

@@ -61,7 +61,7 @@ def subject(
     if data is None:
         if config.data is None:
             raise click.UsageError("Say which data to check, with --data PATH.")
-        data = home.path / Path(config.data).expanduser()
+        data = home.resolve(config.data)
 
     from peerd.data.examples import Site
 

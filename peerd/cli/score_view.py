@@ -1,16 +1,18 @@
 """The figures of `peerd evaluate`, as text for a terminal."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from peerd.cli.terminal import table
 from peerd.errors import printable
+
+if TYPE_CHECKING:
+    from peerd.objectives.objective import Objective
 
 MAX_MATRIX_CLASSES = 20  # a wider confusion matrix is left to --json
 MAX_NAME_CHARACTERS = 40
 
 Figures = Mapping[str, Any]
-HEADLINES = ("samples", "tokens", "loss", "perplexity", "accuracy", "auroc", "rmse", "mae", "r2")
 
 
 def shown(value: float | None) -> str:
@@ -21,18 +23,16 @@ def shown(value: float | None) -> str:
     return f"{value:.4f}" if value == 0 or 0.001 <= abs(value) < 1e6 else f"{value:.3e}"
 
 
-def describe_scores(figures: Figures) -> list[str]:
+def describe_scores(objective: "Objective", figures: Figures) -> list[str]:
     local = figures.get("local")
     models = {"shared": figures, "this site alone": local} if local else {"value": figures}
-    regression = "rmse" in figures
-    keys = [key for key in HEADLINES if key in figures and not (regression and key == "accuracy")]
-    rows = [[key, *(shown(model[key]) for model in models.values())] for key in keys]
+    rows = [[key, *(shown(model[key]) for model in models.values())] for key in objective.headlines]
     lines = table([f"round {figures['round']}", *models], rows)
     if figures["skipped"]:
         lines.append(f"Skipped {figures['skipped']:,}; `peerd data check` says why.")
     if "classes" in figures:
         lines += describe_classes(figures)
-    return [*lines, "", verdict(figures, local)] if local else lines
+    return [*lines, "", verdict(objective, figures, local)] if local else lines
 
 
 def describe_classes(figures: Figures) -> list[str]:
@@ -52,14 +52,13 @@ def describe_classes(figures: Figures) -> list[str]:
     return lines
 
 
-def verdict(shared: Figures, local: Figures) -> str:
-    if "classes" in shared:
-        gain = shared["accuracy"] - local["accuracy"]
+def verdict(objective: "Objective", shared: Figures, local: Figures) -> str:
+    key = objective.compared_by
+    gain = (shared[key] - local[key]) * (1 if objective.higher_is_better else -1)
+    if key == "accuracy":
         margin = f"{abs(gain) * 100:.1f} points of accuracy"
         level = margin.startswith("0.0 ")
     else:
-        key = "rmse" if "rmse" in shared else "loss"
-        gain = local[key] - shared[key]
         margin = f"{shown(abs(gain))} in {key}"
         level = shown(local[key]) == shown(shared[key])
     sample = f"On these {shared['samples']:,} samples the shared model is"

@@ -68,6 +68,10 @@ class Home:
         runtime = SYSTEM_RUNTIME / self.path.name
         return runtime if self.is_system and os.path.isdir(runtime) else None
 
+    def resolve(self, setting: str) -> Path:
+        """What a path in config.toml means: a relative one starts at the home."""
+        return self.path / os.path.expanduser(setting)
+
     def file(self, digest: bytes) -> Path:
         return self.files / digest.hex()
 

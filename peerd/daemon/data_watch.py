@@ -23,7 +23,7 @@ class DataWatch:
 
     def __init__(self, home: Home, data: str | None) -> None:
         self._home, self._record = home, home.cache / "data.stamp"
-        self._path = None if data is None else home.path / os.path.expanduser(data)
+        self._path = None if data is None else home.resolve(data)
         self._stamp: bytes | None = None  # as the newest worker found it
         self.unacknowledged = False  # a worker took up changed data, and nobody had asked for that
 

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-IGNORED = -100  # a target that counts in neither loss nor accuracy
+IGNORED = -100  # a label that counts in neither loss nor accuracy
 
 Indices = NDArray[np.int64]
 
 
 class Batch(NamedTuple):
     inputs: Tensor  # table (B, F) and image (B, C, H, W) float32; text (B, T) int64
-    targets: Tensor  # classes (B,) and text (B, T) int64; regression (B,) float32
+    labels: Tensor  # as read: class numbers or values (B,), or the next tokens (B, T)
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,7 @@ class Examples:
     def use_statistics(self, totals: Sequence[float]) -> None:
         """Scale by the sum of all sites' terms."""
 
-    def unscale(self, outputs: Tensor) -> Tensor:
-        """Turn regression outputs or targets back into the label's own units."""
-        return outputs
+    @property
+    def label_scale(self) -> tuple[float, float]:
+        """The centre and the spread of a label that is a number."""
+        return 0.0, 1.0

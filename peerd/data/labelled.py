@@ -1,4 +1,4 @@
-"""What tables and images share: a class or a scaled number for each sample."""
+"""What tables and images share: a class or a number for each sample."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +19,6 @@ class LabelledExamples(Examples):
     ) -> None:
         self.labels = labels  # none where they were not asked for
         self.scaling = Scaling(data)
-        self._regression = data.classes is None
         self._numeric = numeric
 
     def statistics(self, indices: Indices) -> list[float]:
@@ -29,16 +28,11 @@ class LabelledExamples(Examples):
     def use_statistics(self, totals: Sequence[float]) -> None:
         self.scaling.use(totals)
 
-    def unscale(self, outputs: Tensor) -> Tensor:
-        if not self._regression:
-            return outputs
-        centre, spread = float(self.scaling.centres[-1]), float(self.scaling.spreads[-1])
-        return outputs.double() * spread + centre
+    @property
+    def label_scale(self) -> tuple[float, float]:
+        return float(self.scaling.centres[-1]), float(self.scaling.spreads[-1])
 
-    def _targets(self, indices: Indices) -> Tensor:
+    def batch_labels(self, indices: Indices) -> Tensor:
         if self.labels is None:
-            return torch.full((len(indices),), 0.0 if self._regression else IGNORED)
-        if not self._regression:
-            return torch.from_numpy(self.labels[indices].astype(np.int64))
-        scaled = (self.labels[indices] - self.scaling.centres[-1]) / self.scaling.spreads[-1]
-        return torch.from_numpy(scaled.astype(np.float32))
+            return torch.full((len(indices),), IGNORED)
+        return torch.from_numpy(self.labels[indices])

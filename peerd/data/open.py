@@ -1,4 +1,4 @@
-"""Open a site's data in the way that its task describes."""
+"""The one way from a path to examples, for the worker, the commands and the library alike."""
 
 from pathlib import Path
 
@@ -25,9 +25,9 @@ def open_examples(task: Task, path: Path | str, site: Site, *, labelled: bool = 
     if isinstance(data, ImageData):
         images = read_images(data, path, site.columns, site.cache, labelled=labelled)
         return ImageExamples(data, images)
-    from peerd.data.text import open_text  # only text needs the tokenizers
+    from peerd.data.text.windows import open_windows  # only text needs the tokenizers
 
-    return open_text(task, path, site)
+    return open_windows(task, path, site)
 
 
 def part_to_score(task: Task, path: Path) -> Path:

@@ -14,6 +14,8 @@ from peerd.inference.card import model_card
 from peerd.inference.loading import TrainedModel, rebuild_at, whole_tensors
 from peerd.inference.onnx_file import write_onnx
 from peerd.models import state
+from peerd.objectives.choose import objective_for
+from peerd.objectives.objective import Objective
 from peerd.store import versions
 from peerd.store.checkpoints import MODEL
 from peerd.store.versions import Version
@@ -51,9 +53,10 @@ def export(
             if onnx:
                 write_onnx(trained.model, task, draft / "model.onnx")
         if isinstance(task.data, TableData | ImageData):
-            write_json(draft / "preprocessing.json", preprocessing(task.data, version))
-            if task.data.classes:
-                write_json(draft / "labels.json", task.data.class_names)
+            objective = objective_for(task)
+            described = {"preprocessing.json": preprocessing(task.data, objective, version)}
+            for name, content in (described | objective.export_files()).items():
+                write_json(draft / name, content)
         (draft / "README.md").write_text(model_card(version, spent), "utf-8")
 
 
@@ -70,7 +73,9 @@ def write_model(trained: TrainedModel, version: Version, folder: Path, merge: bo
     versions.seal(folder, version, weights, files, whole=True)
 
 
-def preprocessing(data: TableData | ImageData, version: Version) -> dict[str, Any]:
+def preprocessing(
+    data: TableData | ImageData, objective: Objective, version: Version
+) -> dict[str, Any]:
     scaling = Scaling(data)
     scaling.use(version.stored.statistics)
     scales = {
@@ -79,9 +84,7 @@ def preprocessing(data: TableData | ImageData, version: Version) -> dict[str, An
             data.scaled, scaling.centres, scaling.spreads, strict=True
         )
     }
-    output: dict[str, Any] = {"kind": "logits", "classes": data.class_values}
-    if not data.classes:
-        output = {"kind": "scaled", **scales[data.scaled[-1]]}
+    output = objective.describe_output(scales)
     if isinstance(data, ImageData):
         inputs = {"kind": "image", "shape": [data.channels, *data.size], "divide_by": 255}
         return {"format": FORMAT, **inputs, "fit": "stretch, bilinear", "output": output}

@@ -11,18 +11,19 @@ from torch import nn
 
 from peerd.config.home import Home
 from peerd.data.examples import Examples, Site
+from peerd.data.hub import preferring_cache
 from peerd.data.open import open_examples, part_to_score
-from peerd.data.text.hub import preferring_cache
 from peerd.errors import ConfigError, PeerdError, printable
-from peerd.inference.evaluation import evaluate
 from peerd.inference.prediction import Prediction, predict
 from peerd.models import state
 from peerd.models.build import build_model
+from peerd.objectives.choose import objective_for
+from peerd.objectives.objective import Objective
 from peerd.store import statements, versions
 from peerd.store.versions import Version
-from peerd.task.language import TextData
 from peerd.task.model import CustomModel
 from peerd.task.schema import Task
+from peerd.training.evaluation import Evaluator
 from peerd.weights.values import Weights
 
 SYSTEM_CACHES = Path("/var/cache")  # the units make CacheDirectory their XDG_CACHE_HOME
@@ -45,14 +46,16 @@ class TrainedModel:
         return self.version.stored.statistics
 
     @property
+    def objective(self) -> Objective:
+        return objective_for(self.task)
+
+    @property
     def classes(self) -> list[str]:
         """In the order of the model's outputs; none for regression or text."""
-        return list(getattr(self.task.data, "class_names", ()))
+        return list(self.objective.classes)
 
     def examples(self, data: str | os.PathLike[str], *, labelled: bool = True) -> Examples:
         """Raw data, prepared as in training."""
-        if not labelled and isinstance(self.task.data, TextData):
-            raise PeerdError(f"Task {self.task.name} is a language model; use `peerd generate`.")
         path = part_to_score(self.task, Path(data))
         examples = open_examples(self.task, path, self.site, labelled=labelled)
         examples.use_statistics(self.statistics)
@@ -61,7 +64,7 @@ class TrainedModel:
     def evaluate(self, data: str | os.PathLike[str]) -> dict[str, Any]:
         """The figures that `peerd evaluate --json` prints."""
         examples, stored = self.examples(data), self.version.stored
-        return evaluate(self.model, self.task, examples) | {
+        return self._evaluator(examples).evaluate() | {
             "skipped": sum(examples.summary().skipped.values()),
             "round": stored.round,
             "model_digest": stored.model_digest,
@@ -69,7 +72,12 @@ class TrainedModel:
 
     def predict(self, data: str | os.PathLike[str]) -> Iterator[Prediction]:
         """One prediction for each row or image. Labels are not needed."""
-        return predict(self.model, self.task, self.examples(data, labelled=False))
+        if reason := self.objective.no_predictions:
+            raise PeerdError(f"Task {self.task.name} {reason}.")
+        return predict(self._evaluator(self.examples(data, labelled=False)))
+
+    def _evaluator(self, examples: Examples) -> Evaluator:
+        return Evaluator(objective_for(self.task, examples), self.model)
 
 
 def load_export(

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from peerd.errors import PeerdError, printable
 from peerd.extras import install_command
+from peerd.objectives.choose import objective_for
 from peerd.task.data import ImageData, TableData
 from peerd.task.language import TextData
 from peerd.task.schema import Task
-from peerd.training.forward import run_model
 
 MAX_INLINE_BYTES = 1_500_000_000  # a protobuf holds 2 GB, so larger weights get a file of their own
 TRACED_BATCH = 2  # the exporter would take a size of 1 for a constant
@@ -25,10 +25,10 @@ class Exported(nn.Module):
 
     def __init__(self, model: nn.Module, task: Task) -> None:
         super().__init__()
-        self.model, self.task = model, task
+        self.model, self.objective = model, objective_for(task)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return run_model(self.task, self.model, inputs)
+        return self.objective.outputs(self.model, inputs)
 
 
 def write_onnx(model: nn.Module, task: Task, path: Path) -> None:

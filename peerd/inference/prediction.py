@@ -5,12 +5,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TextIO
 
-from torch import nn
+import numpy as np
 
-from peerd.data.examples import Examples
 from peerd.errors import printable
-from peerd.inference.inference import run_in_batches
-from peerd.task.schema import Task
+from peerd.training.evaluation import Evaluator
 
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 # Also after a semicolon, at which a spreadsheet splits the line where commas are decimal marks.
@@ -23,18 +21,13 @@ class Prediction(NamedTuple):
     probabilities: dict[str, float]  # by class; empty for regression
 
 
-def predict(model: nn.Module, task: Task, examples: Examples) -> Iterator[Prediction]:
-    classes: Sequence[str] = getattr(task.data, "class_names", ())
-    for indices, outputs, _ in run_in_batches(model, task, examples):
-        samples = map(examples.name, indices.tolist())
-        if not classes:
-            values = examples.unscale(outputs.double().flatten()).tolist()
-            for sample, value in zip(samples, values, strict=True):
-                yield Prediction(sample, value, {})
-            continue
-        guesses, rows = outputs.argmax(dim=1).tolist(), outputs.softmax(dim=1).tolist()
-        for sample, guess, row in zip(samples, guesses, rows, strict=True):
-            yield Prediction(sample, classes[guess], dict(zip(classes, row, strict=True)))
+def predict(evaluator: Evaluator) -> Iterator[Prediction]:
+    objective, examples = evaluator.objective, evaluator.examples
+    for part, batch in evaluator.batches(np.arange(len(examples))):
+        predicted = objective.predict(evaluator.outputs(part, batch.inputs))
+        for index, (value, row) in zip(part.tolist(), predicted, strict=True):
+            probabilities = dict(zip(objective.classes, row, strict=True))
+            yield Prediction(examples.name(index), value, probabilities)
 
 
 def inert(text: str) -> str:

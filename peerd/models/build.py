@@ -13,6 +13,7 @@ from peerd.models.factory import call_factory
 from peerd.models.layers import OneNumber, dense_layers
 from peerd.models.mobilenet import mobilenet_layers
 from peerd.models.pretrained import timm_layers
+from peerd.objectives.choose import objective_for
 from peerd.task.data import ImageData, TableData
 from peerd.task.language import GptModel
 from peerd.task.model import (
@@ -29,7 +30,7 @@ from peerd.task.schema import Task
 def build_model(task: Task, site: Site, *, pretrained: bool = True) -> nn.Module:
     """The task's model, seeded by the task.
 
-    It maps a batch to logits (B, classes) or (B, T, vocabulary), or to (B,) for regression.
+    It maps a batch to the outputs that the task's objective expects.
     With `pretrained=False` no published weights are fetched, for a caller that has its own.
     """
     if refusal := model_refusal(task, site.allowed_models):
@@ -52,8 +53,8 @@ def build_model(task: Task, site: Site, *, pretrained: bool = True) -> nn.Module
 
 def built_in_layers(task: Task, pretrained: bool) -> list[nn.Module]:
     spec, data = task.model, task.data
-    classes = len(data.class_names) if isinstance(data, TableData | ImageData) else 0
-    outputs = classes or 1
+    shape = objective_for(task).shape
+    outputs = math.prod(shape)
     match spec, data:
         case MlpModel(), TableData():
             layers = dense_layers(data.width, spec.hidden, outputs, spec.norm, spec.dropout)
@@ -71,4 +72,4 @@ def built_in_layers(task: Task, pretrained: bool) -> list[nn.Module]:
                 f"In task {task.name}, model.kind cannot read this data.kind; "
                 'use "mlp" for tables, "cnn" for images or "gpt" for text.'
             )
-    return layers if classes else [*layers, OneNumber()]
+    return layers if shape else [*layers, OneNumber()]

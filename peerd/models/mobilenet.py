@@ -70,5 +70,5 @@ def mobilenet_layers(spec: MobileNetModel, data: ImageData, outputs: int) -> lis
         features = scaled(V2_FEATURES, max(1.0, spec.width))
         layers += [*pointwise(channels, features, norm), nn.ReLU6()]
         channels = features
-    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(spec.dropout)]
-    return [*layers, *head, nn.Linear(channels, outputs)]
+    pooling = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(spec.dropout)]
+    return [*layers, *pooling, nn.Linear(channels, outputs)]

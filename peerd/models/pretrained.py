@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from peerd.data.text.hub import WEIGHTS, download
+from peerd.data.hub import WEIGHTS, published_file
 from peerd.errors import ConfigError, printable
 from peerd.extras import install_command
 from peerd.task.data import ImageData
@@ -36,9 +36,9 @@ class FrozenBody(nn.Module):
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network.requires_grad_(False)
-        heads = network.get_classifier()  # a distilled network has two
-        for head in heads if isinstance(heads, tuple) else (heads,):
-            head.requires_grad_(True)
+        classifiers = network.get_classifier()  # a distilled network has two
+        for classifier in classifiers if isinstance(classifiers, tuple) else (classifiers,):
+            classifier.requires_grad_(True)
         self.train()
 
     def train(self, mode: bool = True) -> "FrozenBody":
@@ -70,7 +70,7 @@ def fetch_weights(name: str, repository: str | None) -> str:
             f"timm has no safetensors weights for the task's model.name {name}; "
             "choose another name or set model.pretrained = false."
         )
-    return str(download(repository, WEIGHTS))
+    return str(published_file(repository, WEIGHTS))
 
 
 def timm_layers(spec: TimmModel, data: ImageData, outputs: int, fetch: bool) -> list[nn.Module]:

@@ -3,19 +3,18 @@
 import numpy as np
 from torch import nn
 
-from peerd.data.examples import Batch, Examples, Indices
-from peerd.task.schema import Task
-from peerd.training.forward import forward
-from peerd.training.objective import Tally, count_targets, score
+from peerd.data.examples import Batch, Indices
+from peerd.objectives.objective import Objective, Sums
 from peerd.training.team import Team
 
 
 class Gradients:
+    """Gives the gradient of the mean loss over a step, however devices and batches divide it."""
+
     def __init__(
-        self, task: Task, model: nn.Module, examples: Examples, indices: Indices, team: Team
+        self, objective: Objective, model: nn.Module, indices: Indices, team: Team
     ) -> None:
-        self.task = task
-        self.examples = examples
+        self.objective, self.task, self.examples = objective, objective.task, objective.examples
         self.indices = indices  # the site's training samples
         self.team = team
         self.model = team.wrap(model)
@@ -24,24 +23,24 @@ class Gradients:
         """The samples of one step, given the next stretch of the shuffle."""
         return planned
 
-    def backward(self, samples: Indices, augment: np.random.Generator, scale: float) -> Tally:
+    def backward(self, samples: Indices, augment: np.random.Generator, scale: float) -> Sums:
         """Leave `scale` times the gradient of the mean loss in each parameter's `grad`."""
-        batches = self.batches(samples, augment)
+        objective, batches = self.objective, self.batches(samples, augment)
+        targets = [objective.targets(batch.labels) for batch in batches]
         # One mean over the whole step, so that a token weighs the same in every batch.
-        (counted,) = self.team.total(sum(count_targets(batch.targets) for batch in batches))
+        (counted,) = self.team.total(sum(map(objective.count, targets)))
         factor = scale * self.team.size / max(counted, 1)
-        tally = Tally()
-        for batch in batches:
+        sums = objective.sums()
+        for batch, wanted in zip(batches, targets, strict=True):
             with self.team.backward_pass(self.model, last=batch is batches[-1]):
-                outputs, targets = forward(self.task, self.model, batch, self.examples.vocabulary)
-                scored = score(outputs, targets, self.task.training.label_smoothing)
-                (scored.objective * factor).backward()
-            tally.add(Tally.of(scored, len(batch.targets)))
-        return Tally(*self.team.total(tally.loss, tally.correct, tally.counted, tally.samples))
+                outputs, scored = objective.forward(self.model, batch.inputs, wanted)
+                (objective.score(sums, outputs, scored, len(wanted)) * factor).backward()
+        sums.vector[:] = self.team.total(*sums.vector.tolist())
+        return sums
 
-    def weight(self, steps: int, tally: Tally) -> int:
-        """The weight of an update: the samples behind it or, for text, the tokens."""
-        return max(1, int(tally.counted))
+    def weight(self, sums: Sums) -> int:
+        """The weight of an update: the targets behind it, such as samples or tokens."""
+        return max(1, int(sums["counted"]))
 
     def cost(self, steps: int) -> list[float]:
         """The Renyi divergence that so many steps spend at each order; empty without privacy."""

@@ -2,6 +2,9 @@
 
 This calls torch's functional optimizers. Their classes would import the compiler, which doubles a
 worker's start-up time, and they keep moments by position where we need them by name.
+
+FedProx is from Li et al. 2020 (arXiv:1812.06127), orthoGrad from Prieto et al. 2025
+(arXiv:2501.04697), and loss scaling from Micikevicius et al. 2018 (arXiv:1710.03740).
 """
 
 import math

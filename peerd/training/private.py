@@ -1,5 +1,8 @@
 """DP-SGD: Poisson sampling, a clipped gradient for each record, and noise on their sum.
 
+It follows Abadi et al. 2016 (arXiv:1607.00133), with the accounting of Mironov et al. 2019
+(arXiv:1908.10530).
+
 The samples and the noise come from the operating system, never from the task's seed.
 """
 
@@ -7,22 +10,19 @@ import secrets
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
 import torch
 from torch import nn
 
-from peerd.data.examples import Batch, Examples, Indices
+from peerd.data.examples import Indices
 from peerd.errors import ConfigError, printable
 from peerd.extras import install_command
+from peerd.objectives.objective import Objective, Sums
 from peerd.privacy.accounting import ORDERS, Cost, noise_multiplier
 from peerd.privacy.noise import add_noise, poisson_sample
-from peerd.task.schema import Task
-from peerd.training.forward import run_model
 from peerd.training.gradients import Gradients
-from peerd.training.objective import Tally
 from peerd.training.schedule import Shuffle, steps_per_round
 from peerd.training.team import Team
 
@@ -45,43 +45,44 @@ def step_cost(rate: float, multiplier: float, *, searching: bool = False) -> Cos
 
 
 class PrivateGradients(Gradients):
+    """Gives a noisy gradient, whose sum no one record moves by more than the task's radius."""
+
     def __init__(
-        self, task: Task, model: nn.Module, examples: Examples, indices: Indices, team: Team
+        self, objective: Objective, model: nn.Module, indices: Indices, team: Team
     ) -> None:
         _check_support(model, team)
         from peerd.training.private_records import RecordGradients
 
-        super().__init__(task, model, examples, indices, team)
-        privacy, training = task.privacy, task.training
+        super().__init__(objective, model, indices, team)
+        privacy, training = self.task.privacy, self.task.training
         assert privacy is not None
         self.expected = min(training.batch_size * training.gradient_accumulation, len(indices))
         self.rate = self.expected / len(indices)
-        steps = steps_per_round(training, Shuffle(examples, indices, 0, self.expected, 2))
+        steps = steps_per_round(training, Shuffle(self.examples, indices, 0, self.expected, 2))
         assert steps is not None
         multiplier = noise_multiplier(
             privacy, training.rounds, lambda m: steps * step_cost(self.rate, m, searching=True)
         )
         self.deviation = multiplier * privacy.radius
         self._step_cost = step_cost(self.rate, multiplier)
-        probe = self._batch(np.resize(indices, PROBE_RECORDS), None)
-        run = partial(run_model, task, vocabulary=examples.vocabulary)
+        probe = self.examples.batch(np.resize(indices, PROBE_RECORDS))
         with _unchanged(model), torch.no_grad():
             for mode in (False, True):  # scoring the held-out records must leave no trace either
-                run(model.train(mode), probe.inputs)
-        self.records = RecordGradients(model, run, privacy.radius, training.label_smoothing, probe)
+                objective.outputs(model.train(mode), probe.inputs)
+        self.records = RecordGradients(objective, model, privacy.radius, probe)
 
     def draw(self, planned: Indices) -> Indices:
         return self.indices[poisson_sample(len(self.indices), self.rate)]
 
-    def backward(self, samples: Indices, augment: np.random.Generator, scale: float) -> Tally:
-        tally = Tally()
+    def backward(self, samples: Indices, augment: np.random.Generator, scale: float) -> Sums:
+        sums = self.objective.sums()
         size = min(self.task.training.batch_size, self.records.largest_batch)
         # Under a known seed, one record would shift the augmentation and dropout of all after it.
         _seed_secretly()
         augment = np.random.default_rng()
         with _unchanged(self.model):
             for start in range(0, len(samples), size):
-                tally.add(self.records.add(self._batch(samples[start : start + size], augment)))
+                self.records.add(sums, self.examples.batch(samples[start : start + size], augment))
         # An empty sample gets its noise too, and the divisor never depends on the sample.
         for parameter, total in self.records.take():
             noisy = total.flatten().double().cpu().numpy()
@@ -90,16 +91,13 @@ class PrivateGradients(Gradients):
             parameter.grad.copy_(
                 torch.from_numpy(noisy * (scale / self.expected)).view(total.shape)
             )
-        return tally
+        return sums
 
-    def weight(self, steps: int, tally: Tally) -> int:
+    def weight(self, sums: Sums) -> int:
         return 1
 
     def cost(self, steps: int) -> list[float]:
         return list((steps * self._step_cost).tolist())
-
-    def _batch(self, samples: Indices, augment: np.random.Generator | None) -> Batch:
-        return Batch(*(part.to(self.team.device) for part in self.examples.batch(samples, augment)))
 
 
 def _seed_secretly() -> None:

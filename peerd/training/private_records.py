@@ -11,8 +11,8 @@ from opacus.grad_sample.conv import compute_conv_grad_sample
 from opacus.optimizers import DPOptimizer
 from torch import Tensor, nn
 
-from peerd.data.examples import IGNORED, Batch
-from peerd.training.objective import Tally, score
+from peerd.data.examples import Batch
+from peerd.objectives.objective import Objective, Sums
 
 MAX_GRADIENT_VALUES = 1 << 25  # held at once, over the records of a batch
 PROBE_TOLERANCE = 1e-3
@@ -30,18 +30,11 @@ register_grad_sampler(nn.Conv2d)(_convolution_gradients)
 
 
 class RecordGradients:
-    def __init__(
-        self,
-        model: nn.Module,
-        run: Callable[[nn.Module, Tensor], Tensor],
-        radius: float,
-        smoothing: float,
-        probe: Batch,
-    ) -> None:
-        self._model, self._run, self._smoothing = model, run, smoothing
+    def __init__(self, objective: Objective, model: nn.Module, radius: float, probe: Batch) -> None:
+        self._objective, self._model = objective, model
         self._parameters = _trainable(model)
         room = MAX_GRADIENT_VALUES // sum(parameter.numel() for parameter in self._parameters)
-        self.batched = room >= len(probe.targets) and _opacus_is_right(model, probe, self._backward)
+        self.batched = room >= len(probe.labels) and _opacus_is_right(model, probe, self._backward)
         self.largest_batch = room if self.batched else 1
         if self.batched:
             GradSampleModule(model, loss_reduction="sum")  # its hooks stay on the model
@@ -54,42 +47,35 @@ class RecordGradients:
             loss_reduction="sum",
         )
 
-    def add(self, batch: Batch) -> Tally:
+    def add(self, sums: Sums, batch: Batch) -> None:
         """Add the clipped gradients of at most `largest_batch` records to the sum."""
-        tally = self._backward(self._model, batch)
+        outputs, targets = self._backward(self._model, batch)
+        self._objective.score(sums, outputs.detach(), targets, len(targets))
         for parameter in self._parameters:
             each = getattr(parameter, "grad_sample", None) if self.batched else parameter.grad
             if each is None:  # a layer that was skipped
-                each = parameter.new_zeros(len(batch.targets), *parameter.shape)
+                each = parameter.new_zeros(len(batch.labels), *parameter.shape)
             elif not self.batched:
                 each = each[None]
             vars(parameter)["grad_sample"] = each
         self._clipper.clip_and_accumulate()
         for parameter in self._parameters:
             parameter.grad = vars(parameter)["grad_sample"] = None
-        return tally
 
     def take(self) -> list[tuple[nn.Parameter, Tensor]]:
         """Each parameter with its sum, which starts again from zero."""
-        sums = []
+        totals = []
         for parameter in self._parameters:
             total = vars(parameter)["summed_grad"]
-            sums.append((parameter, torch.zeros_like(parameter) if total is None else total))
+            totals.append((parameter, torch.zeros_like(parameter) if total is None else total))
             vars(parameter)["summed_grad"] = None
-        return sums
+        return totals
 
-    def _backward(self, model: nn.Module, batch: Batch) -> Tally:
-        outputs, targets = self._run(model, batch.inputs), batch.targets
-        scored = score(outputs, targets, self._smoothing)
-        objective = scored.objective
-        if targets.dim() > 1:  # a text record's loss is the mean over its own tokens
-            tokens = (targets != IGNORED).sum(dim=1).clamp(min=1)  # (B,)
-            rows = [
-                score(*row, self._smoothing).objective for row in zip(outputs, targets, strict=True)
-            ]
-            objective = (torch.stack(rows) / tokens).sum()
-        objective.backward()
-        return Tally.of(scored, len(targets))
+    def _backward(self, model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+        outputs = self._objective.outputs(model, batch.inputs)
+        targets = self._objective.targets(batch.labels).to(outputs.device)
+        self._objective.record_loss(outputs, targets).backward()
+        return outputs, targets
 
 
 def _trainable(model: nn.Module) -> list[nn.Parameter]:
@@ -113,14 +99,14 @@ def _opacus_is_right(
         for parameter in parameters:  # a layer that starts at zero would hide those before it
             parameter.add_(torch.randn_like(parameter), alpha=0.02)
     alone = []
-    for row in range(len(probe.targets)):
+    for row in range(len(probe.labels)):
         twin.zero_grad()
-        backward(twin, Batch(probe.inputs[row : row + 1], probe.targets[row : row + 1]))
+        backward(twin, Batch(probe.inputs[row : row + 1], probe.labels[row : row + 1]))
         alone.append([p.grad if p.grad is not None else torch.zeros_like(p) for p in parameters])
     twin.zero_grad()
     try:
         hooked = GradSampleModule(twin, loss_reduction="sum")
-        backward(hooked, Batch(probe.inputs[:1], probe.targets[:1]))  # a layer may squeeze it away
+        backward(hooked, Batch(probe.inputs[:1], probe.labels[:1]))  # a layer may squeeze it away
         hooked.zero_grad(set_to_none=True)
         backward(hooked, probe)
     except Exception:  # the model ran without Opacus, so this is a layer that it cannot handle

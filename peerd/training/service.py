@@ -32,7 +32,7 @@ def serve(home: Home, client: TrainerClient) -> None:
     config = client.assignment.config
     if config.data is None:
         raise ConfigError(f"{home.config} names no data; set `data` there, then `peerd reload`.")
-    config = replace(config, data=str(home.path / Path(config.data).expanduser()))
+    config = replace(config, data=str(home.resolve(config.data)))
     assignment = replace(client.assignment, config=config)
     devices = choose_devices(config.worker.device, partial(warn, client))
     team = Team(devices[0]) if len(devices) == 1 else lead(client.socket, assignment, devices)
@@ -80,9 +80,7 @@ class Service:
     def __init__(self, client: TrainerClient, trainer: Trainer, home: Home) -> None:
         self._client, self._trainer = client, trainer
         folder = client.assignment.config.worker.tensorboard
-        self._tensorboard = (
-            TensorBoardLog(home.path / Path(folder).expanduser()) if folder else None
-        )
+        self._tensorboard = TensorBoardLog(home.resolve(folder)) if folder else None
 
     def prepare(self) -> None:
         trainer = self._trainer
@@ -135,7 +133,7 @@ class Service:
         trained = Trained(
             ticket=order.ticket,
             weights="",
-            samples=trainer.gradients.weight(work.steps, work.tally),
+            samples=trainer.gradients.weight(work.sums),
             metrics=trainer.metrics(work),
             cost=trainer.gradients.cost(work.steps),
         )

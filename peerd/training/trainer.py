@@ -10,19 +10,20 @@ import torch
 from msgspec.structs import replace
 
 from peerd.api import warning_kinds as kinds
-from peerd.api.reports import Event, Metrics, Problem
+from peerd.api.reports import Event, Metrics, Problem, finite
 from peerd.data.examples import Site
 from peerd.data.open import open_examples
 from peerd.errors import ConfigError, DataError, printable
 from peerd.models.build import build_model
 from peerd.models.state import all_tensors, load_given
-from peerd.task.language import TextData
+from peerd.objectives.choose import objective_for
+from peerd.objectives.objective import Sums
 from peerd.task.schema import Task
 from peerd.task.training import derive_seed
+from peerd.training.evaluation import Evaluator, Validation
 from peerd.training.gradients import Gradients
 from peerd.training.local_state import UnusableState, read_local, write_local
-from peerd.training.measures import Validation, peak_memory, tensor_statistics, validate
-from peerd.training.objective import Tally, finite
+from peerd.training.measures import peak_memory, tensor_statistics
 from peerd.training.optimizer import Optimizer
 from peerd.training.schedule import Position, RoundClock, Shuffle, steps_per_round
 from peerd.training.team import Team, choose_devices, log_problem
@@ -38,19 +39,25 @@ def _never() -> bool:
 class Work:
     """A stretch of training: a step, an epoch or a round."""
 
-    tally: Tally = field(default_factory=Tally)
+    sums: Sums
     steps: int = 0
     seconds: float = 0.0
     latest: Metrics = field(default_factory=dict)  # the optimizer's, of the last step
 
     def add(self, other: "Work") -> None:
-        self.tally.add(other.tally)
+        self.sums.vector += other.sums.vector
         self.steps += other.steps
         self.seconds += other.seconds
         self.latest = other.latest
 
 
 class Trainer:
+    """Trains one site's model on its data, a round at a time.
+
+    A round depends only on the weights, the stored optimizer and position, and the round's number
+    and salt, so a resumed run repeats the same bits. It knows the kind of task only as `objective`.
+    """
+
     def __init__(
         self, task: Task, site: Site, data: Path, name: str, team: Team | None = None
     ) -> None:
@@ -69,6 +76,7 @@ class Trainer:
                 "list fewer as worker.device in config.toml."
             )
         self.statistics = self.examples.statistics(self.indices)  # this site's terms
+        self.objective = objective_for(task, self.examples)
         self.model = build_model(task, site)
         all_tensors(self.model)  # names what cannot be shared, before anything trips over it
         if "weights" in site.files and (fresh := load_given(self.model, site.files["weights"])):
@@ -77,9 +85,9 @@ class Trainer:
             )
         self.model.to(team.device)
         self.optimizer = Optimizer(self.model, training)
-        self.gradients = _method(task)(task, self.model, self.examples, self.indices, team)
+        self.gradients = _method(task)(self.objective, self.model, self.indices, team)
         self.position = Position()
-        self.work = Work()  # of the latest round
+        self.work = Work(self.objective.sums())  # of the latest round
         self._seed = derive_seed(training.seed, name)
         step_size = training.batch_size * training.gradient_accumulation
         self._shuffle = Shuffle(self.examples, self.indices, self._seed, step_size, 2 * team.size)
@@ -104,15 +112,16 @@ class Trainer:
         write_local(local, self.optimizer, self.position)
 
     def evaluate(self, abandoned: Callable[[], bool] = _never) -> Validation:
-        return validate(self.task, self.model, self.examples, self.held_out, abandoned)
+        evaluator = Evaluator(self.objective, self.model, as_trained=True)
+        return evaluator.validate(self.held_out, abandoned)
 
     def train_round(
-        self, head: int, salt: int = 0, hurried: Callable[[], bool] = _never
+        self, base: int, salt: int = 0, hurried: Callable[[], bool] = _never
     ) -> Iterator[Event]:
-        """Train on from round `head`, for at least one step, and yield batch and epoch events."""
-        position, augment = self.position, self._begin_round(head, salt)
-        clock = RoundClock(self.task.training, head, self.planned_steps, position)
-        self.work, this_epoch, stop = Work(), Work(), 0.0
+        """Train on from the round numbered `base`, for a step or more. Yields its events."""
+        position, augment = self.position, self._begin_round(base, salt)
+        clock = RoundClock(self.task.training, base, self.planned_steps, position)
+        self.work, this_epoch, stop = Work(self.objective.sums()), Work(self.objective.sums()), 0.0
         while not stop:
             epoch, began = position.epoch, clock.seconds
             (rate,) = self.team.leaders(clock.learning_rate(position))
@@ -121,25 +130,25 @@ class Trainer:
             self.work.add(step)
             this_epoch.add(step)
             position.steps += 1
-            position.tokens += int(step.tally.counted)
+            position.tokens += int(step.sums["counted"])
             position.seconds += step.seconds
             done = clock.fraction(position)
             (stop,) = self.team.leaders(done >= 1 or hurried())
-            event = Event(kind="batch", round=head + 1, epoch=epoch + 1, step=position.steps)
+            event = Event(kind="batch", round=base + 1, epoch=epoch + 1, step=position.steps)
             event.progress, event.metrics = done, self.metrics(step)
             if stop and self.task.training.tensor_statistics:
                 event.metrics |= tensor_statistics(self.model)
             yield event
             if position.epoch != epoch:
                 yield replace(event, kind="epoch", metrics=self.metrics(this_epoch))
-                this_epoch = Work()
+                this_epoch = Work(self.objective.sums())
         self.optimizer.zero_grad()
 
-    def _begin_round(self, head: int, salt: int) -> np.random.Generator:
+    def _begin_round(self, base: int, salt: int) -> np.random.Generator:
         """Seed everything from what is stored, so that a resumed run repeats the same bits."""
         if salt:
-            self.position.offset, self.position.salt = 0, derive_seed(head, salt)
-        seed = derive_seed(self._seed, head, salt, self.position.steps, self.team.rank)
+            self.position.offset, self.position.salt = 0, derive_seed(base, salt)
+        seed = derive_seed(self._seed, base, salt, self.position.steps, self.team.rank)
         torch.default_generator.manual_seed(seed)
         if self.team.device.type == "cuda":
             with torch.cuda.device(self.team.device):
@@ -151,29 +160,28 @@ class Trainer:
     def _step(self, rate: float, augment: np.random.Generator) -> Work:
         samples = self.gradients.draw(self._shuffle.take(self.position))
         self.optimizer.zero_grad()
-        tally = self.gradients.backward(samples, augment, self.optimizer.loss_scale)
-        return Work(tally, steps=1, latest=self.optimizer.step(rate))
+        sums = self.gradients.backward(samples, augment, self.optimizer.loss_scale)
+        return Work(sums, steps=1, latest=self.optimizer.step(rate))
 
     def metrics(self, work: Work) -> Metrics:
-        metrics = work.tally.metrics(self.task) | work.latest | peak_memory(self.team.device)
+        counted = work.sums["counted"]
+        metrics = self.objective.metrics(work.sums) if counted else {}
+        metrics |= work.latest | peak_memory(self.team.device)
         metrics |= {"steps": work.steps, "seconds": work.seconds}
         metrics["seconds_trained"] = self.position.seconds
-        if work.tally.counted and isinstance(self.task.data, TextData):
-            metrics["tokens_per_second"] = work.tally.counted / work.seconds
-            metrics["tokens_seen"] = self.position.tokens
-        elif work.tally.counted:
-            metrics["samples_per_second"] = work.tally.samples / work.seconds
+        if counted:
+            metrics |= self.objective.pace(work.sums, work.seconds, self.position.tokens)
         return finite(metrics)
 
     def train_alone(self, stopped: Callable[[], bool] = _never) -> Iterator[Event]:
         """Every round of the task on this site's data alone, with round events too."""
         self.use_statistics(self.statistics)
-        for head in range(self.task.training.rounds):
-            yield from self.train_round(head, hurried=stopped)
+        for base in range(self.task.training.rounds):
+            yield from self.train_round(base, hurried=stopped)
             if stopped():
                 return
             metrics = self.metrics(self.work) | self.evaluate(stopped).metrics
-            yield Event(kind="round", round=head + 1, progress=1.0, metrics=metrics)
+            yield Event(kind="round", round=base + 1, progress=1.0, metrics=metrics)
             if stopped():
                 return
 

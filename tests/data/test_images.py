@@ -104,7 +104,7 @@ def test_damaged_images_are_skipped_in_training_and_refused_in_prediction(folder
     (folder / "Cat/0.png").write_bytes((folder / NAMES[0]).read_bytes()[:60])
     examples = opened(DATA, folder)
     assert examples.summary().skipped == {"a damaged image, such as Cat/0.png": 1}
-    assert examples.batch(np.arange(4)).targets.tolist() == LABELS.tolist()
+    assert examples.batch(np.arange(4)).labels.tolist() == LABELS.tolist()
     assert "0.png: is a damaged image" in refused(DATA, folder, labelled=False)
 
 
@@ -134,7 +134,8 @@ def test_regression_labels_come_from_a_table(folder, opened):
     (folder / "labels.csv").write_text("scan;age\nCat/a.png;1,5\nsea_lion/c.bmp;3,5\n")
     examples, rows = opened(replace(DATA, classes=None), folder), np.arange(2)
     examples.use_statistics(examples.statistics(rows))
-    assert examples.batch(rows).targets.tolist() == [-1, 1]
+    centre, spread = examples.label_scale
+    assert ((examples.batch(rows).labels - centre) / spread).tolist() == [-1, 1]
 
 
 def palette_with_a_hole():

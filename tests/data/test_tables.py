@@ -12,7 +12,11 @@ from msgspec.structs import replace
 
 from peerd.data.tables import read
 from peerd.errors import DataError
+from peerd.objectives.choose import objective_for
 from peerd.task.data import TableData
+from peerd.task.model import MlpModel
+from peerd.task.schema import Task
+from peerd.task.training import Training
 
 DATA = TableData(
     label="sick",
@@ -227,11 +231,14 @@ def test_sites_scale_alike_by_their_summed_statistics(saved, opened):
         sites.append(opened(data, saved(f"time,constant,nobody,y\n{rows}")))
     rows = np.arange(200)
     sites[0].use_statistics(np.sum([site.statistics(rows) for site in sites], axis=0).tolist())
-    inputs, targets = sites[0].batch(rows)
+    inputs, read = sites[0].batch(rows)
+    task = Task(name="t", data=data, model=MlpModel(), training=Training(rounds=1))
+    objective = objective_for(task, sites[0])
+    targets = objective.targets(read)
     np.testing.assert_allclose(inputs[:, 0], (times[0] - times.mean()) / times.std(), atol=1e-5)
     np.testing.assert_allclose(inputs[:, 1:], [[0, 0, 0, 0, 1]] * 200, atol=1e-9)
     np.testing.assert_allclose(targets, (labels[0] - labels.mean()) / labels.std(), atol=1e-5)
-    np.testing.assert_allclose(sites[0].unscale(targets), labels[0], atol=0.01)
+    np.testing.assert_allclose(objective.unscale(targets), labels[0], atol=0.01)
 
 
 def test_fixed_scaling_lets_no_statistics_leave(saved, opened):

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from peerd.data.examples import Site
-from peerd.data.text import cache, corpus, open_text
+from peerd.data.open import open_examples
+from peerd.data.text import cache, corpus
 from peerd.data.text.tokenizer import ByteTokenizer, load_tokenizer
 from peerd.errors import DataError
 from tests.support.language_tasks import (
@@ -23,7 +24,7 @@ ANSWERED = BYTES.special(["<|/assistant|>"])
 
 
 def windows(path, context=16, site=None):
-    return open_text(text_task(context=context), path, site or Site())
+    return open_examples(text_task(context=context), path, site or Site())
 
 
 @pytest.mark.parametrize("size", [1, 15, 16, 17, 32, 100])
@@ -178,7 +179,7 @@ def test_a_corpus_is_tokenised_once_for_each_tokenizer_and_content(tmp_path, mon
     path.write_text("first")
     assert scored(windows(path, 16, site)) == scored(windows(path, 2, site)) == list(b"first")
     assert len(writes) == 1
-    open_text(text_task(data='tokenizer = "characters"'), path, site)
+    open_examples(text_task(data='tokenizer = "characters"'), path, site)
     assert len(writes) == 2
     for text in "abcde":
         path.write_text(text)
@@ -193,8 +194,10 @@ def test_cutting_a_file_into_pieces_changes_no_token(tmp_path, monkeypatch):
     (tmp_path / "a.txt").write_text(text)
     task = text_task(data=f'tokenizer = "{DISTILGPT2}"')
     tokenizer = load_tokenizer(task, {})
-    assert scored(open_text(task, tmp_path / "a.txt", Site())) == tokenizer.encode(text)
+    assert scored(open_examples(task, tmp_path / "a.txt", Site())) == tokenizer.encode(text)
 
-    chat = open_text(task, write_jsonl(tmp_path / "a.jsonl", [conversation("Hi", "Yo")]), Site())
+    chat = open_examples(
+        task, write_jsonl(tmp_path / "a.jsonl", [conversation("Hi", "Yo")]), Site()
+    )
     assert scored(chat) == [*tokenizer.encode("Yo"), tokenizer.end]
     assert tokenizer.size == 50257

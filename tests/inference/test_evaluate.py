@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 from peerd.cli.score_view import verdict
-from peerd.inference import evaluation
 from peerd.inference.prediction import inert
+from peerd.objectives.choose import objective_for
+from peerd.task.parse import parse_task
+from peerd.training import evaluation
 from tests.support.commands import peerd
+from tests.support.sites import text_task
 from tests.support.trained_homes import (
     IMAGES,
     REGRESSION,
@@ -48,11 +51,6 @@ def test_the_figures_follow_from_the_predictions(home, held_out):
     assert yes["auroc"] == pytest.approx(wins, abs=1e-4)
     assert (absent["support"], absent["recall"], absent["auroc"]) == (0, None, None)
     assert "undefined" in peerd("evaluate", "--data", held_out).stdout
-
-
-def test_auroc_counts_a_tie_as_half():
-    positive = np.array([False, True, False, True])
-    assert evaluation.auroc(np.array([0.1, 0.5, 0.5, 0.9]), positive) == 0.875
 
 
 def test_beyond_the_bound_on_scores_auroc_is_of_a_sample(home, held_out, monkeypatch):
@@ -126,6 +124,7 @@ def test_a_model_that_squeezes_its_output_scores_a_single_row(tmp_path):
 
 
 def test_a_difference_too_small_to_show_is_level():
+    objective = objective_for(parse_task(text_task(), "task"))
     figures = {"samples": 9, "loss": 4.6151}
-    assert "level" in verdict(figures, figures | {"loss": 4.6151 + 1e-8})
-    assert "better" in verdict(figures, figures | {"loss": 4.62})
+    assert "level" in verdict(objective, figures, figures | {"loss": 4.6151 + 1e-8})
+    assert "better" in verdict(objective, figures, figures | {"loss": 4.62})

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from peerd.data.examples import IGNORED
-from peerd.data.text.hub import published_file
+from peerd.data.hub import published_file
 from peerd.errors import PeerdError
 from peerd.task.parse import parse_task
 
@@ -44,5 +44,5 @@ def write_jsonl(path, records):
 
 def scored(examples, indices=None):
     """The targets that count, in order."""
-    targets = examples.batch(np.arange(len(examples)) if indices is None else indices).targets
+    targets = examples.batch(np.arange(len(examples)) if indices is None else indices).labels
     return targets[targets != IGNORED].tolist()

@@ -8,8 +8,8 @@ from torch import nn
 from peerd.data.examples import IGNORED, Batch, Examples, Site
 from peerd.errors import ConfigError
 from peerd.models.build import build_model
+from peerd.objectives.choose import objective_for
 from peerd.privacy.accounting import epsilon
-from peerd.training.objective import score
 from peerd.training.private import PrivateGradients, step_cost
 from peerd.training.team import Team
 from tests.support.privacy_tasks import IMAGES, MLP, make_task
@@ -46,7 +46,9 @@ def private(noise, kind=MLP, model=None, radius=0.01):
     task = make_task(privacy, model=kind, training="rounds = 10\nbatch_size = 4")
     model = model or build_model(task, Site())
     team = Team(torch.device("cpu"))
-    return PrivateGradients(task, model.train(), Fixed(kind == GPT), np.arange(200), team)
+    return PrivateGradients(
+        objective_for(task, Fixed(kind == GPT)), model.train(), np.arange(200), team
+    )
 
 
 def flat_gradient(model):
@@ -77,8 +79,8 @@ def test_a_step_is_the_sum_of_each_records_own_clipped_gradient(kind, radius):
     plain, expected = build(), 0
     for record in range(7):
         inputs, targets = gradients.examples.batch([record])
-        scored = score(plain(inputs), targets)
-        (scored.objective / scored.counted).backward()
+        loss = gradients.objective.loss(plain(inputs), targets).minimised
+        (loss / (targets != IGNORED).sum()).backward()
         gradient = flat_gradient(plain)
         expected += gradient * min(1, radius / gradient.norm())
     for _ in range(2):

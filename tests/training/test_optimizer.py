@@ -5,12 +5,9 @@ import copy
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional
 
-from peerd.data.examples import IGNORED
 from peerd.models.state import NotFiniteError
 from peerd.task.training import Training
-from peerd.training.objective import score
 from peerd.training.optimizer import Optimizer, orthogonalize
 from peerd.training.schedule import learning_rate
 
@@ -19,23 +16,6 @@ def optimizer_for(model, **options):
     optimizer = Optimizer(model, Training(rounds=1, **options))
     optimizer.begin_round()
     return optimizer
-
-
-def test_ignored_targets_count_nowhere():
-    logits, targets = torch.randn(2, 5, 7), torch.randint(7, (2, 5))
-    targets[0, :3] = IGNORED
-    kept = targets != IGNORED
-    scored = score(logits, targets, label_smoothing=0.2)
-    for value, smoothing in ((scored.loss, 0.0), (scored.objective, 0.2)):
-        expected = functional.cross_entropy(
-            logits[kept], targets[kept], reduction="sum", label_smoothing=smoothing
-        )
-        torch.testing.assert_close(value, expected)
-    assert (scored.correct, scored.counted) == ((logits.argmax(-1) == targets)[kept].sum(), 7)
-
-
-def test_regression_does_not_broadcast():
-    assert score(torch.tensor([[1.0], [3.0]]), torch.tensor([0.0, 1.0])).loss == 5
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_short_rounds_walk_through_the_data_in_fresh_orders(rows):
 def test_a_site_that_is_always_hurried_still_covers_its_data(rows):
     trainer = trainer_for(table_task("batch_size = 16"), rows)
     assert sorted(samples_seen(trainer, 5, hurried=lambda: True)) == list(trainer.indices)
-    assert trainer.gradients.weight(trainer.work.steps, trainer.work.tally) == 16
+    assert trainer.gradients.weight(trainer.work.sums) == 16
 
 
 def test_a_round_can_be_bounded_by_time(rows):

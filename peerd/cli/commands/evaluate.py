@@ -43,7 +43,10 @@ def command(
     figures = trained.evaluate(data)
     if compare_local:
         figures["local"] = score_alone(home, trained, data)
-    click.echo(json.dumps(figures, indent=2) if as_json else "\n".join(describe_scores(figures)))
+    if as_json:
+        click.echo(json.dumps(figures, indent=2))
+    else:
+        click.echo("\n".join(describe_scores(trained.objective, figures)))
 
 
 def score_alone(home: Home, trained: "TrainedModel", data: Path) -> dict[str, Any]:
@@ -56,7 +59,7 @@ def score_alone(home: Home, trained: "TrainedModel", data: Path) -> dict[str, An
         raise ConfigError(
             f"{home.config} names no data to train on; run --compare-local at a site that has some."
         )
-    own = home.path / Path(config.data).expanduser()
+    own = home.resolve(config.data)
     if own.resolve() == part_to_score(trained.task, data).resolve():
         say("--data is this site's training data, which flatters training alone; use other data.")
     rounds = trained.version.stored.round

@@ -53,7 +53,7 @@ def command(
     task = parse_task(text, source)
     if from_round is None:
         data = statements.load_config(home).data
-        own = home.path / Path(data).expanduser() if data else None
+        own = home.resolve(data) if data else None
         files = attachments(task, Path(task_file).parent, own, weights)
     else:
         files = files_of_round(home, from_round, task, source)

@@ -27,7 +27,7 @@ class ImageExamples(LabelledExamples):
         if augment is not None:
             pixels = augmented(pixels, self._data.augment, augment)
         inputs = np.divide(pixels, np.float32(255), dtype=np.float32, order="C")
-        return Batch(torch.from_numpy(inputs), self._targets(indices))
+        return Batch(torch.from_numpy(inputs), self.batch_labels(indices))
 
     def summary(self) -> Summary:
         return Summary(

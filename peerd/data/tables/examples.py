@@ -38,7 +38,7 @@ class TableExamples(LabelledExamples):
         # MISSING is -1, so the remainder puts it in the column's last slot.
         hot = self._starts + self._table.codes[:, indices].T % self._slots
         np.put_along_axis(inputs, hot, 1.0, axis=1)
-        return Batch(torch.from_numpy(inputs), self._targets(indices))
+        return Batch(torch.from_numpy(inputs), self.batch_labels(indices))
 
     def summary(self) -> Summary:
         data, table = self._data, self._table

@@ -104,13 +104,13 @@ def is_utf8_by_chance(raw: IO[bytes]) -> bool:
     return invalid >= valid and not re.search("[\xa0-\xff\u2000-\u206f]", text)
 
 
-def marked_encoding(head: bytes) -> str | None:
+def marked_encoding(opening: bytes) -> str | None:
     for mark, encoding in BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
+        if opening.startswith(mark):
             return encoding
     # UTF-16 without a mark has a zero beside each space and Latin letter, always on one side.
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 32 + 8 * min(even, odd):
+    even, odd = opening[0::2].count(0), opening[1::2].count(0)
+    if max(even, odd) > len(opening) / 32 + 8 * min(even, odd):
         return "utf-16-le" if odd > even else "utf-16-be"
     return None
 

@@ -1,16 +1,16 @@
 """The task's one tokenizer: where it comes from, and text to tokens and back. No torch here."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from peerd.data.hub import published_file
 from peerd.data.text import vocabulary
 from peerd.data.text.corpus import Corpus
-from peerd.data.text.hub import published_file
 from peerd.errors import ConfigError, printable
-from peerd.membership.keys import sha256
 from peerd.task.language import GptModel, TextData
 from peerd.task.schema import Task
 
@@ -33,7 +33,7 @@ class Tokenizer:
                 f"{source} is not a tokenizer ({printable(str(error), 80)}); "
                 "make one with `peerd tokenizer train`."
             ) from None
-        self.id = sha256(raw).hex()
+        self.id = hashlib.sha256(raw).hexdigest()
         self.backend.no_truncation()
         self.backend.no_padding()
         if getattr(self.backend.model, "dropout", None):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from peerd.data.examples import Site
-from peerd.data.text.hub import WEIGHTS, published_file
+from peerd.data.hub import WEIGHTS, published_file
 from peerd.data.text.tokenizer import load_tokenizer
 from peerd.errors import ConfigError
 from peerd.models.gpt.blocks import Shape

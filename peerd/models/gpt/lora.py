@@ -1,4 +1,4 @@
-"""LoRA: a frozen linear layer plus a trained product of two thin matrices."""
+"""LoRA (Hu et al. 2021): a frozen linear layer plus a trained product of two thin matrices."""
 
 import hashlib
 import math

@@ -82,7 +82,7 @@ class Gpt(nn.Module):
         return result
 
     def skips(self, index: int) -> bool:
-        """Layer drop: block i of L, counted from 1, is skipped with probability p * i / L."""
+        """Layer drop (Huang et al. 2016): block i of L, from 1, is skipped at a rate p * i / L."""
         chance = self.layer_drop * (index + 1) / self.shape.layers
         return self.training and chance > 0 and torch.rand(()).item() < chance
 

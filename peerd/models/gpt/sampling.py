@@ -27,7 +27,7 @@ def choose(logits: Tensor, sampling: Sampling, generator: torch.Generator | None
         return int(logits.argmax())
     logits, tokens = logits.cpu().double().topk(min(sampling.top_k or len(logits), len(logits)))
     chances = ((logits - logits[0]) / sampling.temperature).softmax(0)
-    # The nucleus is the fewest likeliest tokens whose chances reach top_p.
+    # The nucleus is the fewest likeliest tokens whose chances reach top_p (Holtzman et al. 2020).
     nucleus = chances[: int((chances.cumsum(0) < sampling.top_p).sum()) + 1]
     return int(tokens[torch.multinomial(nucleus, 1, generator=generator)])
 

@@ -32,7 +32,7 @@ def preferring_cache(folder: Path | None) -> Iterator[None]:
 def published_file(source: str, name: str) -> Path:
     """`source` is an absolute folder, or a hub name with an optional @revision."""
     if not source.startswith("/"):
-        return download(source, name)
+        return _download(source, name)
     path = Path(source, name)
     if not path.is_file():
         raise other_format(source, name, lambda file: Path(source, file).is_file()) or ConfigError(
@@ -41,7 +41,7 @@ def published_file(source: str, name: str) -> Path:
     return path
 
 
-def download(source: str, name: str) -> Path:
+def _download(source: str, name: str) -> Path:
     import huggingface_hub as hub
     from huggingface_hub import errors
 

@@ -9,11 +9,12 @@ import torch
 from peerd.data.examples import Site
 from peerd.data.open import open_examples
 from peerd.errors import ConfigError
-from peerd.inference.evaluation import evaluate
 from peerd.inference.onnx_file import write_onnx
 from peerd.inference.prediction import predict
 from peerd.models.build import build_model
+from peerd.objectives.choose import objective_for
 from peerd.task.parse import parse_task
+from peerd.training.evaluation import Evaluator
 from tests.support.sites import trainer_for, write_table, write_text
 
 CLASSES = 'kind = "table"\nlabel = "y"\nclasses = [0, 1]\nnumeric = ["a", "b"]'
@@ -52,10 +53,10 @@ batch_size = 1
         *_, last = trainer_for(self.text, self.path, site=self.site).train_alone()
         return last.metrics
 
-    def arguments(self):
+    def evaluator(self):
         examples = open_examples(self.task, self.path, self.site)
         examples.use_statistics(examples.statistics(np.arange(len(examples))))
-        return build_model(self.task, self.site), self.task, examples
+        return Evaluator(objective_for(self.task, examples), build_model(self.task, self.site))
 
 
 @pytest.fixture(params=["", PRIVATE], ids=["plain", "private"])
@@ -79,7 +80,7 @@ def test_a_model_that_ends_in_squeeze_trains_on_a_batch_of_one(tmp_path, model, 
     case = Case(tmp_path, *model, privacy)
     metrics = case.train()
     assert metrics["steps"] == 8 and metrics["validation_loss"] > 0
-    assert evaluate(*case.arguments())["loss"] > 0
+    assert case.evaluator().evaluate()["loss"] > 0
 
 
 @pytest.mark.parametrize(
@@ -98,9 +99,9 @@ def test_a_misfit_gets_the_same_sentence_everywhere(tmp_path, model, said, priva
     with pytest.raises(ConfigError, match=said):
         case.train()
     with pytest.raises(ConfigError, match=said):
-        evaluate(*case.arguments())
+        case.evaluator().evaluate()
     with pytest.raises(ConfigError, match=said):
-        next(predict(*case.arguments()))
+        next(predict(case.evaluator()))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,8 @@ def test_an_exported_model_that_ends_in_squeeze_keeps_a_batch_of_one(tmp_path, d
     runtime = pytest.importorskip("onnxruntime")
     runtime.disable_telemetry_events()
     sizes = f"in_features = 4, out_features = {math.prod(shape)}"
-    model, task, examples = Case(tmp_path, data, "Squeezed", sizes).arguments()
+    evaluator = Case(tmp_path, data, "Squeezed", sizes).evaluator()
+    model, task, examples = evaluator.model, evaluator.objective.task, evaluator.examples
     write_onnx(model.eval(), task, tmp_path / "model.onnx")
     session = runtime.InferenceSession(tmp_path / "model.onnx")
     for count in (1, 3):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from peerd.data.text.hub import published_file
+from peerd.data.hub import published_file
 from peerd.errors import PeerdError
 from peerd.training.failures import explain
 from tests.support.mock_hub import point_client, serving

@@ -1,0 +1,17 @@
+"""The one place that decides which objective a task has."""
+
+from peerd.data.examples import Examples
+from peerd.objectives.classes import Classification
+from peerd.objectives.next_token import NextToken
+from peerd.objectives.objective import Objective
+from peerd.objectives.regression import Regression
+from peerd.task.schema import Task
+
+# The first that applies is chosen, so a special case stands before the general one.
+OBJECTIVES: list[type[Objective]] = [NextToken, Classification, Regression]
+
+
+def objective_for(task: Task, examples: Examples | None = None) -> Objective:
+    """For a task with data. Without `examples` it serves to build and export a model."""
+    kind = next(kind for kind in OBJECTIVES if kind.applies(task))
+    return kind(task, Examples() if examples is None else examples)
