@@ -58,8 +58,8 @@ def reported_epsilon(ledger: Path, rate: float, multiplier: float, steps: int, d
 def measured_deviation(ledger: Path, multiplier: float, radius: float, honest: int):
     privacy = f'unit = "site"\nradius = {radius}\nnoise_multiplier = {multiplier}\n'
     budget = PrivacyBudget(make_task(f"{privacy}honest_members = {honest}"), Policy(), ledger)
-    head = make_state(1_000_000)
-    total = sum(parameters(budget.prepare(head, head, 1).local) for _ in range(honest))
+    start = make_state(1_000_000)
+    total = sum(parameters(budget.prepare(start, start, 1).local) for _ in range(honest))
     return {"honest_members": honest, "set": multiplier * radius, "measured": float(np.std(total))}
 
 

@@ -64,10 +64,10 @@ def bare_loop(task: Task, text: bytes) -> Callable[[], int]:
 
 def built_in(task: Task, data: Path) -> Callable[[], int]:
     trainer = Trainer(task, Site(), data, "site", Team(torch.device("cpu")))
-    heads = iter(range(task.training.rounds))
+    bases = iter(range(task.training.rounds))
 
     def one_round() -> int:
-        for _ in trainer.train_round(next(heads)):
+        for _ in trainer.train_round(next(bases)):
             pass
         return int(trainer.work.sums["counted"])
 

@@ -59,7 +59,7 @@ def check_model(home: Home, task: "Task", files: Mapping[str, bytes]) -> None:
     from peerd.data.examples import Site
     from peerd.data.task_files import write_files
     from peerd.models.build import build_model
-    from peerd.models.state import all_tensors, load_given
+    from peerd.models.tensors import all_tensors, load_given
 
     with tempfile.TemporaryDirectory() as folder:
         paths = write_files(files, Path(folder))

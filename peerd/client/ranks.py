@@ -8,7 +8,7 @@ import torch
 from torch import distributed, nn
 
 from peerd.errors import ConfigError, PeerdError
-from peerd.models.state import as_bytes, shared_tensors
+from peerd.models.tensors import as_bytes, shared_tensors
 
 MAX_NEWS_BYTES = 8192
 MAX_ERROR_CHARACTERS = 1000

@@ -10,7 +10,7 @@ from torch import nn
 from peerd.api.trainer_messages import Prepared
 from peerd.client.trainer import Write
 from peerd.errors import PeerdError, printable
-from peerd.models.state import (
+from peerd.models.tensors import (
     Tensors,
     check_finite,
     frozen_digests,

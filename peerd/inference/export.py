@@ -13,7 +13,7 @@ from peerd.errors import PeerdError
 from peerd.inference.card import model_card
 from peerd.inference.loading import TrainedModel, rebuild_at, whole_tensors
 from peerd.inference.onnx_file import write_onnx
-from peerd.models import state
+from peerd.models.tensors import read_tensors, write_tensors
 from peerd.objectives.choose import objective_for
 from peerd.objectives.objective import Objective
 from peerd.store import versions
@@ -45,7 +45,7 @@ def export(
         version = replace(version, rounds=[replace(r, metrics={}) for r in version.rounds])
     with versions.new_folder(folder) as draft:
         if isinstance(task.model, ExternalModel):
-            state.write_tensors(state.read_tensors(version.stored.weights), draft / MODEL)
+            write_tensors(read_tensors(version.stored.weights), draft / MODEL)
             versions.seal(draft, version, MODEL, {}, whole=False)
         else:
             trained = rebuild_at(home, version)
@@ -69,7 +69,7 @@ def write_model(trained: TrainedModel, version: Version, folder: Path, merge: bo
 
         export_gpt(trained.model, trained.task, trained.site, folder, merge=merge)
         weights, files["config"] = GPT_WEIGHTS, folder / "config.json"
-    state.write_tensors(whole_tensors(trained.model), folder / weights, {"format": "pt"})
+    write_tensors(whole_tensors(trained.model), folder / weights, {"format": "pt"})
     versions.seal(folder, version, weights, files, whole=True)
 
 

@@ -15,8 +15,17 @@ from peerd.data.hub import preferring_cache
 from peerd.data.open import open_examples, part_to_score
 from peerd.errors import ConfigError, PeerdError, printable
 from peerd.inference.prediction import Prediction, predict
-from peerd.models import state
 from peerd.models.build import build_model
+from peerd.models.tensors import (
+    Tensors,
+    all_tensors,
+    copy_into,
+    frozen_digests,
+    load_given,
+    plain,
+    read_tensors,
+    shared_tensors,
+)
 from peerd.objectives.choose import objective_for
 from peerd.objectives.objective import Objective
 from peerd.store import statements, versions
@@ -118,13 +127,13 @@ def rebuild_at(home: Home, version: Version) -> TrainedModel:
 def rebuild(version: Version, site: Site) -> TrainedModel:
     stored = version.stored
     # Before the model is built, which can take longer than a running daemon keeps the round.
-    weights = state.read_tensors(stored.weights)
+    weights = read_tensors(stored.weights)
     file = np.memmap(stored.weights, np.uint8, "r")
     model = build_model(stored.task, site, pretrained=not version.whole)
     if "weights" in site.files:
-        state.load_given(model, site.files["weights"])
-    targets = whole_tensors(model) if version.whole else state.shared_tensors(model)
-    state.copy_into(targets, weights, str(stored.weights))
+        load_given(model, site.files["weights"])
+    targets = whole_tensors(model) if version.whole else shared_tensors(model)
+    copy_into(targets, weights, str(stored.weights))
     if not version.whole:
         check_frozen(model, Weights(file).layout.frozen)
     return TrainedModel(model.eval(), site, version)
@@ -132,7 +141,7 @@ def rebuild(version: Version, site: Site) -> TrainedModel:
 
 def check_frozen(model: nn.Module, trained_on: Mapping[str, str]) -> None:
     """A round holds only the digests of frozen tensors, whose source may have changed since."""
-    here = state.frozen_digests(model)
+    here = frozen_digests(model)
     for name, digest in trained_on.items():
         if here.get(name) != digest:
             raise ConfigError(
@@ -142,5 +151,5 @@ def check_frozen(model: nn.Module, trained_on: Mapping[str, str]) -> None:
             )
 
 
-def whole_tensors(model: nn.Module) -> state.Tensors:
-    return {name: state.plain(tensor) for name, tensor in state.all_tensors(model).items()}
+def whole_tensors(model: nn.Module) -> Tensors:
+    return {name: plain(tensor) for name, tensor in all_tensors(model).items()}

@@ -14,7 +14,7 @@ from peerd.data.examples import Site
 from peerd.data.task_files import attachments, read_settings, write_files
 from peerd.errors import ConfigError
 from peerd.inference.loading import TrainedModel
-from peerd.models.state import digest, shared_tensors, write_tensors
+from peerd.models.tensors import digest, shared_tensors, write_tensors
 from peerd.store.checkpoints import MODEL, StoredModel
 from peerd.store.versions import Version
 from peerd.task.model import CustomModel

@@ -59,7 +59,7 @@ class Classification(CrossEntropy):
         self.shape = each = (len(self.classes),)
         self.details = {"support": each, "guessed": each, "found": each}
         if len(self.classes) <= MAX_CONFUSION_CLASSES:
-            self.details |= {"confusion": (*each, *each)}  # rows are true classes
+            self.details = {**self.details, "confusion": (*each, *each)}  # rows are true classes
 
     @classmethod
     def applies(cls, task: Task) -> bool:

@@ -33,6 +33,8 @@ LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 class Devices(Team):
+    """One process's place in a team of several. All of them make the same calls in one order."""
+
     def __init__(
         self, devices: list[torch.device], rank: int, meeting: Path, followers: list[TrainerSocket]
     ) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from safetensors import SafetensorError, safe_open
 
 from peerd.errors import PeerdError
-from peerd.models.state import copy_into, digest, read_tensors, write_tensors
+from peerd.models.tensors import copy_into, digest, read_tensors, write_tensors
 from peerd.training.optimizer import Optimizer
 from peerd.training.schedule import Position
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from peerd.api.reports import Metrics, finite
-from peerd.models.state import plain
+from peerd.models.tensors import plain
 
 
 def tensor_statistics(model: nn.Module) -> Metrics:

@@ -17,7 +17,7 @@ from torch.optim.sgd import sgd
 
 from peerd.api.reports import Metrics
 from peerd.errors import ConfigError
-from peerd.models.state import NotFiniteError, Tensors, plain, unwrap
+from peerd.models.tensors import NotFiniteError, Tensors, plain, unwrap
 from peerd.task.training import Training
 
 FLOAT16_LOSS_SCALE = 65536.0
@@ -46,6 +46,8 @@ class _Slot:
 
 
 class Optimizer:
+    """Steps the trained parameters. All that it carries between rounds is in `state`."""
+
     def __init__(self, model: nn.Module, training: Training) -> None:
         self._training = training
         self._slots = {

@@ -16,7 +16,7 @@ from peerd.client.trainer import Orders, TrainerClient
 from peerd.config.home import Home
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
-from peerd.models.state import Tensors, check_finite, load_shared, shared_tensors, write_tensors
+from peerd.models.tensors import Tensors, check_finite, load_shared, shared_tensors, write_tensors
 from peerd.task.parse import parse_task
 from peerd.training.devices import join, lead
 from peerd.training.team import Team, check_gpu, choose_devices, log_problem
@@ -77,6 +77,8 @@ def build_trainer(assignment: Assignment, team: Team) -> Trainer:
 
 
 class Service:
+    """Obeys each order: load its weights, score them, train, and hand in unless it was replaced."""
+
     def __init__(self, client: TrainerClient, trainer: Trainer, home: Home) -> None:
         self._client, self._trainer = client, trainer
         folder = client.assignment.config.worker.tensorboard

@@ -15,7 +15,7 @@ from peerd.data.examples import Site
 from peerd.data.open import open_examples
 from peerd.errors import ConfigError, DataError, printable
 from peerd.models.build import build_model
-from peerd.models.state import all_tensors, load_given
+from peerd.models.tensors import all_tensors, load_given
 from peerd.objectives.choose import objective_for
 from peerd.objectives.objective import Sums
 from peerd.task.schema import Task

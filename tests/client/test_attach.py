@@ -11,8 +11,8 @@ from torch import nn
 import peerd
 from peerd.api.trainer_messages import Hurry, Prepared, Trained, TrainerRefused
 from peerd.client import connection, torch_model
-from peerd.models.state import read_tensors, write_tensors
-from tests.support.sites import DEADLINE_SECONDS, EXTERNAL, Doorman, table_task
+from peerd.models.tensors import read_tensors, write_tensors
+from tests.support.sites import DEADLINE_SECONDS, EXTERNAL, ScriptedDaemon, table_task
 
 
 class Story:
@@ -48,7 +48,7 @@ class Story:
 @pytest.fixture
 def story(tmp_path, monkeypatch):
     monkeypatch.setattr(connection, "RECONNECT_SECONDS", 2.0)
-    with ThreadPoolExecutor() as pool, Doorman(tmp_path, EXTERNAL) as daemon:
+    with ThreadPoolExecutor() as pool, ScriptedDaemon(tmp_path, EXTERNAL) as daemon:
         story = Story(tmp_path, daemon, pool)
         with story.swarm:
             yield story
@@ -157,7 +157,7 @@ def test_attaching_needs_a_daemon_with_an_external_task(tmp_path, monkeypatch):
     monkeypatch.setattr(connection, "CONNECT_SECONDS", 0.1)
     with pytest.raises(peerd.PeerdError, match="No daemon is running"):
         peerd.attach(nn.Linear(1, 1), tmp_path / "nowhere")
-    with ThreadPoolExecutor() as pool, Doorman(tmp_path, table_task()) as daemon:
+    with ThreadPoolExecutor() as pool, ScriptedDaemon(tmp_path, table_task()) as daemon:
         attaching = pool.submit(peerd.attach, nn.Linear(1, 1), daemon.home.path)
         daemon.accept()
         with pytest.raises(peerd.PeerdError, match='is "external"'):

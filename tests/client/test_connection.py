@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from peerd.api.trainer_messages import Prepared, Trained
 from peerd.client.connection import DaemonConnection
-from tests.support.sites import EXTERNAL, Doorman
+from tests.support.sites import EXTERNAL, ScriptedDaemon
 
 
 class ArrayModel:
@@ -33,7 +33,7 @@ def test_a_numpy_model_takes_part_in_a_round(tmp_path):
     model, weights = ArrayModel(), tmp_path / "round.safetensors"
     save_file({"w": np.array([1.0, 2.0])}, weights)
     with (
-        Doorman(tmp_path, EXTERNAL) as daemon,
+        ScriptedDaemon(tmp_path, EXTERNAL) as daemon,
         closing(DaemonConnection(daemon.home, model)) as connection,
     ):
         daemon.accept()

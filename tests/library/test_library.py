@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import peerd
-from peerd.models.state import digest, shared_tensors, write_tensors
+from peerd.models.tensors import digest, shared_tensors, write_tensors
 from tests.support.sites import ROOT, table_task, write_table
 
 

@@ -6,19 +6,9 @@ import torch
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
 from peerd.models.build import build_model
-from peerd.task.parse import parse_task
+from tests.support.model_tasks import CLASSES, images, task_of
 
 TABLE = 'kind = "table"\nlabel = "y"\nnumeric = ["a", "b"]\n'
-CLASSES = "classes = [0, 1, 2]\n"
-
-
-def images(height, width, channels=3):
-    return f'kind = "image"\nsize = [{height}, {width}]\nchannels = {channels}\n'
-
-
-def task_of(data, model):
-    text = f'name = "t"\n[data]\n{data}\n[model]\n{model}\n[training]\nrounds = 1\n'
-    return parse_task(text, "task.toml")
 
 
 @pytest.mark.parametrize("norm", ["batch", "group", "none"])

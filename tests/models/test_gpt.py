@@ -11,7 +11,7 @@ from peerd.models.gpt.blocks import Shape
 from peerd.models.gpt.lora import adapters, first_factor
 from peerd.models.gpt.model import Gpt
 from peerd.models.gpt.sampling import Sampling, choose, generate
-from peerd.models.state import shared_tensors
+from peerd.models.tensors import shared_tensors
 from peerd.task.language import PRESETS
 from tests.support.language_tasks import text_task
 

@@ -12,8 +12,8 @@ from safetensors.torch import save
 from peerd.data.examples import Site
 from peerd.errors import ConfigError, PeerdError
 from peerd.models.build import build_model
-from tests.models.test_build import CLASSES, images, task_of
 from tests.support.mock_hub import point_client, serving
+from tests.support.model_tasks import CLASSES, images, task_of
 
 TORCHVISION_PARTS = ["", ".datasets", ".ops", ".ops.misc", ".transforms", ".transforms.functional"]
 

@@ -13,7 +13,7 @@ from peerd.data.text.tokenizer import load_tokenizer
 from peerd.errors import ConfigError
 from peerd.models.gpt import build_gpt, export_gpt
 from peerd.models.gpt.sampling import Sampling, generate
-from peerd.models.state import shared_tensors
+from peerd.models.tensors import shared_tensors
 from tests.support.language_tasks import DISTILGPT2, distilgpt2_file, text_task
 
 transformers = pytest.importorskip("transformers")

@@ -1,4 +1,4 @@
-"""Small tasks and data, and a stand-in for the daemon's end of the door."""
+"""Small tasks and data, and a stand-in for the daemon's end of the trainer socket."""
 
 import itertools
 import os
@@ -83,7 +83,7 @@ def trainer_for(task_text, data, name="site", site=None):
     return trainer
 
 
-class Doorman:
+class ScriptedDaemon:
     """Speaks the daemon's words, so that a test can choose their order."""
 
     def __init__(self, folder, task, config=""):
@@ -153,4 +153,4 @@ class Doorman:
                 return message
             if not isinstance(message, Alive):
                 self.heard.append(message)
-        raise AssertionError(f"The door closed before a {kind.__name__}, after {self.heard[-3:]}")
+        raise AssertionError(f"The socket closed before a {kind.__name__}, after {self.heard[-3:]}")

@@ -7,7 +7,7 @@ import torch
 from torch import distributed, nn
 
 import peerd
-from peerd.models.state import digest, shared_tensors
+from peerd.models.tensors import digest, shared_tensors
 
 home, out = sys.argv[1], Path(sys.argv[2])
 distributed.init_process_group("gloo")

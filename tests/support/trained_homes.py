@@ -8,7 +8,7 @@ from peerd.api.reports import RoundReport
 from peerd.config.home import Home
 from peerd.data.examples import Site
 from peerd.membership.signed_task import FileRef
-from peerd.models import state
+from peerd.models.tensors import parameter_names, shared_tensors, write_tensors
 from peerd.protocol.head import Certificate, Head, Outcome
 from peerd.store import admin, checkpoints, statements
 from peerd.store.files import write_atomically
@@ -70,9 +70,9 @@ def trained_home(folder, text, data, allowed=None, files=None):
 
 def commit(home, model, statistics, number):
     scratch = home.path / "scratch"
-    state.write_tensors(state.shared_tensors(model), scratch)
+    write_tensors(shared_tensors(model), scratch)
     raw = np.fromfile(scratch, np.uint8)
-    layout = describe(raw, state.parameter_names(model), {}, len(statistics))
+    layout = describe(raw, parameter_names(model), {}, len(statistics))
     stored = Weights(raw, layout).canonical()
     stored.statistics[:] = statistics
     head = Head(1, number, *stored.digests())

@@ -10,7 +10,7 @@ from peerd.training import team
 from peerd.training.failures import explain
 from peerd.training.service import build_trainer
 from peerd.training.team import Team, choose_devices
-from tests.support.sites import Doorman, table_task
+from tests.support.sites import ScriptedDaemon, table_task
 
 CPU, GPU = torch.device("cpu"), torch.device("cuda:0")
 TOO_OLD = (
@@ -78,7 +78,7 @@ def test_a_busy_gpu_is_waited_for(machine):
 
 def test_a_named_gpu_that_is_too_old_fails_for_good_before_training(machine, tmp_path):
     machine(listed=1, available=True, error=TOO_OLD)
-    with Doorman(tmp_path, table_task()) as daemon, pytest.raises(ConfigError) as caught:
+    with ScriptedDaemon(tmp_path, table_task()) as daemon, pytest.raises(ConfigError) as caught:
         build_trainer(daemon.assignment, Team(*choose_devices("cuda")))
     failure = explain(caught.value)
     assert failure.permanent and "no kernel image" in failure.message

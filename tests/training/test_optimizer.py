@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from peerd.models.state import NotFiniteError
+from peerd.models.tensors import NotFiniteError
 from peerd.task.training import Training
 from peerd.training.optimizer import Optimizer, orthogonalize
 from peerd.training.schedule import learning_rate

@@ -17,7 +17,7 @@ from torch import nn
 import peerd
 from peerd.client import connection
 from peerd.local.swarm import LocalSwarm
-from peerd.models.state import digest, read_tensors, shared_tensors
+from peerd.models.tensors import digest, read_tensors, shared_tensors
 from peerd.store.checkpoints import LOCAL, committed_checkpoints, current_model
 from tests.support.models import Awkward
 from tests.support.sites import (

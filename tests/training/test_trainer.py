@@ -8,7 +8,7 @@ import torch
 
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
-from peerd.models.state import digest, load_shared, shared_tensors, write_tensors
+from peerd.models.tensors import digest, load_shared, shared_tensors, write_tensors
 from tests.support.sites import table_task, text_task, trainer_for, write_table, write_text
 
 NORMED = "tests.support.models:normed"
@@ -27,8 +27,8 @@ def normed(arguments=""):
 def samples_seen(trainer, rounds, **options):
     seen, batch = [], trainer.examples.batch
     trainer.examples.batch = lambda part, augment: seen.extend(part) or batch(part, augment)
-    for head in range(rounds):
-        list(trainer.train_round(head, **options))
+    for base in range(rounds):
+        list(trainer.train_round(base, **options))
     return seen
 
 
@@ -57,11 +57,11 @@ def test_a_round_can_be_bounded_by_time(rows):
 def test_a_late_joiner_gets_the_rate_of_the_others(rows):
     task = table_task("round_steps = 4\nwarmup_steps = 6\nmin_learning_rate = 0.0", rounds=5)
 
-    def rates(trainer, head):
-        return [e.metrics["learning_rate"] for e in trainer.train_round(head) if e.kind == "batch"]
+    def rates(trainer, base):
+        return [e.metrics["learning_rate"] for e in trainer.train_round(base) if e.kind == "batch"]
 
     founder = trainer_for(task, rows)
-    history = [rates(founder, head) for head in range(4)]
+    history = [rates(founder, base) for base in range(4)]
     assert (
         rates(trainer_for(task, rows), 1) == history[1] == sorted(history[1][:2]) + history[1][2:]
     )
@@ -87,15 +87,15 @@ def test_a_gpt_rebuilt_for_every_round_ends_with_the_same_bits(tmp_path, precisi
     text = write_text(tmp_path / "text.txt", words=100)
     task = text_task(f'round_steps = 4\nbatch_size = 4\nprecision = "{precision}"')
     steady, local = trainer_for(task, text), None
-    for head in range(3):
-        list(steady.train_round(head))
+    for base in range(3):
+        list(steady.train_round(base))
         reborn = trainer_for(task, text)
         reborn.restore(local)
-        if head:
-            load_shared(reborn.model, tmp_path / f"head-{head - 1}")
-        list(reborn.train_round(head))
-        reborn.save(local := tmp_path / f"local-{head}")
-        write_tensors(shared_tensors(reborn.model), tmp_path / f"head-{head}")
+        if base:
+            load_shared(reborn.model, tmp_path / f"base-{base - 1}")
+        list(reborn.train_round(base))
+        reborn.save(local := tmp_path / f"local-{base}")
+        write_tensors(shared_tensors(reborn.model), tmp_path / f"base-{base}")
     assert digest(shared_tensors(reborn.model)) == digest(shared_tensors(steady.model))
     assert reborn.position.tokens == steady.position.tokens > 0
     assert reborn.position.epoch == 1

@@ -12,10 +12,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from peerd.api.reports import Event
 from peerd.api.trainer_messages import Evaluated, Failed, Hurry, Logged, Prepared, Trained, Warned
 from peerd.errors import DataError
-from peerd.models.state import digest, load_shared, read_tensors, shared_tensors, write_tensors
+from peerd.models.tensors import digest, load_shared, read_tensors, shared_tensors, write_tensors
 from peerd.training.failures import explain
 from peerd.training.service import thin_out
-from tests.support.sites import DEADLINE_SECONDS, Doorman, table_task, trainer_for, write_table
+from tests.support.sites import (
+    DEADLINE_SECONDS,
+    ScriptedDaemon,
+    table_task,
+    trainer_for,
+    write_table,
+)
 
 DROPOUT = 'kind = "mlp"\nhidden = [8]\ndropout = 0.2'
 
@@ -23,7 +29,9 @@ DROPOUT = 'kind = "mlp"\nhidden = [8]\ndropout = 0.2'
 def test_a_round_depends_on_its_order_alone(tmp_path, capfd):
     data = write_table(tmp_path / "rows.csv")
     task = table_task("batch_size = 16", DROPOUT)
-    with Doorman(tmp_path, task, f'data = "{data}"\n[worker]\ntensorboard = "board"') as daemon:
+    with ScriptedDaemon(
+        tmp_path, task, f'data = "{data}"\n[worker]\ntensorboard = "tensorboard"'
+    ) as daemon:
         daemon.start_worker()
         prepared = daemon.expect(Prepared)
         assert prepared.samples == 80
@@ -62,7 +70,7 @@ def test_a_round_depends_on_its_order_alone(tmp_path, capfd):
             assert problem.code == "optimizer_reset" and said in problem.message
             assert said in capfd.readouterr().err
 
-        scalars = EventAccumulator(str(daemon.home.path / "board")).Reload()
+        scalars = EventAccumulator(str(daemon.home.path / "tensorboard")).Reload()
         assert scalars.Scalars("epoch/loss")[0].value == pytest.approx(first.metrics["loss"])
 
         broken = {name: t * torch.nan for name, t in read_tensors(first.weights).items()}
@@ -76,7 +84,7 @@ def test_a_round_depends_on_its_order_alone(tmp_path, capfd):
 def test_an_endless_round_is_hurried_replaced_and_ended_by_the_door(tmp_path):
     data = write_table(tmp_path / "rows.csv", rows=96)
     task = table_task("round_steps = 100000000\nbatch_size = 16", split=0)
-    with Doorman(tmp_path, task, f'data = "{data}"') as daemon:
+    with ScriptedDaemon(tmp_path, task, f'data = "{data}"') as daemon:
         daemon.start_worker()
         prepared = daemon.expect(Prepared)
         start = {"weights": prepared.weights, "statistics": prepared.statistics}
@@ -102,16 +110,18 @@ def test_an_endless_round_is_hurried_replaced_and_ended_by_the_door(tmp_path):
 def test_two_devices_match_one_and_leave_no_process(tmp_path):
     data = write_table(tmp_path / "rows.csv", rows=85)
     task = table_task("batch_size = 8\ngradient_accumulation = 2\nround_epochs = 2", split=0)
-    with Doorman(tmp_path, task, f'data = "{data}"\n[worker]\ndevice = ["cpu", "cpu"]') as daemon:
+    with ScriptedDaemon(
+        tmp_path, task, f'data = "{data}"\n[worker]\ndevice = ["cpu", "cpu"]'
+    ) as daemon:
         daemon.start_worker()
         trained, local = daemon.expect(Prepared), None
         single = trainer_for(task, data)
         load_shared(single.model, trained.weights)
-        for head in range(2):
-            daemon.train(trained.weights, round=head, local=local, statistics=single.statistics)
+        for base in range(2):
+            daemon.train(trained.weights, round=base, local=local, statistics=single.statistics)
             trained = daemon.expect(Trained)
             local = trained.local
-            list(single.train_round(head))
+            list(single.train_round(base))
         assert trained.samples == 170
         assert trained.metrics["loss"] == pytest.approx(single.metrics(single.work)["loss"])
         torch.testing.assert_close(read_tensors(trained.weights), shared_tensors(single.model))
@@ -128,7 +138,7 @@ def test_two_devices_match_one_and_leave_no_process(tmp_path):
 
 def test_the_death_of_a_device_ends_the_worker(tmp_path):
     config = f'data = "{write_table(tmp_path / "rows.csv")}"\n[worker]\ndevice = ["cpu", "cpu"]'
-    with Doorman(tmp_path, table_task(), config) as daemon:
+    with ScriptedDaemon(tmp_path, table_task(), config) as daemon:
         daemon.start_worker()
         while not (followers := psutil.Process(daemon.worker.pid).children()):
             time.sleep(0.01)

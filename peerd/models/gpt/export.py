@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from peerd.data.examples import Site
 from peerd.data.text.chat import ChatFormat
 from peerd.data.text.tokenizer import Tokenizer, load_tokenizer
-from peerd.models import state
 from peerd.models.gpt.blocks import NORM_EPSILON, ROTARY_BASE, Shape
 from peerd.models.gpt.lora import adapters
 from peerd.models.gpt.model import Gpt
 from peerd.models.gpt.pretrained import GPT2_NAMES, Gpt2Config, flipped, renamed
+from peerd.models.tensors import write_tensors
 from peerd.task.language import GptModel, Lora
 from peerd.task.schema import Task
 
@@ -44,7 +44,7 @@ def export_gpt(model: nn.Module, task: Task, site: Site, folder: Path, merge: bo
         weights |= {f"{name}.weight": a.merged_weight() for name, a in adapters(model).items()}
     elif adapters(model):
         write_adapters(model, task.model.lora, folder / "adapter")
-    write_tensors(folder / "model.safetensors", their_layout(weights, model.shape))
+    write_for_transformers(folder / "model.safetensors", their_layout(weights, model.shape))
     stops = sorted(ChatFormat(tokenizer).stops)
     ends = {"bos_token_id": tokenizer.start, "eos_token_id": stops if stops[1:] else stops[0]}
     write_json(folder / "config.json", their_config(model.shape, task.model.dropout) | ends)
@@ -108,7 +108,7 @@ def write_adapters(model: Gpt, settings: Lora, folder: Path) -> None:
         factors |= {f"{name}.lora_A.weight": layer.lora_a, f"{name}.lora_B.weight": layer.lora_b}
     factors = their_layout(factors, model.shape)
     folder.mkdir(exist_ok=True)
-    write_tensors(
+    write_for_transformers(
         folder / "adapter_model.safetensors",
         {f"base_model.model.{name}": tensor for name, tensor in factors.items()},
     )
@@ -141,8 +141,8 @@ def write_tokenizer(tokenizer: Tokenizer, shape: Shape, folder: Path) -> None:
     write_json(folder / "tokenizer_config.json", config)
 
 
-def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
-    state.write_tensors(tensors, path, {"format": "pt"})
+def write_for_transformers(path: Path, tensors: dict[str, Tensor]) -> None:
+    write_tensors(tensors, path, {"format": "pt"})
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

@@ -166,7 +166,7 @@ def copy_into(targets: Mapping[str, Tensor], stored: Mapping[str, Tensor], sourc
 
 
 def load_shared(model: nn.Module, path: Path | str) -> Tensors:
-    """Give the model a head's weights, and return them."""
+    """Give the model a round's weights, and return them."""
     stored = read_tensors(path)
     copy_into(shared_tensors(model), stored, str(path))
     return stored
@@ -186,10 +186,10 @@ def load_given(model: nn.Module, path: Path | str) -> list[str]:
     return [name for name, t in shared_tensors(model).items() if t.data_ptr() not in loaded]
 
 
-def check_finite(tensors: Mapping[str, Tensor], head: Mapping[str, Tensor]) -> None:
-    """Refuse a non-finite update. An entry that equals the head's, as in a mask of -inf, passes."""
+def check_finite(tensors: Mapping[str, Tensor], received: Mapping[str, Tensor]) -> None:
+    """Refuse a non-finite update. An entry that is as received, as in a mask of -inf, passes."""
     for name, tensor in tensors.items():
-        start = head[name]
+        start = received[name]
         # A finite sum proves every term finite, and is far faster to find.
         if not tensor.is_floating_point() or (tensor.sum().item() - start.sum().item()) * 0 == 0:
             continue

@@ -3,53 +3,63 @@ import torch
 from torch import nn
 
 from peerd.errors import ConfigError, PeerdError
-from peerd.models import state
+from peerd.models.tensors import (
+    NotFiniteError,
+    check_finite,
+    digest,
+    frozen_digests,
+    load_given,
+    load_shared,
+    parameter_names,
+    shared_tensors,
+    write_tensors,
+)
 from tests.support.models import Awkward
 
 
 def test_an_awkward_model_passes_through_a_file(tmp_path):
     source, target = Awkward(), Awkward()
-    tensors = state.shared_tensors(source)
+    tensors = shared_tensors(source)
     assert set(source.state_dict()) - set(tensors) == {"head.weight", "frozen"}
-    state.write_tensors(tensors | {"peerd.momentum": torch.ones(2)}, tmp_path / "head")
-    state.load_shared(target, tmp_path / "head")
+    write_tensors(tensors | {"peerd.momentum": torch.ones(2)}, tmp_path / "head")
+    load_shared(target, tmp_path / "head")
     torch.testing.assert_close(target.state_dict(), source.state_dict(), rtol=0, atol=0)
     assert target.head.weight is target.embedding.weight
-    assert "norm.weight" in state.parameter_names(source)
-    assert "norm.running_mean" not in state.parameter_names(source)
+    assert "norm.weight" in parameter_names(source)
+    assert "norm.running_mean" not in parameter_names(source)
 
 
 def test_frozen_parameters_are_digested():
     model = Awkward()
-    before = state.frozen_digests(model)
-    assert before == state.frozen_digests(Awkward())
+    before = frozen_digests(model)
+    assert before == frozen_digests(Awkward())
     model.frozen[999] += 1
     assert list(before) == ["frozen"]
-    assert state.frozen_digests(model) != before
+    assert frozen_digests(model) != before
 
 
 def test_weights_of_another_model_change_nothing(tmp_path):
     model = Awkward()
-    before = state.digest(state.shared_tensors(model))
-    state.write_tensors(state.shared_tensors(Awkward(width=5)), tmp_path / "head")
+    before = digest(shared_tensors(model))
+    write_tensors(shared_tensors(Awkward(width=5)), tmp_path / "head")
     with pytest.raises(ConfigError, match=r"embedding.weight is float32 \[6, 4\] in the model"):
-        state.load_shared(model, tmp_path / "head")
-    assert state.digest(state.shared_tensors(model)) == before
+        load_shared(model, tmp_path / "head")
+    assert digest(shared_tensors(model)) == before
     (tmp_path / "junk").write_text("not weights")
     with pytest.raises(PeerdError, match="not a whole safetensors file"):
-        state.load_shared(model, tmp_path / "junk")
+        load_shared(model, tmp_path / "junk")
 
 
 def test_given_weights_may_be_partial_frozen_or_tied(tmp_path):
     model = Awkward()
     given = {"frozen": torch.ones(1000).half(), "head.weight": torch.zeros(6, 4)}
-    state.write_tensors(given, tmp_path / "given")
-    lacking = state.load_given(model, tmp_path / "given")
+    write_tensors(given, tmp_path / "given")
+    lacking = load_given(model, tmp_path / "given")
     assert model.frozen.sum() == 1000 and not model.embedding.weight.any()
     assert "scalar" in lacking and "embedding.weight" not in lacking
-    state.write_tensors({"stranger": torch.ones(1)}, tmp_path / "other")
+    write_tensors({"stranger": torch.ones(1)}, tmp_path / "other")
     with pytest.raises(ConfigError, match="stranger is absent in the model"):
-        state.load_given(model, tmp_path / "other")
+        load_given(model, tmp_path / "other")
 
 
 class WithExtraState(nn.Linear):
@@ -75,7 +85,7 @@ def with_buffer(tensor):
 )
 def test_what_cannot_be_averaged_is_named(model, message):
     with pytest.raises(ConfigError, match=message):
-        state.shared_tensors(model)
+        shared_tensors(model)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +103,7 @@ def test_what_cannot_be_averaged_is_named(model, message):
 def test_only_a_finite_change_passes(start, now, passes):
     head, local = ({"w": torch.tensor([value, value, 1.0])} for value in (start, now))
     if passes:
-        assert state.check_finite(local, head) is None
+        assert check_finite(local, head) is None
     else:
-        with pytest.raises(state.NotFiniteError, match="update of w"):
-            state.check_finite(local, head)
+        with pytest.raises(NotFiniteError, match="update of w"):
+            check_finite(local, head)
