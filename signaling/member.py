@@ -27,6 +27,8 @@ class Budget:
 
 
 class Member:
+    """One admitted connection. What waits for it is bounded, however slowly it reads."""
+
     def __init__(
         self,
         credential: Credential,

@@ -56,16 +56,18 @@ class _Connection(web.RequestHandler):
 
 
 class Server:
+    """Admits connections. None reaches the switchboard before it has proved a seat."""
+
     def __init__(self, settings: Settings, tls: ssl.SSLContext | None = None) -> None:
         self.switchboard = Switchboard(settings)
         self.logins: Counter[str] = Counter()
         self._tls = tls
+        self._http = web.Server(self._respond)
         self._tasks = Tasks()
         self.gate = Gate(STRANGERS, self._examine, self._tasks)
 
     async def serve(self, listener: socket.socket) -> None:
         """Run until cancelled, then close the listener and every connection."""
-        self._http = web.Server(self._respond)
         self._tasks.start(self.gate.serve(listener))
         self._tasks.start(self._refresh_services())
         try:

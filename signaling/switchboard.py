@@ -29,6 +29,8 @@ class ServedSwarm:
 
 
 class Switchboard:
+    """Who is connected. A packet reaches only members of its sender's swarm, and is not opened."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.budget = Budget(settings.max_buffered_mb << 20)

@@ -34,7 +34,10 @@ log = structlog.get_logger()
 
 
 class Mesh:
-    """With `probe`, it tries the lanes beside this seat's daemon, and no daemon sees its links."""
+    """This node's links to the other members, and the signaling that starts them.
+
+    With `probe`, it tries the lanes beside this seat's daemon, and no daemon sees its links.
+    """
 
     def __init__(
         self,

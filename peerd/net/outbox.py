@@ -13,6 +13,8 @@ MAX_UNACKNOWLEDGED_MESSAGE_BYTES = 32 << 20
 
 
 class Outbox:
+    """What waits to go to one member. Messages keep their order across changes of lane."""
+
     def __init__(self, throttle: Throttle, progress: asyncio.Event) -> None:
         self._throttle = throttle
         self._progress = progress  # set whenever the bulk queue may have shrunk

@@ -45,6 +45,8 @@ class ChainPlace(NamedTuple):
 
 
 class AuditLog:
+    """Appends to the log under a lock. A write that fails is counted, and never stops the node."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lost = 0  # entries that could not be written since the last one that was

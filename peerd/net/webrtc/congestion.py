@@ -1,7 +1,7 @@
 """How many packets one connection may have in flight.
 
-Reno, with the round-trip time as a second signal: the window stops growing once a queue builds,
-so that urgent frames stay quick, and a loss that comes with no queue is taken for noise.
+Reno (RFC 5681), with the round-trip time as a second signal: the window stops growing once a queue
+builds, so that urgent frames stay quick, and a loss that comes with no queue is taken for noise.
 """
 
 import math
