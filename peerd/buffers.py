@@ -1,4 +1,4 @@
-"""Model-sized arrays of zeros, made from the memory of the round before where that pays.
+"""Model-sized arrays, made from the memory of the round before where that pays.
 
 Fresh pages cost a tenth of a round, and more in a virtual machine that has handed them back.
 """
@@ -15,7 +15,8 @@ MAX_BYTES = 1 << 26  # above this, holding spares costs too much memory
 _spares: deque[NDArray[np.uint8]] = deque(maxlen=2)  # for a masked sum and for the next state
 
 
-def zero_bytes(size: int) -> NDArray[np.uint8]:
+def spare_bytes(size: int, *, zeroed: bool = False) -> NDArray[np.uint8]:
+    """Unless `zeroed`, they hold whatever an earlier array left."""
     if not MIN_BYTES <= size <= MAX_BYTES:
         return np.zeros(size, np.uint8)
     rounded = -(-size // MIN_BYTES) * MIN_BYTES  # so that one spare fits a sum and a state
@@ -24,7 +25,7 @@ def zero_bytes(size: int) -> NDArray[np.uint8]:
         spare = _spares.pop()
     if spare is None or len(spare) != rounded:
         spare = np.zeros(rounded, np.uint8)
-    else:
+    elif zeroed:
         spare[:size] = 0
     # Through a memoryview, every later view keeps `array` alive rather than `spare`.
     array = np.frombuffer(spare.data, np.uint8, size)

@@ -4,21 +4,38 @@ Only single IEEE operations are used, so every CPU gets the same bits.
 """
 
 import math
+from collections.abc import Set
 
 import numpy as np
 
-from peerd.aggregation.fixed_point import BadMean, TooLarge
+from peerd.membership.seats import MemberId
 from peerd.task.aggregation import Aggregation
 from peerd.weights.values import Floats, Weights
 
 
+class BadMean(ValueError):
+    """A sum that must not be applied: a phrase that says why, and whose own pledge explains it."""
+
+    def __init__(self, phrase: str, culprits: Set[MemberId] = frozenset()) -> None:
+        super().__init__(phrase)
+        self.culprits = culprits
+
+
+class TooLarge(BadMean):
+    """Some member's update of this tensor was at least as large as `change`."""
+
+    def __init__(self, phrase: str, tensor: int, change: float) -> None:
+        super().__init__(phrase)
+        self.tensor, self.change = tensor, change
+
+
 class Successor:
-    """Builds the state after `head`, one part of one tensor at a time."""
+    """Builds the weights after `head`, one part of one tensor at a time."""
 
     def __init__(self, head: Weights, settings: Aggregation) -> None:
         self._head, self._settings = head, settings
-        self.state = Weights.blank(head.layout, momentum=settings.outer is not None)
-        self.state.statistics[:] = head.statistics
+        self.weights = Weights.blank(head.layout, momentum=settings.outer is not None)
+        self.weights.statistics[:] = head.statistics
 
     def move(self, index: int, part: slice, mean: Floats) -> None:
         """Apply `mean`, which is used up."""
@@ -34,33 +51,34 @@ class Successor:
                 mean = self._outer_step(index, part, mean)
             before = self._head.read(index, part)
             mean += before
-            self.state.write(index, part, mean)
-        after = self.state.read(index, part)
+            self.weights.write(index, part, mean)
+        after = self.weights.read(index, part)
         if not (math.isfinite(after.max()) and math.isfinite(after.min())):
             kept = ~np.isfinite(before)
             if not (np.isfinite(after) | kept).all():
                 raise BadMean(f"tensor '{spec.name}' would not be finite")
             # CPUs differ in the bits of a computed NaN.
-            self.state.arrays[index][part][kept] = self._head.arrays[index][part][kept]
+            self.weights.arrays[index][part][kept] = self._head.arrays[index][part][kept]
 
     def _move_integers(self, index: int, part: slice, mean: Floats) -> None:
         spec, before = self._head.layout.tensors[index], self._head.arrays[index][part]
         if not np.abs(mean).max() < 2.0**63:
             raise BadMean(f"tensor '{spec.name}' would overflow")
         after = before.astype(np.int64) + np.rint(mean).astype(np.int64)
-        self.state.arrays[index][part] = np.clip(after, 0, 1) if spec.dtype == "BOOL" else after
+        self.weights.arrays[index][part] = np.clip(after, 0, 1) if spec.dtype == "BOOL" else after
 
     def _outer_step(self, index: int, part: slice, mean: Floats) -> Floats:
+        """Nesterov momentum on the mean, as in DiLoCo (Douillard and others 2023)."""
         outer = self._settings.outer
-        if outer is None or self.state.momentum is None:
+        if outer is None or self.weights.momentum is None:
             return mean
         first = self._head.layout.starts[index]
         place = slice(first + part.start, first + part.stop)
         velocity = mean.copy()
         if self._head.momentum is not None:
             velocity += outer.momentum * self._head.momentum[place].astype(np.float64)
-        self.state.momentum[place] = velocity
-        if not np.isfinite(self.state.momentum[place]).all():
+        self.weights.momentum[place] = velocity
+        if not np.isfinite(self.weights.momentum[place]).all():
             raise BadMean(f"the momentum of '{self._head.layout.tensors[index].name}' overflows")
         step: Floats = outer.learning_rate * (mean + outer.momentum * velocity)
         # Momentum that honest rounds built up is cut rather than refused, or no round could follow.

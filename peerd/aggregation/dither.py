@@ -33,7 +33,7 @@ class Dither:
 
     def __init__(self, secret: bytes, max_update: float | None) -> None:
         self._stream, self._scratch = Stream(secret, b"", b"dither"), scratch_for_block()
-        self._limit = max_update and max_update * BELOW_MAX_UPDATE
+        self._limit = max_update
 
     def change(self, head: Weights, update: Update, index: int, part: slice) -> Floats:
         """One part of the update, dithered."""
@@ -46,7 +46,8 @@ class Dither:
         steps = _steps(after, *PRECISION[dtype]) if dtype in PRECISION else 1.0
         moved: Floats = exact + (exact != 0) * steps * (draws * 2.0**-32)
         if self._limit is not None:  # the dither alone must not get a mean refused
-            most = np.maximum(np.abs(exact), self._limit)
+            size, below = np.abs(exact), self._limit * BELOW_MAX_UPDATE
+            most = np.where(size <= self._limit, np.maximum(size, below), np.inf)
             moved.clip(-most, most, out=moved)
         return moved
 

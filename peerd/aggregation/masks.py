@@ -1,8 +1,7 @@
 """Masks: uniform ring elements from AES-CTR, keyed through HKDF and bound to one attempt."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives import hashes
@@ -10,12 +9,10 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from numpy.typing import NDArray
 
-from peerd.aggregation.update import BLOCK_VALUES
+from peerd.aggregation.ring import BLOCK_VALUES, Words
 from peerd.membership.keys import sha256
 
-Words = NDArray[Any]  # uint32 or uint16, which wrap around; float32 in robust mode
-
-_ZEROS = memoryview(bytes(4 * BLOCK_VALUES))
+_ZEROS = memoryview(bytes(8 * BLOCK_VALUES))  # for words of up to 64 bits
 _AES_BLOCK_BYTES = 16
 _KEY_BYTES = 16  # NIST's first post-quantum category, and a fifth faster than 32
 
@@ -25,7 +22,7 @@ def seed_hash(seed: bytes) -> bytes:
 
 
 def scratch_for_block() -> NDArray[np.uint8]:
-    return np.empty(4 * BLOCK_VALUES + _AES_BLOCK_BYTES, np.uint8)
+    return np.empty(len(_ZEROS) + _AES_BLOCK_BYTES, np.uint8)
 
 
 class Stream:
@@ -77,3 +74,11 @@ def masking(seed: bytes, pairs: Pairs, context: bytes) -> Masks:
 def unmasking(seeds: Iterable[bytes], context: bytes) -> Masks:
     """The pairwise streams have cancelled in the sum, so only the own streams are left."""
     return Masks(subtracted=[Stream(seed, context) for seed in seeds])
+
+
+def shares_of_zero(pairs: Pairs, context: bytes, size: int) -> Iterator[int]:
+    """Numbers from `size` bytes of each pair's stream, which cancel over the roster."""
+    streams = [(1, Stream(secret, context, b"statistics")) for secret in pairs.added]
+    streams += [(-1, Stream(secret, context, b"statistics")) for secret in pairs.subtracted]
+    while True:
+        yield sum(sign * int.from_bytes(stream.read(size), "little") for sign, stream in streams)

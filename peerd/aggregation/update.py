@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from cryptography.hazmat.primitives.poly1305 import Poly1305
 
+from peerd.aggregation.ring import BLOCK_VALUES
 from peerd.membership.keys import sha256
 from peerd.weights.layout import ModelLayout
 from peerd.weights.values import Floats, Weights
 
-BLOCK_VALUES = 1 << 16  # small enough that every pass over a block stays in the cache
 # Bounds are exponents of two. These keep every scale a normal float64.
 MIN_BOUND, MAX_BOUND = -900, 900
 MAX_WEIGHT = 1 << 47
@@ -35,7 +35,7 @@ class Update:
 
 
 def change(
-    head: Weights, local: Weights, index: int, part: slice, *, irregular: bool = True
+    head: Weights, local: Weights, index: int, part: slice, irregular: bool = True
 ) -> Floats:
     """Local minus head. An entry that equals the head's has not changed, whatever its value."""
     before, after = head.read(index, part), local.read(index, part)

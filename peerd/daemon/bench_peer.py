@@ -23,9 +23,12 @@ from peerd.config.home import Home
 from peerd.daemon.driver import Driver
 from peerd.daemon.gossip import Gossip
 from peerd.daemon.links import Links
-from peerd.protocol.context import Context
-from peerd.protocol.effects import Notice, Opened, RoundStore
-from peerd.protocol.machine import Machine
+from peerd.daemon.scheduler import LoopScheduler
+from peerd.protocol.effects import MachineEvent
+from peerd.protocol.events import Opened, Order
+from peerd.protocol.machine import Machine, Stored
+from peerd.protocol.members import Members
+from peerd.protocol.storage import RoundStore, TrainerRecord
 from peerd.runtime.logs import configure_logging
 from peerd.store import statements
 from peerd.weights.layout import ModelLayout, TensorSpec
@@ -50,24 +53,24 @@ class BenchPeer:
         self._links = Links(identity, statements.load_config(home), gossip)
         self._local = Weights.blank(ModelLayout((TensorSpec("values", "F32", (size,), True),)))
         np.random.default_rng(index).standard_normal(dtype=np.float32, out=self._local.arrays[0])
-        round_store = cast(RoundStore, Forgetful())
-        ctx = Context(
-            identity, gossip.registry, gossip.signed_task, gossip.task, round_store, os.urandom
-        )
-        self._machine = Machine(ctx)
-        self._machine.trainer = "training"
-        self._jobs = ThreadPoolExecutor(1)
-        self._stepped = asyncio.Event()
-        mesh = self._links.mesh
-        self._driver = Driver(self._machine, mesh, self._jobs, self._notice, self._stepped.set)
-        self._links.connect(self._machine, self._driver.wake)
+        members = Members(identity, gossip.registry, None, self._links.allowed)
+        self._machine = Machine(members, gossip.signed_task, gossip.task, Stored(), os.urandom)
+        self._machine.report("training", {})
+        self._jobs, self._others = ThreadPoolExecutor(1), gossip.task.min_peers - 1
+        self._scheduler = LoopScheduler(self._links.mesh, self._jobs)
+        store = cast(RoundStore, Forgetful())
+        self._driver = Driver(self._machine, store, self._links, self._scheduler, self._on_event)
+        self._links.connect(self._driver)
+        self._orders: asyncio.Queue[Order] = asyncio.Queue()
+        self._order: Order | None = None
         self._opened_at = 0.0
 
     async def run(self, port: str) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", int(port))
         async with asyncio.TaskGroup() as group:
             tasks = [
-                group.create_task(work) for work in (self._links.mesh.run(), self._driver.run())
+                group.create_task(work)
+                for work in (self._links.mesh.run(), self._scheduler.run(self._driver.step))
             ]
             steps = {"meet": self._meet, "round": self._round, "report": self._report}
             while line := await reader.readline():
@@ -76,48 +79,50 @@ class BenchPeer:
                 task.cancel()
 
     async def _meet(self) -> object:
-        while len(self._links.linked) < self._machine.ctx.task.min_peers - 1:
+        while len(self._links.linked) < self._others:
             await asyncio.sleep(POLL_SECONDS)
         first = Weights.blank(self._local.layout)
-        self._machine.prepare(Setup(first, first.digests()[1], []))
+        self._machine.trainer_prepared(first.layout, Setup(first, first.digests()[1], []))
         del first
-        await self._until_round(0)
+        await self._next_order()
         return None
 
     async def _round(self) -> object:
-        order, began = self._machine.order, time.monotonic()
+        order, began = self._order, time.monotonic()
         assert order is not None
-        loop, number = asyncio.get_running_loop(), order.head.round + 1
-        update = await loop.run_in_executor(self._jobs, measure, order.state, self._local, 1)
+        loop = asyncio.get_running_loop()
+        update = await loop.run_in_executor(self._jobs, measure, order.weights, self._local, 1)
         # The values are the same in every round, so a few of them would soon repeat an update.
-        self._machine.offer(order, replace(update, checksum=os.urandom(16)))
+        self._machine.offer(
+            order, replace(update, checksum=os.urandom(16)), TrainerRecord(None, [])
+        )
         del order
-        await self._until_round(number)
+        await self._next_order()
         return began, self._opened_at
 
     async def _report(self) -> object:
-        ctx, mesh = self._machine.ctx, self._links.mesh
-        assert ctx.head is not None and ctx.state is not None
+        order, mesh = self._order, self._links.mesh
+        assert order is not None
         if self._home.owner_key.exists():  # the others show by their digest that they hold the same
-            await asyncio.to_thread(ctx.state.arrays[0].tofile, self._home.path / "mean")
+            await asyncio.to_thread(order.weights.arrays[0].tofile, self._home.path / "mean")
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return {
-            "digest": ctx.head.digest.hex(),
+            "digest": order.head.digest.hex(),
             "sent": mesh.bytes_sent,
             "lanes": sorted({link.lane for link in mesh.links().values()}),
             "peak_bytes": peak if sys.platform == "darwin" else 1024 * peak,
         }
 
-    async def _until_round(self, number: int) -> None:
+    async def _next_order(self) -> None:
+        self._order = None
         self._driver.wake()
-        while (order := self._machine.order) is None or order.head.round < number:
-            del order
-            self._stepped.clear()
-            await self._stepped.wait()
+        self._order = await self._orders.get()
 
-    def _notice(self, notice: Notice) -> None:
-        if isinstance(notice, Opened):
+    def _on_event(self, event: MachineEvent) -> None:
+        if isinstance(event, Opened):
             self._opened_at = time.monotonic()
+        elif isinstance(event, Order):
+            self._orders.put_nowait(event)
 
 
 async def main(port: str, home: str, index: str, size: str) -> None:

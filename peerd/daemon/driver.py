@@ -1,94 +1,114 @@
-"""The thin shell around the round machine: it gives it the time and carries out its effects."""
+"""The shell around the round machine, which the daemon, the benchmark and the simulator share."""
 
-import asyncio
-from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Executor
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
-from peerd.net.mesh import Mesh
+from peerd.errors import PeerdError
+from peerd.membership.seats import MemberId
 from peerd.protocol import messages
-from peerd.protocol.effects import JOB_ERRORS, Effect, Job, Notice, Send, SendBulk, Unsend
+from peerd.protocol.bulk import Bulk, BulkHeader
+from peerd.protocol.effects import Computation, Job, MachineEvent, Send, SendBulk, Unsend
 from peerd.protocol.machine import Machine
+from peerd.protocol.storage import DiskJob, RoundStore
 
-BACKLOG_BYTES = 1 << 22  # of bulk queued on any link, above which no more is made
+# What a job may raise without it being a bug: a full disk, no memory, a spent budget.
+JOB_ERRORS = (OSError, MemoryError, PeerdError)
+
+
+class Network(Protocol):
+    """What is sent to a member without a link is dropped."""
+
+    def send(self, to: Sequence[MemberId], data: bytes) -> None: ...
+
+    def send_bulk(self, to: Sequence[MemberId], header: bytes, payload: memoryview) -> None: ...
+
+    def discard_bulk(self, subject: bytes) -> None: ...
+
+
+class Scheduler(Protocol):
+    def now(self) -> float: ...
+
+    def step_at(self, time: float) -> None:
+        """Have `Driver.step` called at that time, or earlier."""
+
+    def run_job(self, work: Callable[[], Any], then: Callable[[Any], None], *, paced: bool) -> None:
+        """Run one at a time, in order, so that the disk sees writes as they were asked for."""
 
 
 class Driver:
-    """`jobs` has one thread, so that work on the disk happens in the order it was asked for."""
+    """Gives the machine the time, carries out its effects, and hands its events to `listener`.
+
+    What a job is to be followed by goes out only once that job has succeeded.
+    """
 
     def __init__(
         self,
         machine: Machine,
-        mesh: Mesh,
-        jobs: Executor,
-        notice: Callable[[Notice], None],
-        stepped: Callable[[], None],
+        store: RoundStore,
+        network: Network,
+        scheduler: Scheduler,
+        listener: Callable[[MachineEvent], None],
     ) -> None:
-        self._machine, self._mesh, self._jobs = machine, mesh, jobs
-        self._notice, self._stepped = notice, stepped
-        self._woken = asyncio.Event()
-        self._finished: deque[tuple[Job, asyncio.Future[Any]]] = deque()
-        self._paced: asyncio.Queue[Job] = asyncio.Queue()
+        self._machine, self._store, self._network = machine, store, network
+        self._scheduler, self._listener = scheduler, listener
 
     def wake(self) -> None:
         """Call after telling the machine anything."""
-        self._woken.set()
+        self._scheduler.step_at(self._scheduler.now())
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._release_paced_jobs())
-            loop = asyncio.get_running_loop()
-            while True:
-                self._woken.clear()
-                self._step(loop.time())
-                timer = loop.call_at(self._machine.wake_at, self._woken.set)
-                try:
-                    await self._woken.wait()
-                finally:
-                    timer.cancel()
+    def link_up(self, member: MemberId) -> None:
+        self._machine.link_up(member)
+        self.wake()
 
-    def _step(self, now: float) -> None:
-        while self._finished:
-            job, future = self._finished.popleft()
-            if isinstance(error := future.exception(), JOB_ERRORS):
-                job.failed(error)
-            else:
-                job.done(future.result())
-        for effect in self._machine.step(now):
-            self._perform(effect)
-        self._stepped()
+    def link_down(self, member: MemberId) -> None:
+        self._machine.link_down(member)
+        self.wake()
 
-    def _perform(self, effect: Effect) -> None:
-        match effect:
+    def receive(self, sender: MemberId, message: messages.Message) -> None:
+        self.wake()
+        self._machine.receive(sender, message, self._scheduler.now())
+
+    def receive_bulk(self, sender: MemberId, header: bytes, payload: memoryview) -> None:
+        decoded = BulkHeader.decode(header)
+        self._machine.receive_bulk(sender, decoded, payload, self._scheduler.now())
+        # Most blocks are only added up, and a step for each would cost more than the adding.
+        if self._machine.has_effects or decoded.kind is Bulk.CHUNK:
+            self.wake()
+
+    def step(self) -> None:
+        effects = self._machine.step(self._scheduler.now())
+        self._scheduler.step_at(self._machine.wake_at)
+        for job in effects.jobs:
+            work, then = partial(self._run, job), partial(self._finish, job)
+            self._scheduler.run_job(work, then, paced=job.paced)
+        for event in effects.events:
+            self._listener(event)
+        for send in effects.sends:
+            self._transmit(send)
+
+    def _transmit(self, send: Send | SendBulk | Unsend) -> None:
+        match send:
             case Send(to, message):
-                data = messages.encode(message)
-                for member in to:
-                    self._mesh.send(member, data)
+                self._network.send(to, messages.encode(message))
             case SendBulk(to, header, payload):
-                for member in to:
-                    self._mesh.send_bulk(member, header.encode(), payload)
+                self._network.send_bulk(to, header.encode(), payload)
             case Unsend(subject):
-                self._mesh.discard_bulk(subject)
-            case Job(paced=True):
-                self._paced.put_nowait(effect)
-            case Job():
-                self._start(effect)
-            case _:
-                self._notice(effect)
+                self._network.discard_bulk(subject)
 
-    def _start(self, job: Job) -> None:
-        future = asyncio.get_running_loop().run_in_executor(self._jobs, job.work)
-        future.add_done_callback(partial(self._finish, job))
+    def _run(self, job: Job[Any]) -> tuple[object, Exception | None]:
+        assert isinstance(job, DiskJob | Computation)
+        try:
+            return job.run(self._store) if isinstance(job, DiskJob) else job.run(), None
+        except JOB_ERRORS as error:
+            return None, error
 
-    def _finish(self, job: Job, future: asyncio.Future[Any]) -> None:
-        self._finished.append((job, future))
-        self._woken.set()
-
-    async def _release_paced_jobs(self) -> None:
-        while True:
-            job = await self._paced.get()
-            await self._mesh.drained(BACKLOG_BYTES)
-            self._start(job)
-            del job  # it may hold a whole model while we wait for the next
+    def _finish(self, job: Job[Any], outcome: tuple[object, Exception | None]) -> None:
+        result, error = outcome
+        self.wake()
+        if error is not None:
+            self._machine.job_failed(job, error)
+            return
+        self._machine.job_done(job, result)
+        if job.then is not None:
+            self._transmit(job.then)

@@ -8,7 +8,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from peerd.aggregation.setup import MAX_STATISTIC, Setup, take_attached
+from peerd.aggregation.codecs import wide
+from peerd.aggregation.setup import Setup, take_attached
 from peerd.aggregation.update import MAX_WEIGHT, NotFinite, Update
 from peerd.api.trainer_messages import Prepared, Trained
 from peerd.errors import PeerdError, printable
@@ -50,7 +51,7 @@ def read_setup(prepared: Prepared, layout: ModelLayout, files: Mapping[str, Path
             statistics = msgspec.json.decode(inherited.read_bytes(), type=list[float])
         if len(statistics) != layout.statistics:
             raise ValueError("the task came with statistics of other columns")
-        if not all(abs(value) < MAX_STATISTIC for value in statistics):
+        if not all(abs(value) < wide.MAX_VALUE for value in statistics):
             raise ValueError("the sum of a column is too large")
     return Setup(first, first.digests()[1], statistics, inherited is not None, attached)
 

@@ -133,7 +133,7 @@ def _of_records(node: Node, view: View) -> Iterator[Problem]:
         yield kinds.HOME_RESTORED(round=view.forgotten)
     if view.withholds_statistics:
         yield kinds.SPENT_RECORD_LOST(path=node.home.spent)
-    yield from node.data.problems()
+    yield from session.data.problems()
     if node.metrics_problem is not None:
         yield node.metrics_problem
     if view.task_conflict:

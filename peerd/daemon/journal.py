@@ -44,10 +44,17 @@ class Events:
 
 
 class Journal:
-    def __init__(self, home: Home, task_version: int, events: Events, mesh: Mesh) -> None:
+    def __init__(
+        self,
+        home: Home,
+        task_version: int,
+        events: Events,
+        mesh: Mesh,
+        sites: Callable[[], set[str]],
+    ) -> None:
         self._home, self._events, self._mesh = home, events, mesh
         self.rounds = RoundIndex(home, task_version)
-        self.sites: Callable[[], set[str]] = set  # the names of all that could take part now
+        self._sites = sites  # the names of all that could take part now
         earlier = self.rounds.read(self.rounds.select(last=PACE_ROUNDS))
         self.latest = earlier[-1] if earlier else None
         self.metrics: Metrics = self.latest.metrics if self.latest else {}
@@ -105,7 +112,7 @@ class Journal:
                 task_version=head.task,
                 round=head.round,
                 participants=participants,
-                absent=sorted(self.sites().difference(participants)),
+                absent=sorted(self._sites().difference(participants)),
                 model_digest=head.model_digest.hex(),
                 time=time.time(),
                 seconds=time.monotonic() - self._round_began,

@@ -1,47 +1,57 @@
 """The daemon's side of the mesh: who may have a link, and where its messages go."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from peerd.config.policy import member_allowed
 from peerd.config.settings import Config
+from peerd.daemon.driver import Driver
 from peerd.daemon.gossip import Gossip
 from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net.mesh import Mesh
-from peerd.protocol import inbox, messages
-from peerd.protocol.machine import Machine
-from peerd.protocol.messages import Bulk, BulkHeader, News
+from peerd.protocol import messages
+from peerd.protocol.messages import News
 
 FAREWELL_SECONDS = 0.5  # for a revocation to reach the revoked member
 HUB_PATIENCE_SECONDS = 15.0  # then members link to each other, so that a new task can reach them
 
 
 class Links:
+    """Only an admitted member's messages reach the round machine, and only it gets any."""
+
     def __init__(self, identity: Identity, config: Config, gossip: Gossip) -> None:
         self.config = config
         self._identity, self._gossip = identity, gossip
         self.linked: dict[MemberId, Credential] = {}
         self._loop = asyncio.get_running_loop()
         self._hub_seen_at = self._loop.time()
-        self._machine: Machine | None = None
-        self._wake: Callable[[], None] = lambda: None
+        self._driver: Driver | None = None
         self.mesh = Mesh(identity, config.signaling, config.network, self)
 
-    def connect(self, machine: Machine | None, wake: Callable[[], None] = lambda: None) -> None:
-        """Hand the links to a task's machine. A local task's model never leaves the site."""
-        self._machine = machine if machine and machine.ctx.task.scheme != "local" else None
-        self._wake = wake
-        for member in self.linked:
-            self._tell(inbox.link_up, member)
+    def connect(self, driver: Driver | None) -> None:
+        """Hand the links to a task's round machine."""
+        self._driver = driver
+        if driver is not None:
+            for member in self.linked:
+                driver.link_up(member)
+
+    def send(self, to: Sequence[MemberId], data: bytes) -> None:
+        for member in filter(self.linked.__contains__, to):
+            self.mesh.send(member, data)
+
+    def send_bulk(self, to: Sequence[MemberId], header: bytes, payload: memoryview) -> None:
+        for member in filter(self.linked.__contains__, to):
+            self.mesh.send_bulk(member, header, payload)
+
+    def discard_bulk(self, subject: bytes) -> None:
+        self.mesh.discard_bulk(subject)
 
     def allowed(self, member: MemberId) -> bool:
         credential = self._gossip.registry.members[member]
         return member_allowed(self.config.policy, credential.fingerprint)
 
     def spread(self, news: News) -> None:
-        data = messages.encode(news)
-        for member in self.linked:
-            self.mesh.send(member, data)
+        self.send(list(self.linked), messages.encode(news))
         self.enforce()
 
     def enforce(self) -> None:
@@ -70,33 +80,26 @@ class Links:
         self.linked[credential.id] = credential
         for news in self._gossip.everything():
             self.mesh.send(credential.id, messages.encode(news))
-        self._tell(inbox.link_up, credential.id)
+        if self._driver is not None:
+            self._driver.link_up(credential.id)
 
     def link_down(self, member: MemberId, reason: str) -> None:
         if credential := self.linked.pop(member, None):
             if credential.name == self._gossip.task.aggregation.hub:
                 self._hub_seen_at = self._loop.time()
-            self._tell(inbox.link_down, member)
+            if self._driver is not None:
+                self._driver.link_down(member)
 
     def message(self, member: MemberId, data: bytes) -> None:
         if member in self.linked:
             if isinstance(message := messages.decode(data), News):
                 self._gossip.hear(message)
-            else:
-                self._tell(inbox.receive, member, message)
+            elif self._driver is not None:
+                self._driver.receive(member, message)
 
     def bulk(self, member: MemberId, header: bytes, payload: memoryview) -> None:
-        if member in self.linked and (machine := self._machine) is not None:
-            decoded = BulkHeader.decode(header)
-            inbox.receive_bulk(machine, member, decoded, payload)
-            # Most blocks are only added up, and a step for each would cost more than the adding.
-            if machine.ctx.effects or decoded.kind is Bulk.CHUNK:
-                self._wake()
-
-    def _tell(self, handler: Callable[..., None], *arguments: object) -> None:
-        if self._machine is not None:
-            self._wake()
-            handler(self._machine, *arguments)
+        if member in self.linked and self._driver is not None:
+            self._driver.receive_bulk(member, header, payload)
 
     def _objection(self, credential: Credential) -> str | None:
         registry = self._gossip.registry

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from peerd.api.reports import Problem
 from peerd.config.home import Home
 from peerd.config.settings import Config
-from peerd.daemon.data_watch import DataWatch
 from peerd.daemon.gossip import Gossip
 from peerd.daemon.journal import Events
 from peerd.daemon.links import Links
@@ -27,8 +26,7 @@ log = structlog.get_logger()
 
 
 class Node:
-    session: Session
-    data: DataWatch
+    """Has a session once `run` has set `settled`, and from then on always."""
 
     def __init__(self, home: Home, jobs: Executor) -> None:
         self.home, self._jobs = home, jobs
@@ -43,9 +41,14 @@ class Node:
         self._services = NodeServices(
             home, self.identity, self.gossip, self.events, jobs, self._record
         )
-        self._serial = 0
+        self._session: Session | None = None
         self.metrics_problem: Problem | None = None
         self.gossip.record_missed(self.audit)
+
+    @property
+    def session(self) -> Session:
+        assert self._session is not None
+        return self._session
 
     async def run(self) -> None:
         while True:
@@ -58,18 +61,13 @@ class Node:
         config = self._read_config()
         if prepare is not None:
             await prepare(config)
-        data_changed = await self.data.has_changed()
-        session, self.data.unacknowledged = self.session, False
+        data_changed = await self.session.data.has_changed()
+        session = self.session
+        session.data.unacknowledged = False
         if config != self.config or data_changed or session.bridge.failure or session.exhausted:
             self.config = config
             self._replace_session()
         await self.settled.wait()
-
-    def sites(self) -> set[str]:
-        """The names of the members that could take part in a round."""
-        ctx = self.session.machine.ctx
-        admitted = filter(ctx.registry.admitted, ctx.registry.members)
-        return {ctx.registry.name(member) for member in admitted if not ctx.is_hub(member)}
 
     def set_paused(self, paused: bool) -> None:
         """It is stored, so that a restart does not undo it."""
@@ -78,8 +76,7 @@ class Node:
         else:
             self.home.paused.unlink(missing_ok=True)
         log.info("paused" if paused else "resumed")
-        self.session.machine.paused = paused
-        self.session.driver.wake()
+        self.session.pause(paused)
 
     async def admit_trainer(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
@@ -94,15 +91,11 @@ class Node:
             self.links.config = self.config
             self.links.mesh.set_upload_limit(self.config.network.upload_mb_per_second)
             self.links.enforce()
-            session = Session(self._services, self.links, self._serial)
-            await session.open()
-            self.session, self.data = session, DataWatch(self.home, session.config.data)
-            session.journal.sites = self.sites
-            session.supervisor.before_start = self.data.worker_starts
+            serial = self._session.serial if self._session else 0
+            self._session = session = await Session.open(self._services, self.links, serial)
             if not self._outdated.is_set():
                 self.settled.set()
             await _alongside(self._outdated.wait(), session.run())
-            self._serial = session.machine.status.serial
 
     def _read_config(self) -> Config:
         config = statements.load_config(self.home)

@@ -23,26 +23,26 @@ log = structlog.get_logger()
 
 
 class Supervisor:
-    def __init__(self, home: Home, bridge: TrainerBridge, wake: Callable[[], None]) -> None:
-        self._home, self._bridge, self._wake = home, bridge, wake
+    def __init__(
+        self, home: Home, bridge: TrainerBridge, before_start: Callable[[bool], Awaitable[None]]
+    ) -> None:
+        """`before_start` is told whether an earlier worker got as far as training."""
+        self._home, self._bridge, self._before_start = home, bridge, before_start
         self.pid: int | None = None
         self.restarts = 0
-        # Awaited before each start, with whether an earlier worker got as far as training.
-        self.before_start: Callable[[bool], Awaitable[None]] | None = None
 
     async def run(self) -> None:
         """Until the final model is evaluated, or the worker has failed for good."""
         bridge, pause = self._bridge, FIRST_PAUSE_SECONDS
         while True:
             updates, orders, earlier = bridge.updates, bridge.orders, bridge.failure
-            if self.before_start is not None:
-                await self.before_start(orders > 0)
+            await self._before_start(orders > 0)
             cause = await self._run_once()
             if bridge.done.is_set():
                 return
             if bridge.failure is None or bridge.failure is earlier:
                 bridge.failure = Failed(cause, permanent=False)
-            self._wake()
+            bridge.changed()
             cause = DATA_CAUSE if bridge.failure.about_data else bridge.failure.message
             if bridge.failure.permanent and bridge.orders == orders:  # before any training
                 log.error("the worker stopped for good", cause=cause)

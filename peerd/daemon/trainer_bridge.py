@@ -1,8 +1,9 @@
-"""Between the round machine and whichever trainer is at the door."""
+"""Between the round machine and whichever trainer is connected."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +19,20 @@ from peerd.daemon.handover import Unfit
 from peerd.daemon.journal import Journal
 from peerd.daemon.trainer_socket import TrainerConnection
 from peerd.errors import PeerdError, printable
+from peerd.membership.signed_task import SignedTask
 from peerd.privacy.budget import PrivacyBudget
-from peerd.protocol import layouts
+from peerd.protocol import events
+from peerd.protocol.effects import MachineEvent
 from peerd.protocol.head import Head
-from peerd.protocol.machine import Machine, Order
+from peerd.protocol.machine import Machine
+from peerd.protocol.members import Members
 from peerd.protocol.messages import Activity
+from peerd.protocol.storage import TrainerRecord
 from peerd.store import statements
 from peerd.store.checkpoints import LOCAL, checkpoint_of
 from peerd.store.files import make_folder
-from peerd.store.round_store import Baggage
 from peerd.task.model import ExternalModel
-from peerd.weights.layout import ModelLayout
+from peerd.task.schema import Task
 
 SILENT_SECONDS = 8  # after which others no longer wait for this site's trainer
 
@@ -37,112 +41,144 @@ OffLoop = Callable[..., Awaitable[Any]]
 log = structlog.get_logger()
 
 
+@dataclass(frozen=True)
+class Work:
+    """A task as this site runs it."""
+
+    config: Config
+    signed_task: SignedTask
+    task: Task
+    members: Members
+    budget: PrivacyBudget
+
+
 class TrainerBridge:
+    """Passes the machine's orders to the trainer, and its updates back.
+
+    No order goes out that the privacy budget could not pay for.
+    """
+
     def __init__(
         self,
         home: Home,
-        config: Config,
+        work: Work,
         machine: Machine,
-        budget: PrivacyBudget,
+        wake: Callable[[], None],
         journal: Journal,
         off_loop: OffLoop,
     ) -> None:
-        self._home, self._config, self._machine = home, config, machine
-        self._budget, self._journal, self._off_loop = budget, journal, off_loop
-        self.external = isinstance(machine.ctx.task.model, ExternalModel)
-        self.files = statements.attached_files(home, machine.ctx.signed_task)
+        self._home, self._work, self._machine, self._wake = home, work, machine, wake
+        self._journal, self._off_loop = journal, off_loop
+        self.external = isinstance(work.task.model, ExternalModel)
+        self.files = statements.attached_files(home, work.signed_task)
+        self.exhausted: Problem | None = None  # why another round cannot be paid for
         self.connection: TrainerConnection | None = None
-        self.layout: ModelLayout | None = None  # once the trainer is prepared
         self.failure: trainer_messages.Failed | None = None
         self.warnings: dict[str, Problem] = {}  # by code
         self.silent_seconds = 0  # counted in ticks, so that a stall of ours is not held against it
-        self.round_cost: list[float] = []
         self.updates = self.orders = 0
         self.mishaps = 0  # failures in a row that the same shuffle would repeat
         self.done = asyncio.Event()  # the final model is evaluated
-        self._order: Order | None = None
-        self._hurried = 0
-        self._reading = False
+        self._order: events.Order | None = None
+        self._round_cost: list[float] = []
+        self._is_prepared = self._reading = False
         self._local: Path | None = None
 
     @property
     def activity(self) -> Activity:
         if self.failure is not None or self.silent_seconds >= SILENT_SECONDS:
             return "error"
-        if self.layout is not None:
+        if self._is_prepared:
             return "training"
         return "idle" if self.external and self.connection is None else "loading"
 
     @property
     def head(self) -> Head | None:
-        return self._machine.ctx.head
+        return self._machine.head
+
+    def changed(self) -> None:
+        """Tell the machine how the trainer is doing."""
+        shared = self._work.budget.shareable(self._journal.metrics).items()
+        self._machine.report(self.activity, {k: float(v) for k, v in shared if abs(v) < 1e300})
+        self._wake()
 
     def tick(self) -> None:
         if self.connection is not None and not self._reading:
             self.silent_seconds += 1
+        if self.exhausted:  # the ledger may have been restored
+            self._check_budget()
+        self.changed()
 
-    async def serve(self, connection: TrainerConnection, wake: Callable[[], None]) -> None:
+    async def serve(self, connection: TrainerConnection) -> None:
         """Until the trainer leaves or is refused."""
         self.connection, self.silent_seconds = connection, 0
+        self.changed()
         try:
             connection.send(self._assignment())
             async for message in connection.messages():
                 self.silent_seconds = 0
                 await self._handle(message)
-                wake()
+                self.changed()
         except handover.OutOfDescriptors as error:
             log.warning("the trainer must connect again", cause=str(error))
         except PeerdError as error:
-            self.refuse(error)
+            self._refuse(error)
         finally:
             connection.close()
-            self.connection = self.layout = self._order = None
-            self.silent_seconds = 0
+            self.connection, self._order, self.silent_seconds = None, None, 0
             self._journal.flush()
             clear_exchange(self._home, spare=self._local)
-            wake()
+            self._forget_trainer()
 
-    def refuse(self, error: PeerdError) -> None:
+    def on_event(self, event: MachineEvent) -> None:
+        if self.connection is None:
+            return
+        match event:
+            case events.Order() if self._check_budget():
+                self._order, self.orders = event, self.orders + 1
+                self.connection.send(self._train(event))
+            case events.Order():
+                self._machine.decline(event)
+            case events.TimeCalled():
+                self.connection.send(trainer_messages.Hurry(self.orders))
+            case events.Outvoted(difference, proven):
+                # What others merely say may change, so the worker then tries again.
+                error, how = Unfit if proven else PeerdError, printable(difference)
+                self._refuse(error(f"This site's model is not the swarm's: {how}; use the same."))
+
+    def _check_budget(self) -> bool:
+        finished = self.head is not None and self.head.round >= self._work.task.training.rounds
+        self.exhausted = None if finished else self._work.budget.exhausted(self._round_cost)
+        self._machine.hold(self.exhausted is not None)
+        self._wake()
+        return self.exhausted is None
+
+    def _refuse(self, error: PeerdError) -> None:
         self.failure = trainer_messages.Failed(str(error), permanent=isinstance(error, Unfit))
-        self.layout = None
+        self._forget_trainer()
         if self.connection is not None:
             self.connection.send(trainer_messages.TrainerRefused(str(error)))
             self.connection.close()
 
-    def direct(self) -> None:
-        """Tell the trainer what the machine now wants."""
-        machine, order = self._machine, self._machine.order
-        if self.connection is None or self.layout is None:
-            return
-        if theirs := layouts.outvoting(machine.ctx, self.layout, machine.statuses()):
-            difference = printable(self.layout.difference(theirs) or "")
-            machine.prepare(None)
-            # Before a head is committed, that is only what others say, so the worker tries again.
-            error = PeerdError if self.head is None else Unfit
-            self.refuse(error(f"This site's model is not the swarm's: {difference}; use the same."))
-        elif order is not None and order is not self._order:
-            may_start = machine.ctx.finished or not (machine.paused or machine.held)
-            if machine.waits_for_update and may_start:
-                self._order, self.orders = order, self.orders + 1
-                self.connection.send(self._train(order))
-        elif self._hurried != self.orders and machine.wants_update_now:
-            self._hurried = self.orders
-            self.connection.send(trainer_messages.Hurry(self.orders))
+    def _forget_trainer(self) -> None:
+        self._is_prepared = False
+        self._machine.trainer_left()
+        self.changed()
 
     def _assignment(self) -> trainer_messages.Assignment:
-        ctx = self._machine.ctx
+        work = self._work
         return trainer_messages.Assignment(
-            name=ctx.identity.credential.name,
-            task=ctx.signed_task.task,
-            task_version=ctx.signed_task.version,
-            config=self._config,
+            name=work.members.identity.credential.name,
+            task=work.signed_task.task,
+            task_version=work.signed_task.version,
+            config=work.config,
             files={role: str(path) for role, path in self.files.items()},
             exchange=str(self._home.exchange),
             cache=str(self._home.cache),
         )
 
-    def _train(self, order: Order) -> trainer_messages.Train:
-        checkpoint, finished = checkpoint_of(self._home, order.head), self._machine.ctx.finished
+    def _train(self, order: events.Order) -> trainer_messages.Train:
+        checkpoint = checkpoint_of(self._home, order.head)
         local = checkpoint.folder / LOCAL
         return trainer_messages.Train(
             ticket=self.orders,
@@ -150,10 +186,10 @@ class TrainerBridge:
             model_digest=order.head.model_digest.hex(),
             weights=str(checkpoint.weights),
             local=str(local) if local.exists() else None,
-            statistics=order.state.statistics.tolist(),
+            statistics=order.weights.statistics.tolist(),
             salt=order.salt + self.mishaps,
-            train=not finished,
-            finished=finished,
+            train=not order.finished,
+            finished=order.finished,
         )
 
     async def _handle(self, message: trainer_messages.ToDaemon) -> None:
@@ -170,7 +206,7 @@ class TrainerBridge:
                     self._remove(Path(message.weights))
             case trainer_messages.Evaluated():
                 self._journal.evaluated(message)
-                if message.round >= self._machine.ctx.task.training.rounds:
+                if message.round >= self._work.task.training.rounds:
                     self.done.set()
             case trainer_messages.Logged(event):
                 self._journal.logged(event)
@@ -181,28 +217,31 @@ class TrainerBridge:
 
     async def _prepared(self, prepared: trainer_messages.Prepared) -> None:
         layout = await self._off_loop(handover.read_layout, prepared)
-        if self._machine.ctx.head is None:
+        setup = None
+        if self.head is None:
             setup = await self._off_loop(handover.read_setup, prepared, layout, self.files)
-            self._machine.prepare(setup)
-        self.layout, self.round_cost, self.failure = layout, prepared.cost, None
+        self._machine.trainer_prepared(layout, setup)
+        self._is_prepared, self._round_cost, self.failure = True, prepared.cost, None
 
     async def _trained(self, trained: trainer_messages.Trained) -> None:
         order, local = self._order, Path(trained.local) if trained.local else None
-        if order is None or trained.ticket != self.orders or order is not self._machine.order:
+        if order is None or trained.ticket != self.orders or not self._machine.awaits(order):
             self._remove(local)
             return
         self._remove(self._local)
         self._local = local
-        update = await self._off_loop(handover.read_update, trained, order.state, self._budget)
+        update = await self._off_loop(
+            handover.read_update, trained, order.weights, self._work.budget
+        )
         number = order.head.round + 1
-        if update.idle and self._machine.ctx.task.secure:
-            refused = self._config.policy.refuse_idle
+        if update.idle and self._work.task.secure:
+            refused = self._work.config.policy.refuse_idle
             outcome = "was not contributed" if refused else "hides no other site's update"
             self._warn(kinds.UPDATE_UNCHANGED(round=number, outcome=outcome))
             if refused:
                 self._machine.decline(order)
                 return
-        if not self._machine.offer(order, update, Baggage(local, trained.cost)):
+        if not self._machine.offer(order, update, TrainerRecord(local, trained.cost)):
             self._warn(kinds.UPDATE_REPEATED(round=number))
             return
         self.warnings.pop(kinds.UPDATE_REPEATED.code, None)

@@ -67,7 +67,7 @@ class Revocation(Struct, frozen=True):
         return verify(owner, self.signature, "revocation", content)
 
 
-def sign_signed_task(
+def sign_task(
     owner: SigningKey,
     version: int,
     task: str,

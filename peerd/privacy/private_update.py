@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from peerd.aggregation.dither import BELOW_MAX_UPDATE
-from peerd.aggregation.update import BLOCK_VALUES, MIN_BOUND, Update, bound_of, change, measure
+from peerd.aggregation.ring import BLOCK_VALUES
+from peerd.aggregation.update import MIN_BOUND, Update, bound_of, change, measure
 from peerd.errors import ConfigError, printable
 from peerd.privacy.accounting import gaussian_cost, noise_multiplier
 from peerd.privacy.noise import LARGEST_DRAW, add_noise

@@ -1,25 +1,22 @@
-"""What the round machine asks of its shell, and what it tells it."""
+"""What the protocol asks of its driver, as plain data, in the manner of etcd raft's `Ready`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
 
-from peerd.errors import PeerdError
+from msgspec import Struct
+
 from peerd.membership.seats import MemberId
-from peerd.membership.signed_task import FileRef
-from peerd.protocol.head import Certificate, Head
-from peerd.protocol.messages import BulkHeader, Message
-from peerd.protocol.spent import Spent
-from peerd.weights.values import Weights
+from peerd.protocol.bulk import BulkHeader
 
-# What a job may raise without it being a bug: a full disk, no memory, a spent budget.
-JOB_ERRORS = (OSError, MemoryError, PeerdError)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
 class Send:
     to: tuple[MemberId, ...]
-    message: Message
+    message: Struct
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,66 +33,67 @@ class Unsend:
     subject: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
-    """Slow work. The shell runs `work` elsewhere, one job at a time, then calls back."""
+@dataclass(frozen=True, eq=False)
+class Job(Generic[T]):
+    """Slow work with a result of type T. The driver runs one at a time, in order, and reports."""
 
-    work: Callable[[], Any]
-    done: Callable[[Any], None]
-    failed: Callable[[Exception], None]
-    paced: bool = False  # it makes bulk, so hold it back until the links have room
+    paced: ClassVar[bool] = False  # it makes bulk, so it is held back until the links have room
+    then: Send | None = field(default=None, kw_only=True)  # goes out only if the job succeeds
 
 
-@dataclass(frozen=True, slots=True)
-class Opened:
-    """This node holds a round's result, which is not stored or committed yet."""
+class Computation(Job[T], ABC):
+    """A job that touches no disk."""
 
-    round: int
-    state: Weights
-
-
-@dataclass(frozen=True, slots=True)
-class Committed:
-    certificate: Certificate
-    share: float | None  # this site's part of the weight, if it opened the round itself
-    idle: tuple[MemberId, ...] = ()  # those of the roster that trained nothing, if it knows
+    @abstractmethod
+    def run(self) -> T: ...
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptFailed:
-    round: int
-    reason: str
-    mean_refused: bool = False
+class MachineEvent:
+    """Something that the machine tells its node."""
 
 
-Notice = Opened | Committed | AttemptFailed
-Effect = Send | SendBulk | Unsend | Job | Notice
+@dataclass
+class Effects:
+    sends: list[Send | SendBulk | Unsend] = field(default_factory=list)  # at once, in order
+    jobs: list[Job[Any]] = field(default_factory=list)
+    events: list[MachineEvent] = field(default_factory=list)
 
 
-class RoundStore(Protocol):
-    """The node's storage. The machine calls it only inside jobs.
+class Outbox:
+    """Gathers effects until the next step, and knows what is to happen when each job ends."""
 
-    `baggage` is whatever the shell handed in with an update, such as its optimizer state.
-    """
+    def __init__(self) -> None:
+        self._effects = Effects()
+        self._running: dict[Job[Any], tuple[Callable[[Any], None], Callable[[], None]]] = {}
 
-    def charge(self, baggage: object) -> None:
-        """Book an update's privacy cost, before anything of it can be read."""
+    @property
+    def has_effects(self) -> bool:
+        return bool(self._effects.sends or self._effects.jobs or self._effects.events)
 
-    def spend(self, spent: Spent) -> None: ...
+    def take(self) -> Effects:
+        effects, self._effects = self._effects, Effects()
+        return effects
 
-    def store(self, head: Head, state: Weights, baggage: object) -> None: ...
+    def send(self, to: Iterable[MemberId], message: Struct) -> None:
+        if members := tuple(to):
+            self._effects.sends.append(Send(members, message))
 
-    def commit(self, certificate: Certificate, state: Weights) -> None: ...
+    def send_bulk(self, to: Iterable[MemberId], header: BulkHeader, payload: memoryview) -> None:
+        if members := tuple(to):
+            self._effects.sends.append(SendBulk(members, header, payload.cast("B")))
 
-    def load(self, head: Head) -> Weights | None:
-        """The head's state, if it is whole among the stored or the downloaded."""
+    def unsend(self, subject: bytes) -> None:
+        self._effects.sends.append(Unsend(subject))
 
-    def keep(self, file: FileRef) -> bool:
-        """Whether a task's file is whole among the stored or the downloaded."""
+    def tell(self, event: MachineEvent) -> None:
+        self._effects.events.append(event)
 
-    def resume(self, file: FileRef, chunk_bytes: int) -> int:
-        """How many chunks an earlier download left. A complete one is damaged, and is dropped."""
+    def start(self, job: Job[T], done: Callable[[T], None], failed: Callable[[], None]) -> None:
+        self._running[job] = done, failed
+        self._effects.jobs.append(job)
 
-    def append(self, digest: bytes, data: bytes) -> None: ...
+    def job_done(self, job: Job[T], result: T) -> None:
+        self._running.pop(job)[0](result)
 
-    def read(self, digest: bytes, offset: int, size: int) -> bytes | None: ...
+    def job_failed(self, job: Job[Any]) -> None:
+        self._running.pop(job)[1]()

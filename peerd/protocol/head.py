@@ -19,6 +19,9 @@ class Head(Struct, frozen=True, order=True):
     digest: Bytes32  # of the state's file
     model_digest: Bytes32  # of the weights in it
 
+    def outranks(self, other: "Head | None") -> bool:
+        return other is None or self > other
+
     def plain(self) -> Plain:
         return {
             "task": self.task,

@@ -1,414 +1,597 @@
-"""The round machine: one node's side of the protocol for one task, with no I/O.
+"""The round machine: one node's side of the protocol for one task, with no I/O."""
 
-The shell feeds it links, messages and updates, then calls `step` with the time and carries out
-the effects. A round goes:
-
-    training -> ready -> Attempt -> Opening -> committed, and training again
-                  ^---------'          '-----> shelved, and training again with a new salt
-"""
-
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
+from peerd.aggregation.codecs import choose_codec
+from peerd.aggregation.codecs.base import Codec, Mean
+from peerd.aggregation.codecs.first import FirstWeights
 from peerd.aggregation.setup import Setup
 from peerd.aggregation.update import Update
-from peerd.membership.keys import sha256
+from peerd.errors import PeerError, printable
 from peerd.membership.seats import MemberId
-from peerd.protocol import layouts
-from peerd.protocol.attempt import Attempt
-from peerd.protocol.catchup import Catchup, commits
-from peerd.protocol.context import BEAT_SECONDS, Context
-from peerd.protocol.effects import AttemptFailed, Committed, Effect, Unsend
-from peerd.protocol.head import Certificate, Head, Roster
+from peerd.membership.signed_task import SignedTask
+from peerd.protocol import events
+from peerd.protocol.bulk import Bulk, BulkHeader
+from peerd.protocol.catchup import Catchup
+from peerd.protocol.contributions import Contributions
+from peerd.protocol.effects import Effects, Job, Outbox
+from peerd.protocol.head import Certificate, Head
+from peerd.protocol.members import Members
 from peerd.protocol.messages import (
     MAX_REASON_CHARACTERS,
     Abort,
     Activity,
+    Fetch,
+    HaveLayout,
+    Message,
+    Missing,
     Proposal,
     RelayedStatuses,
     Status,
+    Votes,
+    WantLayout,
 )
-from peerd.protocol.opening import Opening
+from peerd.protocol.peers import Peers
+from peerd.protocol.phases import TRANSITIONS, Phase, Trigger
 from peerd.protocol.planner import Planner
+from peerd.protocol.round import Round, Signing, Summing
 from peerd.protocol.spent import Spent, SpentMarks
 from peerd.protocol.stalls import StallDetector
-from peerd.protocol.terms import Carry, Contribution
+from peerd.protocol.storage import Commit, TrainerRecord
+from peerd.protocol.sum.messages import SumMessage
+from peerd.protocol.threshold import Threshold
 from peerd.protocol.view import View
+from peerd.task.model import ExternalModel
+from peerd.task.schema import Task
 from peerd.weights.layout import ModelLayout
 from peerd.weights.values import Weights
 
+BEAT_SECONDS = 2.0  # how often what may have been lost is said again
 TICK_SECONDS = 0.25  # how finely deadlines are kept
-REORDER_SECONDS = 1.0  # after an update that could not be used
+TROUBLE_SECONDS = 5.0  # how long a node stands aside after a job failed
+TROUBLE_SHOWN_SECONDS = 30.0
+AT_REST = ("idle", "loading", "training", "finished", "paused")
 
 
-@dataclass(frozen=True, eq=False)
-class Order:
-    """A request for one update. Only the newest order's update is taken."""
+@dataclass(frozen=True)
+class Stored:
+    """What a node holds of a task when it starts."""
 
-    head: Head
-    state: Weights
-    salt: int  # not 0 if an update from this head may be spent
+    head: tuple[Certificate, Weights] | None = None
+    spent: Spent | None = None
+    marks_lost: bool = False  # the record of what is spent was damaged during this task
+    serial: int = 0  # of the last status that an earlier machine sent on the same links
 
 
 class Machine:
-    def __init__(
-        self, ctx: Context, spent: Spent | None = None, *, serial: int = 0, marks_lost: bool = False
-    ) -> None:
-        """`serial` goes on from an earlier machine on the same links."""
-        self.ctx = ctx
-        self.planner = Planner(ctx)
-        self.catchup = Catchup(ctx, ctx.signed_task.files.values(), self._commit)
-        self.attempt: Attempt | None = None
-        self.opening: Opening | None = None
-        self.watch: StallDetector | None = None
-        self.order: Order | None = None
-        self.setup: Setup | None = None
-        self.relayed: dict[MemberId, Status] = {}
-        self.status = Status(
-            task=ctx.signed_task.version,
-            serial=serial,
-            task_digest=ctx.task_digest,
-            activity="idle",
-        )
-        self.wake_at = 0.0
-        self.beat_at = 0.0
-        self.forgotten: int | None = None  # a round that this site was in and has no mark of
-        # Set by the shell.
-        self.trainer: Activity = "idle"  # or loading, training or error
-        self.paused = False
-        self.held = False  # by the site's policy or privacy budget
-        self.metrics: dict[str, float] = {}
+    """Inputs and the time go in through its methods, and effects come out of `step`.
 
-        self._own: Contribution | None = None
-        self._carry: Carry | None = None
-        self._committing = 0
-        self._spent = spent if spent and spent.proposal.task_digest == ctx.task_digest else None
-        self._marks = SpentMarks(
-            ctx.signed_task.version, spent.marks if spent else (), lost=marks_lost
+    After any input, call `step` soon; call it again by `wake_at`. A late or repeated message is
+    ignored. One that no honest member would send raises `PeerError` before it changes anything.
+
+    The phase moves only as `TRANSITIONS` allows, the head only rises, and the node is in one
+    attempt at most. A `Signing` outlives the phase OPENING: the node then trains again, and still
+    commits that round if its seeds and signatures come.
+    """
+
+    def __init__(
+        self,
+        members: Members,
+        signed_task: SignedTask,
+        task: Task,
+        stored: Stored,
+        random: Callable[[int], bytes],
+    ) -> None:
+        self._members, self._task, self._random = members, task, random
+        self._is_hub, digest = members.is_hub(members.me), signed_task.digest
+        self._certificate = stored.head[0] if stored.head else None
+        self._weights = stored.head[1] if stored.head else None
+        self._outbox, self._peers = Outbox(), Peers(digest)
+        self._threshold = Threshold(members, signed_task, task)
+        self._planner = Planner(members, signed_task, task, self._peers, random)
+        self._catchup = Catchup(signed_task.files.values(), self._peers, self._outbox)
+        self._marks = SpentMarks(signed_task, stored.spent, lost=stored.marks_lost)
+        resumed = stored.head is not None
+        self._contributions = Contributions(task, members, self._marks, random, resumed=resumed)
+        self._status = Status(
+            task=signed_task.version, serial=stored.serial, task_digest=digest, activity="idle"
         )
-        if self._spent and not self._spent.marks:
-            self._marks.add(self._spent.proposal)
-        # A home that was restored from a backup looks like any other, and would repeat its updates.
-        self._may_repeat = ctx.head is not None or marks_lost
-        self._repeated: bytes | None = None
-        self._order_at = self._pinned_until = 0.0
+        self._phase = Phase.TRAINING
+        self._summing: Summing | None = None
+        self._signing: Signing | None = None
+        self._stalls: StallDetector | None = None
+        self._unfinished = stored.spent if stored.spent and stored.spent.marks else None
+        self._trainer: Activity = "idle"
+        self._trainer_layout: ModelLayout | None = None  # while a trainer is prepared
+        self._ordered: events.Order | None = None
+        self._hurried = self._paused = self._held = self._had_files = False
+        self._metrics: dict[str, float] = {}
+        self._trouble: Exception | None = None
+        self._now = self._beat_at = self._troubled_until = 0.0
+        self._reported: tuple[events.Became | None, set[MemberId]] = None, set()
         self._resume()
 
-    def prepare(self, setup: Setup | None) -> None:
-        """Give, or take back, what this node brings to round 0."""
-        if self.ctx.head is None:
-            self.setup, self._own = setup, None
-            if self.attempt is not None:
-                self.attempt.fail("its trainer started again")
-            self._resume()
-
-    def offer(self, order: Order, update: Update, baggage: object = None) -> bool:
-        """Returns false for an update that was opened before. A new order follows then.
-
-        Only training with no randomness in it repeats an earlier round's update twice. That update
-        may be summed again, with the same members, weights and bounds, and so to the same words.
-        """
-        if order is not self.order or self._own is not None:
-            return True
-        ctx = self.ctx
-        digest = update.checksum and sha256(order.head.model_digest, update.checksum)
-        mark = self._marks.of_update(digest) if ctx.task.secure else None
-        if mark is not None:
-            this_round = (mark.task, mark.round) == (ctx.signed_task.version, order.head.round + 1)
-            if this_round or digest != self._repeated or not all(map(ctx.admitted, mark.roster)):
-                self._repeated = digest
-                self.decline(order)
-                return False
-            self._pinned_until = ctx.now + ctx.task.aggregation.straggler_seconds
-        self._own = Contribution(update, baggage, self._carry, digest, mark)
-        return True
-
-    def decline(self, order: Order) -> None:
-        """Its update will not be contributed, so have the trainer try again."""
-        if order is self.order:
-            self.order, self._own, self._may_repeat = None, None, True
-            self._order_at = self.ctx.now + REORDER_SECONDS
-
-    def note_committed(self, certificate: Certificate) -> None:
-        """A peer has proven a head above ours."""
-        number, roster = certificate.head.round, certificate.outcome.roster
-        if self.ctx.me in roster and self._marks.forgot(number, roster):
-            self.forgotten, self._may_repeat = number, True
-        self.catchup.aim_at(certificate)
+    # What the node reads
 
     @property
-    def waits_for_update(self) -> bool:
-        return self.order is not None and self._own is None and not self._engaged
+    def head(self) -> Head | None:
+        return self._certificate.head if self._certificate else None
 
     @property
-    def wants_update_now(self) -> bool:
-        return self.waits_for_update and (self.paused or self.planner.time_is_called())
+    def serial(self) -> int:
+        return self._status.serial
 
     @property
-    def layout(self) -> ModelLayout | None:
-        if self.ctx.state is not None:
-            return self.ctx.state.layout
-        if self.ctx.is_hub(self.ctx.me):
-            return layouts.most_common(self.ctx)
-        return self.setup.first.layout if self.setup else None
+    def wake_at(self) -> float:
+        return self._beat_at if self._status.activity in AT_REST else self._now + TICK_SECONDS
 
     @property
-    def pinned(self) -> Roster | None:
-        """Sums of the same values over two rosters would differ by one site's."""
-        if self._discloses:
-            return self._marks.statistics_roster
-        return self._own.earlier.roster if self._own and self._own.earlier else None
-
-    @property
-    def withholds_statistics(self) -> bool:
-        return self._discloses and self._marks.statistics_unknown
-
-    @property
-    def left_out(self) -> dict[MemberId, str]:
-        """Who is kept out of rosters, and why."""
-        linked = self.ctx.peers.keys() | {self.ctx.me}
-        planned = {m: reason for m, reason in self.planner.left_out.items() if m in linked}
-        return {m: why for m, why in self.status.shunned.items() if m not in linked} | planned
-
-    def statuses(self) -> dict[MemberId, Status]:
-        """Of all members that we have word of, ourselves included."""
-        return self.relayed | self.ctx.statuses() | {self.ctx.me: self.status}
+    def has_effects(self) -> bool:
+        return self._outbox.has_effects
 
     def view(self) -> View:
-        ctx, own, current = self.ctx, self.layout, self.attempt or self.opening
-        heard = {member: peer.status for member, peer in ctx.peers.items() if peer.status}
-        version = ctx.signed_task.version
+        peers, own, status, gives = self._peers, self._layout, self._status, self._contributions
+        current = self._summing.attempt if self._summing else self._signing
+        recent = self._now < self._troubled_until + TROUBLE_SHOWN_SECONDS
+        differing = peers.differing(own).items()
+        others = (each for m, each in peers.heard.items() if m not in peers.statuses)
         return View(
-            ctx.head,
-            len(ctx.state.data) if ctx.state else 0,
-            ctx.finished,
-            self.status.activity,
-            self.paused,
-            ctx.trouble if ctx.now < ctx.troubled_until + 30 else None,
-            self.statuses(),
-            self.relayed | heard,
-            current.awaited() if current and self.status.activity == "aggregating" else None,
-            self.left_out,
-            {m: own.difference(t) or "" for m, t in layouts.differing(ctx, own).items()}
-            if own
-            else {},
-            self.pinned if ctx.head is None else None,
-            self.withholds_statistics,
-            self.forgotten,
-            self.catchup.lacks_source,
-            any(s.task == version and s.task_digest != ctx.task_digest for s in heard.values()),
+            head=self.head,
+            head_bytes=len(self._weights.data) if self._weights else 0,
+            finished=self._finished,
+            activity=status.activity,
+            paused=self._paused,
+            trouble=self._trouble if recent else None,
+            statuses=self._statuses(),
+            heard={**peers.relayed, **peers.heard},
+            awaited=current.awaited() if current and status.activity == "aggregating" else None,
+            left_out=self._planner.left_out(status),
+            differences={m: own.difference(theirs) or "" for m, theirs in differing if own},
+            statistics_roster=gives.pinned if self.head is None else None,
+            withholds_statistics=gives.withholds_statistics,
+            forgotten=gives.forgotten,
+            lacks_source=self._catchup.lacks_source,
+            task_conflict=any(other.task == status.task for other in others),
         )
 
-    def step(self, now: float) -> list[Effect]:
-        ctx = self.ctx
-        ctx.now = now
-        if beat := now >= self.beat_at:
-            self.beat_at = now + BEAT_SECONDS
-            layouts.ask_for_unknown(ctx, self.layout)
-        self._step_attempt()
-        self._step_opening(beat=beat)
-        self.catchup.step(beat=beat, may_fetch=not self._engaged)
-        self.catchup.tell_laggards(beat=beat)
+    # What the site and its trainer say
+
+    def pause(self, paused: bool) -> None:
+        self._paused = paused
+
+    def hold(self, held: bool) -> None:
+        """By the site's policy or privacy budget."""
+        self._held = held
+
+    def report(self, trainer: Activity, metrics: dict[str, float]) -> None:
+        """Whether the trainer is idle, loading, training or in error, and what the site shares."""
+        self._trainer, self._metrics = trainer, metrics
+
+    def trainer_prepared(self, layout: ModelLayout, setup: Setup | None) -> None:
+        """`setup` is what it brings to round 0, and is needed while there is no head."""
+        self._trainer_layout, self._ordered = layout, None
+        self._prepare(setup)
+
+    def trainer_left(self) -> None:
+        self._trainer_layout = None
+
+    def awaits(self, order: events.Order) -> bool:
+        return order is self._contributions.order and self._contributions.own is None
+
+    def offer(self, order: events.Order, update: Update, record: TrainerRecord) -> bool:
+        """Returns false for an update that was opened before. A new order follows then."""
+        return not self.awaits(order) or self._contributions.offer(order, update, record, self._now)
+
+    def decline(self, order: events.Order) -> None:
+        """No update will come of it, so have the trainer try again."""
+        if self.awaits(order):
+            self._contributions.decline(self._now)
+
+    # What links and jobs bring
+
+    def link_up(self, member: MemberId) -> None:
+        self.link_down(member)
+        self._peers.link_up(member)
+        self._beat_at = 0.0
+
+    def link_down(self, member: MemberId) -> None:
+        if member not in self._peers.linked:
+            return
+        self._peers.link_down(member)
+        self._catchup.link_down(member)
+        if self._stalls is not None:
+            self._stalls.link_down(member)
+        if self._signing is not None:
+            self._signing.opening.link_down(member)
+        if self._members.is_hub(member):
+            self._peers.relayed = {}
+        self._beat_at = 0.0
+
+    def receive(self, sender: MemberId, message: Message, now: float) -> None:
+        self._now = now
+        match message:
+            case _ if sender not in self._peers.linked:
+                pass
+            case Status():
+                self._on_status(sender, message)
+            case Proposal():
+                self._on_proposal(sender, message)
+            case Abort():
+                self._on_abort(sender, message)
+            case Votes() if message.certificate.head.outranks(self.head):
+                self._on_votes(sender, message.certificate)
+            case Fetch():
+                is_head = self.head is not None and self.head.digest == message.digest
+                self._catchup.serve(sender, message, self._weights if is_head else None)
+            case Missing():
+                self._catchup.receive_missing(sender, message)
+            case WantLayout() if layout := self._layout:
+                self._outbox.send([sender], HaveLayout(layout))
+            case HaveLayout():
+                self._peers.layouts[sender] = message.layout
+            case RelayedStatuses() if self._members.is_hub(sender):
+                self._peers.relayed = message.statuses
+            case _ if isinstance(message, SumMessage):
+                if self._summing and message.attempt == self._summing.attempt.plan.id:
+                    self._summing.attempt.receive(sender, message)
+                elif self._signing and message.attempt == self._signing.opening.plan.id:
+                    self._signing.opening.receive(sender, message)
+
+    def receive_bulk(
+        self, sender: MemberId, header: BulkHeader, payload: memoryview, now: float
+    ) -> None:
+        if header.kind is Bulk.CHUNK:
+            self._catchup.receive_chunk(sender, header, payload, now)
+        elif self._summing and header.subject == self._summing.attempt.plan.id:
+            with self._memory_permitting():
+                self._summing.attempt.receive_block(sender, header, payload)
+        elif self._signing and header.subject == self._signing.opening.plan.id:
+            self._signing.opening.receive_block(header, payload)
+
+    def job_done(self, job: Job[Any], result: object) -> None:
+        with self._memory_permitting():
+            self._outbox.job_done(job, result)
+
+    def job_failed(self, job: Job[Any], error: Exception) -> None:
+        self._stand_aside(error)
+        self._outbox.job_failed(job)
+
+    def step(self, now: float) -> Effects:
+        self._now = now
+        if beat := now >= self._beat_at:
+            self._beat_at = now + BEAT_SECONDS
+            self._ask_for_layouts()
+        if self._summing:
+            self._step_summing(self._summing)
+        if self._signing and self._phase is not Phase.COMMITTING:
+            self._step_signing(self._signing, beat=beat)
+        free, able = self._allows(Trigger.PROVEN) and self._phase is not Phase.OPENING, self._able
+        if fetched := self._catchup.step(self.head, now, beat=beat, free=free, able=able):
+            self._commit(*fetched)
+        if self._certificate:
+            self._catchup.tell_laggards(self._certificate, beat=beat)
         self._step_training()
         self._announce(beat=beat)
-        leads = ctx.task.aggregation.hub is None or ctx.is_hub(ctx.me)
-        if (
-            leads
-            and self.status.ticket is not None
-            and (proposal := self.planner.plan(self.status))
-        ):
-            self.enter(proposal)
+        leads = self._is_hub or self._task.aggregation.hub is None
+        if leads and self._status.ticket is not None:
+            head_bytes = len(self._weights.data) if self._weights else 0
+            if proposal := self._planner.plan(self._status, head_bytes, now):
+                self._enter(proposal)
         self._announce(beat=False)
-        at_rest = self.status.activity in ("idle", "loading", "training", "finished", "paused")
-        self.wake_at = self.beat_at if at_rest else now + TICK_SECONDS
-        effects, ctx.effects = ctx.effects, []
-        return effects
+        self._report_changes()
+        return self._outbox.take()
 
-    def may_enter(self, proposal: Proposal) -> bool:
-        ticket = self.status.ticket
-        holds_ticket = ticket is not None and proposal.tickets.get(self.ctx.me) == ticket
-        return holds_ticket and self._activity() == "ready"
+    # Phases
 
-    def enter(self, proposal: Proposal) -> None:
-        layout = self.layout
-        assert layout is not None
-        self._close_opening()
-        try:
-            self.attempt = Attempt(self.ctx, proposal, layout, self._own)
-        except MemoryError as error:
-            self.ctx.stand_aside(error)
-        else:
-            self.watch = StallDetector(self.ctx, proposal)
-            self.attempt.begin()
-        self._announce(beat=False)  # the ticket is used, even if the attempt ends before a step
+    def _allows(self, trigger: Trigger) -> bool:
+        return trigger in TRANSITIONS[self._phase]
 
-    @property
-    def _discloses(self) -> bool:
-        return self.ctx.task.secure and self.setup is not None and self.setup.discloses
-
-    @property
-    def _engaged(self) -> bool:
-        opening = self.opening is not None and not self.opening.shelved
-        return self.attempt is not None or opening or self._committing > 0
-
-    def _resume(self) -> None:
-        spent, layout = self._spent, self.layout
-        if spent is None or layout is None or self.opening or self.attempt:
-            return
-        if (spent.proposal.base, spent.proposal.layout) == (self.ctx.head, layout.digest):
-            with suppress(MemoryError):  # the round can also be fetched, or trained again
-                self.opening = Opening.resumed(self.ctx, spent, layout, self.setup)
-
-    def _step_attempt(self) -> None:
-        ctx, attempt = self.ctx, self.attempt
-        if attempt is None or self.watch is None:
-            return
-        if self.catchup.target is not None:
-            attempt.fail("a newer model was committed")
-        elif self.paused or self.held or not ctx.admitted(ctx.me):
-            attempt.fail(f"{ctx.names([ctx.me])} stood down")
-        elif not attempt.agreed:
-            self.watch.check_attempt(attempt)
-        if attempt.failure is not None:
-            self._end_attempt(attempt)
-        elif attempt.agreed:
-            self.opening, self._spent = Opening.after(attempt, self._marks), None
-            self.watch.begin_opening()
-            self.attempt = self._own = self.order = None
-            self.planner.restart()
-
-    def _end_attempt(self, attempt: Attempt) -> None:
-        ctx, proposal, failure = self.ctx, attempt.proposal, attempt.failure
-        assert failure is not None
-        abort = Abort(proposal.id, failure.reason[:MAX_REASON_CHARACTERS])
-        ctx.send(ctx.neighbours(proposal), abort)
-        ctx.effects += [Unsend(proposal.id), AttemptFailed(proposal.round, failure.reason)]
-        for member in sorted(failure.culprits):
-            self.planner.penalties.blame(member, failure.reason, ctx.now)
-        self.planner.back_off()
-        self.attempt = self.watch = None
-
-    def _step_opening(self, *, beat: bool) -> None:
-        ctx, opening = self.ctx, self.opening
-        if opening is None or self._committing:
-            return
-        if ctx.now < ctx.troubled_until:  # it keeps trying, but nobody should wait for that
-            opening.shelved = True
-        elif beat:
-            opening.repeat()
-        certificate, number = opening.certificate, opening.proposal.round
-        if opening.failure is not None:
-            ctx.effects.append(AttemptFailed(number, opening.failure, opening.mean_refused))
-            for member in sorted(opening.culprits - {ctx.me}):
-                self.planner.penalties.bar(member, opening.failure)
-            self.planner.back_off()
-            self._close_opening()
-        elif certificate and opening.state and commits(ctx, certificate):
-            if ctx.now >= ctx.troubled_until:
-                self._commit(certificate, opening.state)
-        elif not opening.shelved and self.watch and self.watch.opening_is_stuck(opening):
-            what, members = opening.awaited()
-            reason = f"no matching {what} came from {ctx.names(members) or 'the others'}"
-            ctx.effects.append(AttemptFailed(number, reason))
-            for member in sorted(members - {ctx.me}):
-                self.planner.penalties.blame(member, reason, ctx.now)
-            opening.shelved = True
-
-    def _close_opening(self) -> None:
-        if self.opening is not None:
-            self.opening.failure = self.opening.failure or "closed"  # it starts no more jobs
-            self._spent = self.opening.spent  # never a seed whose mark is not on disk
-        self.opening = None
-
-    def _commit(self, certificate: Certificate, state: Weights) -> None:
-        def done(_: None) -> None:
-            self._committing -= 1
-            if self.ctx.is_news(certificate.head):
-                self._advance(certificate, state)
-
-        def failed() -> None:
-            self._committing -= 1
-
-        self._committing += 1
-        self.ctx.job(lambda: self.ctx.round_store.commit(certificate, state), done, failed)
-
-    def _advance(self, certificate: Certificate, state: Weights) -> None:
-        ctx, opening, share = self.ctx, self.opening, None
-        idle: tuple[MemberId, ...] = ()
-        if opening and opening.state is state and ctx.me in opening.proposal.roster:
-            share, self._carry = opening.terms.share(ctx.me), opening.carry
-            idle = opening.terms.idle()
-            self._may_repeat &= opening.shelved or certificate.head.round == 0
-        if self.attempt is not None:
-            self.attempt.fail("a newer model was committed")
-        self._close_opening()
-        ctx.certificate, ctx.state, ctx.trouble = certificate, state, None
-        self._own = self.order = self.setup = None
-        self.planner.succeeded(certificate.outcome.roster)
-        self.planner.restart()
-        ctx.effects.append(Committed(certificate, share, idle))
+    def _go(self, trigger: Trigger) -> None:
+        self._phase = TRANSITIONS[self._phase][trigger]
 
     def _step_training(self) -> None:
-        ctx = self.ctx
-        if self._engaged or self.catchup.active or ctx.is_hub(ctx.me):
+        gives = self._contributions
+        if self._phase not in (Phase.TRAINING, Phase.READY):
             return
-        if self._own is not None:
-            if self._own.earlier and self.order and ctx.now > self._pinned_until:
-                self.decline(self.order)
-        elif ctx.head is None or ctx.state is None:
-            usable = self.setup is not None and not self.withholds_statistics
-            self._own = Contribution(self.setup) if self.setup and usable else None
-        elif self.order is None and ctx.now >= self._order_at:
-            spent = self._marks.reaches(ctx.head.round + 1)
-            # A task that is published again starts as before, and would repeat opened updates.
-            rerun = ctx.signed_task.version > 1 and ctx.head.round == 0
-            again = (spent or rerun or self._may_repeat) and ctx.task.scheme != "local"
-            salt = int.from_bytes(ctx.random(7), "little") | 1 if again else 0
-            self.order = Order(ctx.head, ctx.state, salt)
+        if not (self._is_hub or self._catchup.active):
+            gives.step(self.head, self._weights, self._now)
+        self._check_trainers_model()
+        trigger = Trigger.CONTRIBUTED if gives.own or self._is_hub else Trigger.WITHDRAWN
+        if self._allows(trigger):
+            self._go(trigger)
+        if (order := gives.order) is None or gives.own or self._trainer_layout is None:
+            return
+        if order is not self._ordered:
+            if order.finished or not (self._paused or self._held):
+                self._ordered, self._hurried = order, False
+                self._outbox.tell(order)
+        elif not self._hurried and (self._paused or self._planner.time_is_called(order.head)):
+            self._hurried = True
+            self._outbox.tell(events.TimeCalled())
+
+    def _check_trainers_model(self) -> None:
+        if (own := self._trainer_layout) is None:
+            return
+        if self._weights is not None:
+            theirs: ModelLayout | None = self._weights.layout
+        else:
+            votes = [s.layout for m, s in self._statuses().items() if not self._members.is_hub(m)]
+            theirs = self._peers.outvoting(own, votes)
+        if theirs is not None and theirs.digest != own.digest:
+            self._trainer_layout = None
+            self._prepare(None)
+            self._outbox.tell(events.Outvoted(own.difference(theirs) or "", self.head is not None))
+
+    def _prepare(self, setup: Setup | None) -> None:
+        if self.head is None:
+            self._contributions.prepare(setup)
+            if self._summing is not None:
+                self._summing.attempt.fail("its trainer started again")
+            self._resume()
+
+    def _round(self, proposal: Proposal, layout: ModelLayout) -> Round:
+        task, members = self._task, self._members
+        if self._weights is not None:
+            codec: Codec[Any, Mean] = choose_codec(task, self._weights)
+        else:
+            finite = not isinstance(task.model, ExternalModel)  # a script may mean its infinities
+            donor = members.donor(proposal.roster)
+            codec = FirstWeights(layout, donor, self._contributions.setup, finite)
+        return Round(proposal, self._status.task, codec, task.secure, members, self._outbox)
+
+    def _enter(self, proposal: Proposal) -> None:
+        assert self._layout is not None
+        self._drop_signing()
+        with self._memory_permitting():
+            round = self._round(proposal, self._layout)
+            self._summing = Summing(round, self._contributions.own, self._random)
+            patience = self._task.aggregation.stall_seconds
+            self._stalls = StallDetector(round, self._peers, patience, self._now)
+            self._go(Trigger.ENTERED)
+        self._announce(beat=False)  # the ticket is used, even if the attempt ends before a step
+
+    def _step_summing(self, summing: Summing) -> None:
+        attempt, members = summing.attempt, self._members
+        assert self._stalls is not None
+        if self._catchup.target is not None:
+            attempt.fail("a newer model was committed")
+        elif self._paused or self._held or not members.admitted(members.me):
+            attempt.fail(f"{members.names([members.me])} stood down")
+        elif not attempt.agreed:
+            self._stalls.check_attempt(attempt, self._now)
+        with self._memory_permitting():
+            summing.step()
+        if (failure := attempt.failure) is not None:
+            abort = Abort(attempt.plan.id, failure.reason[:MAX_REASON_CHARACTERS])
+            self._outbox.send(attempt.plan.topology.neighbours(members.me), abort)
+            self._outbox.unsend(attempt.plan.id)
+            self._outbox.tell(events.AttemptFailed(summing.round.proposal.round, failure.reason))
+            self._planner.penalties.blame(failure.culprits, failure.reason, self._now)
+            self._planner.back_off(self._now)
+            self._summing = self._stalls = None
+            self._go(Trigger.FAILED)
+        elif attempt.agreed:
+            alone = self._task.scheme == "local"
+            self._signing = Signing.after(summing, self._marks, alone=alone)
+            self._summing = self._unfinished = None
+            self._contributions.note_spent()
+            self._stalls.begin_opening(self._now)
+            self._planner.restart()
+            self._go(Trigger.AGREED)
+
+    def _step_signing(self, signing: Signing, *, beat: bool) -> None:
+        proposal, awaited = signing.round.proposal, self._phase is Phase.OPENING
+        if self._able:
+            signing.step()
+            if beat:
+                holders = [m for m, s in self._peers.statuses.items() if s.attempt == proposal.id]
+                signing.repeat(sorted(holders, key=lambda _: self._random(4))[:1])
+        certificate = signing.certificate
+        if (failure := signing.failure) is not None:
+            refused = signing.refusal is not None
+            self._outbox.tell(events.AttemptFailed(proposal.round, failure.reason, refused))
+            self._planner.penalties.bar(failure.culprits, failure.reason)
+            self._planner.back_off(self._now)
+            self._drop_signing()
+        elif not self._able:
+            pass  # it keeps trying, but nobody should wait for that
+        elif certificate and signing.mean and self._threshold.commits(certificate):
+            self._commit(certificate, signing.mean.weights)
+            return
+        elif awaited and self._stalls and self._stalls.is_stuck(signing, self._now):
+            what, members = signing.awaited()
+            reason = f"no matching {what} came from {self._members.names(members) or 'the others'}"
+            self._outbox.tell(events.AttemptFailed(proposal.round, reason))
+            self._planner.penalties.blame(members - {self._members.me}, reason, self._now)
+        else:
+            return
+        if awaited:
+            self._go(Trigger.FAILED)
+
+    def _drop_signing(self) -> None:
+        if self._signing is not None:  # never to resume a seed whose mark is not on disk
+            self._unfinished, self._signing = self._signing.spent, None
+
+    def _resume(self) -> None:
+        spent, layout = self._unfinished, self._layout
+        if spent is None or layout is None or self._signing or self._summing:
+            return
+        proposal, ours = spent.proposal, (self._status.task_digest, self.head, layout.digest)
+        if (proposal.task_digest, proposal.base, proposal.layout) == ours:
+            with self._memory_permitting():
+                self._signing = Signing.resumed(self._round(proposal, layout), spent)
+
+    def _commit(self, certificate: Certificate, weights: Weights) -> None:
+        fresh = self._phase is Phase.OPENING and certificate.head.round > 0
+
+        def stored(_: None) -> None:
+            signing, event = self._signing, events.Committed(certificate, weights)
+            mean, me = signing and signing.mean, self._members.me
+            if signing and mean and mean.weights is weights and me in certificate.outcome.roster:
+                self._contributions.note_summed(signing.unsent, fresh=fresh)
+                event = events.Committed(certificate, weights, mean.shares.get(me), mean.idle)
+            self._certificate, self._weights = certificate, weights
+            self._signing = self._stalls = self._unfinished = self._trouble = None
+            self._contributions.note_committed()
+            self._planner.succeeded(certificate.outcome.roster)
+            self._outbox.tell(event)
+            self._go(Trigger.STORED)
+
+        self._go(Trigger.PROVEN)
+        self._outbox.start(Commit(certificate, weights), stored, lambda: self._go(Trigger.FAILED))
+
+    # Messages
+
+    def _on_status(self, sender: MemberId, status: Status) -> None:
+        old = self._peers.heard.get(sender)
+        if old is not None and (status.task, status.serial) <= (old.task, old.serial):
+            return
+        pin = status.pinned if status.task_digest == self._status.task_digest else None
+        if pin and (sender not in pin or self._threshold.roster_objection(pin)):
+            raise PeerError("it is bound to a roster that it cannot have been in")
+        self._peers.note(sender, status)
+        if old is None or old.task != status.task:
+            self._outbox.send([sender], self._status)  # its machine is new, and has not heard ours
+        if old is None or old.layout != status.layout:
+            self._ask_for_layouts()
+
+    def _on_proposal(self, sender: MemberId, proposal: Proposal) -> None:
+        ticket = self._status.ticket
+        if ticket is None or proposal.tickets.get(self._members.me) != ticket:
+            return  # the sender will see from our status that the ticket is gone
+        if not self._allows(Trigger.ENTERED) or self._activity() != "ready":
+            return
+        own = replace(self._status, head=self.head, pinned=self._contributions.pinned)
+        if reason := self._threshold.objection(sender, proposal, own):
+            self._outbox.send([sender], Abort(proposal.id, reason, refused=True))
+        else:
+            self._enter(proposal)
+
+    def _on_abort(self, sender: MemberId, abort: Abort) -> None:
+        if self._summing is None or self._stalls is None:
+            return
+        attempt, members = self._summing.attempt, self._members
+        if abort.attempt == attempt.plan.id and sender in attempt.plan.topology.neighbours(
+            members.me
+        ):
+            reason = f"{members.names([sender])} gave up: {printable(abort.reason)}"
+            if abort.refused:
+                attempt.fail(reason, sender)
+            elif not attempt.agreed:
+                self._stalls.called_off(attempt, reason, self._now)
+
+    def _on_votes(self, sender: MemberId, certificate: Certificate) -> None:
+        if (proven := self._threshold.checked(certificate)) is None:
+            return
+        if self._signing is not None:
+            self._signing.receive_votes(sender, proven)
+        if self._threshold.commits(proven):
+            self._contributions.note_proven(proven.head.round, proven.outcome.roster)
+            self._catchup.aim_at(proven)
+
+    def _ask_for_layouts(self) -> None:
+        """So that a difference is named rather than averaged."""
+        if (own := self._layout) is not None or self._is_hub:
+            self._outbox.send(self._peers.unknown(own), WantLayout())
+
+    # What this node says of itself
+
+    @property
+    def _layout(self) -> ModelLayout | None:
+        if self._weights is not None:
+            return self._weights.layout
+        setup = self._contributions.setup
+        return self._peers.most_common() if self._is_hub else setup.first.layout if setup else None
+
+    @property
+    def _finished(self) -> bool:
+        return self.head is not None and self.head.round >= self._task.training.rounds
+
+    @property
+    def _able(self) -> bool:
+        return self._now >= self._troubled_until
+
+    def _statuses(self) -> dict[MemberId, Status]:
+        return {**self._peers.relayed, **self._peers.statuses, self._members.me: self._status}
+
+    def _stand_aside(self, error: Exception) -> None:
+        self._trouble = error.with_traceback(None)  # its frames may hold a whole model
+        self._troubled_until = self._now + TROUBLE_SECONDS
+
+    @contextmanager
+    def _memory_permitting(self) -> Iterator[None]:
+        """A model-sized array that cannot be had costs the attempt, and not the node."""
+        try:
+            yield
+        except MemoryError as error:
+            self._stand_aside(error)
+            if self._summing is not None:
+                self._summing.attempt.fail_here()
 
     def _activity(self) -> Activity:
-        ctx = self.ctx
-        if self.attempt is not None or (self.opening is not None and self._engaged):
+        """The phase as others see it, unless something keeps the node from a round."""
+        phase, gives, members = self._phase, self._contributions, self._members
+        committing = phase is Phase.COMMITTING
+        if phase in (Phase.SUMMING, Phase.OPENING) or (committing and self._signing):
             return "aggregating"
-        if self.held or ctx.now < ctx.troubled_until or not ctx.admitted(ctx.me):
+        if self._held or not self._able or not members.admitted(members.me):
             return "error"
-        if ctx.finished and not self.catchup.active:
+        if self._finished and not self._catchup.active:
             return "finished"
-        if self.paused:
+        if self._paused:
             return "paused"
-        if self.trainer == "error" and self._own is None:
+        if self._trainer == "error" and gives.own is None:
             return "error"
-        if self.catchup.active or self._committing:
+        if self._catchup.active or committing:
             return "syncing"
-        if self.withholds_statistics:
+        if gives.withholds_statistics:
             return "error"
-        if ctx.is_hub(ctx.me):
-            return "ready" if self.layout else "idle"
-        return "ready" if self._own is not None else self.trainer
+        if self._is_hub:
+            return "ready" if self._layout else "idle"
+        return "ready" if gives.own else self._trainer
 
     def _announce(self, *, beat: bool) -> None:
-        ctx, old, activity = self.ctx, self.status, self._activity()
-        current, layout = self.attempt or self.opening, self.layout
-        digest = layout and layout.digest
-        same_offer = old.ticket is not None and (old.head, old.layout) == (ctx.head, digest)
+        old, activity, linked, layout = (
+            self._status,
+            self._activity(),
+            self._peers.linked,
+            self._layout,
+        )
+        current, digest = self._summing or self._signing, layout.digest if layout else None
+        same_offer = old.ticket is not None and (old.head, old.layout) == (self.head, digest)
         new = replace(
             old,
             activity=activity,
-            head=ctx.head,
+            head=self.head,
             layout=digest,
             ticket=None if activity != "ready" else old.ticket if same_offer else old.serial + 1,
-            attempt=current and current.proposal.id,
-            called_time=self.planner.called_time,
-            pinned=self.pinned,
-            links=frozenset(ctx.peers),
-            shunned=self.planner.penalties.shunned(ctx.now),
-            metrics=self.metrics,
+            attempt=current.round.proposal.id if current else None,
+            called_time=self._planner.called_time,
+            pinned=self._contributions.pinned,
+            links=linked,
+            shunned=self._planner.penalties.shunned(self._now),
+            metrics=self._metrics,
         )
         if beat or new != old:
-            progress = current.progress if current else ctx.chunks_fetched
-            self.status = replace(new, serial=old.serial + 1, progress=progress)
-            ctx.send(ctx.peers, self.status)
-        if beat and ctx.is_hub(ctx.me):
-            ctx.send(ctx.peers, RelayedStatuses.of(ctx.statuses()))
+            progress = current.progress if current else self._catchup.chunks_fetched
+            self._status = replace(new, serial=old.serial + 1, progress=progress)
+            self._outbox.send(sorted(linked), self._status)
+        if beat and self._is_hub:
+            self._outbox.send(sorted(linked), RelayedStatuses.of(self._peers.statuses))
+
+    def _report_changes(self) -> None:
+        before, known = self._reported
+        if (became := events.Became(self._phase, self._status.activity)) != before:
+            self._outbox.tell(became)
+        left_out = self._planner.left_out(self._status)
+        for member in sorted(left_out.keys() - known):
+            self._outbox.tell(events.LeftOut(member, left_out[member]))
+        self._reported = became, set(left_out)
+        if self._catchup.has_files and not self._had_files:
+            self._had_files = True
+            self._outbox.tell(events.FilesFetched())

@@ -1,34 +1,30 @@
-"""Everything that members say to each other. The decoder enforces every bound."""
+"""What members say to each other about rounds, around the messages of a sum.
 
-import struct
+The decoder enforces every bound.
+"""
+
 from collections.abc import Mapping
-from enum import IntEnum
 from functools import cached_property
 from itertools import islice
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Literal, Self
 
 import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from peerd.aggregation.pairs import CIPHERTEXT_BYTES, KEM_KEY_BYTES
-from peerd.aggregation.update import MAX_BOUND, MAX_WEIGHT, MIN_BOUND
 from peerd.errors import PeerError, printable
-from peerd.membership.keys import Bytes32, Plain, Signature, sha256, statement
+from peerd.membership.keys import Bytes32, Plain, sha256, statement
 from peerd.membership.seats import MAX_ROSTER, Credential, MemberId, Seat
 from peerd.membership.signed_task import Revocation, Serial, SignedTask
 from peerd.protocol.head import Certificate, Head, Roster
-from peerd.weights.layout import MAX_TENSORS, ModelLayout
+from peerd.protocol.sum.messages import AttemptId, SumMessage
+from peerd.weights.layout import ModelLayout
 
 MAX_LINKS = 4 * MAX_ROSTER
 MAX_REASON_CHARACTERS = 300
 MAX_SHARED_METRICS = 32
 
-AttemptId = Bytes32
 Reason = Annotated[str, Meta(max_length=MAX_REASON_CHARACTERS)]
-Bounds = Annotated[
-    tuple[Annotated[int, Meta(ge=MIN_BOUND, le=MAX_BOUND)], ...], Meta(max_length=MAX_TENSORS)
-]
 SharedMetrics = Annotated[
     dict[Annotated[str, Meta(max_length=64)], Annotated[float, Meta(ge=-1e300, le=1e300)]],
     Meta(max_length=MAX_SHARED_METRICS),
@@ -108,55 +104,6 @@ class Proposal(Struct, frozen=True, tag=True, dict=True):
         return 0 if self.base is None else self.base.round + 1
 
 
-class Pledge(Struct, frozen=True):
-    """A member's part of an attempt's terms."""
-
-    exchange_key: Bytes32
-    seed_hash: Bytes32
-    weight: Annotated[int, Meta(ge=1, le=MAX_WEIGHT)]
-    bounds: Bounds
-    first_weights: Bytes32 | None  # round 0: the digest of what it would donate
-    # Empty only in what the first release stored. An attempt takes no pledge without it.
-    kem_key: Annotated[bytes, Meta(max_length=KEM_KEY_BYTES)] = b""
-
-    def plain(self) -> Plain:
-        keys = self.exchange_key, self.kem_key, self.seed_hash
-        return *keys, self.weight, self.bounds, self.first_weights
-
-
-class Keys(Struct, frozen=True, tag=True):
-    """Carries the proposal, so it never arrives before the attempt that it belongs to."""
-
-    proposal: Proposal
-    member: MemberId
-    pledge: Pledge
-    signature: Signature
-
-
-class KeyProof(Struct, frozen=True, tag=True):
-    """Shows the other end of a pair that `member` holds their key."""
-
-    attempt: AttemptId
-    member: MemberId
-    to: MemberId
-    proof: Bytes32
-    ciphertext: Annotated[bytes, Meta(max_length=CIPHERTEXT_BYTES)] = b""  # from the higher id
-
-
-class Confirm(Struct, frozen=True, tag=True):
-    attempt: AttemptId
-    member: MemberId
-    digest: Bytes32  # of the terms and the whole masked sum
-    signature: Signature
-
-
-class Seeds(Struct, frozen=True, tag=True):
-    """Anyone may pass seeds on, since each is checked against its pledged hash."""
-
-    attempt: AttemptId
-    seeds: Annotated[dict[MemberId, Bytes32], Meta(max_length=MAX_ROSTER)]
-
-
 class Votes(Struct, frozen=True, tag=True):
     certificate: Certificate
 
@@ -165,12 +112,6 @@ class Abort(Struct, frozen=True, tag=True):
     attempt: AttemptId
     reason: Reason
     refused: bool = False  # the sender would refuse the same roster again
-
-
-class WantSum(Struct, frozen=True, tag=True):
-    """From a member that restarted after it revealed its seed."""
-
-    attempt: AttemptId
 
 
 class WantLayout(Struct, frozen=True, tag=True):
@@ -203,13 +144,9 @@ Message = (
     Status
     | RelayedStatuses
     | Proposal
-    | Keys
-    | KeyProof
-    | Confirm
-    | Seeds
+    | SumMessage
     | Votes
     | Abort
-    | WantSum
     | WantLayout
     | HaveLayout
     | Fetch
@@ -226,29 +163,3 @@ def decode(data: bytes) -> Message:
         return _decoder.decode(data)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise PeerError(f"it sent a malformed message ({printable(str(error), 120)})") from None
-
-
-class Bulk(IntEnum):
-    SHARE = 0  # one member's masked block, for the block's owner
-    SUM = 1  # the owner's sum of that block
-    CHUNK = 2  # part of a file
-
-
-_BULK_HEADER = struct.Struct("<32sBI")
-
-
-class BulkHeader(NamedTuple):
-    subject: bytes  # an attempt's id or a file's digest
-    kind: Bulk
-    number: int
-
-    def encode(self) -> bytes:
-        return _BULK_HEADER.pack(*self)
-
-    @classmethod
-    def decode(cls, data: bytes) -> Self:
-        try:
-            subject, kind, number = _BULK_HEADER.unpack(data)
-            return cls(subject, Bulk(kind), number)
-        except (struct.error, ValueError):
-            raise PeerError("it sent a malformed block header") from None

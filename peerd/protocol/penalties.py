@@ -23,20 +23,18 @@ class Penalties:
     def __init__(self) -> None:
         self._records: dict[MemberId, _Record] = {}
 
-    def blame(self, member: MemberId, reason: str, now: float) -> None:
-        record = self._records.setdefault(member, _Record())
-        record.strikes = min(record.strikes + 1, MAX_STRIKES)
-        if record.strikes > 1:  # anyone may blink once
-            seconds = min(FIRST_BAN_SECONDS * 2 ** (record.strikes - 2), MAX_BAN_SECONDS)
-            record.until = now + seconds
-            record.reason = f"for {seconds:.0f} s, since {reason}"[:MAX_REASON_CHARACTERS]
+    def blame(self, members: Collection[MemberId], reason: str, now: float) -> None:
+        for record in map(self._strike, sorted(members)):
+            if record.strikes > 1:  # anyone may blink once
+                seconds = min(FIRST_BAN_SECONDS * 2 ** (record.strikes - 2), MAX_BAN_SECONDS)
+                record.until = now + seconds
+                record.reason = f"for {seconds:.0f} s, since {reason}"[:MAX_REASON_CHARACTERS]
 
-    def bar(self, member: MemberId, reason: str) -> None:
+    def bar(self, members: Collection[MemberId], reason: str) -> None:
         """For a spoiled mean. That costs a round's training, which may outlast any ban by time."""
-        record = self._records.setdefault(member, _Record())
-        record.strikes = min(record.strikes + 1, MAX_STRIKES)
-        record.rounds = 2 ** (record.strikes - 1)
-        record.reason = f"since {reason}"[:MAX_REASON_CHARACTERS]
+        for record in map(self._strike, sorted(members)):
+            record.rounds = 2 ** (record.strikes - 1)
+            record.reason = f"since {reason}"[:MAX_REASON_CHARACTERS]
 
     def credit(self, members: Collection[MemberId]) -> None:
         """These saw a round through."""
@@ -50,3 +48,8 @@ class Penalties:
 
     def shunned(self, now: float) -> dict[MemberId, str]:
         return {m: r.reason for m, r in self._records.items() if now < r.until or r.rounds}
+
+    def _strike(self, member: MemberId) -> _Record:
+        record = self._records.setdefault(member, _Record())
+        record.strikes = min(record.strikes + 1, MAX_STRIKES)
+        return record

@@ -1,14 +1,18 @@
 """Whom to wait for, when to call time, and who proposes which roster."""
 
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 
 from peerd.membership.seats import MAX_ROSTER, MemberId
+from peerd.membership.signed_task import SignedTask
 from peerd.protocol.cliques import largest_clique
-from peerd.protocol.context import Context
-from peerd.protocol.download import CHUNK_BYTES
+from peerd.protocol.head import Head
+from peerd.protocol.members import Members
 from peerd.protocol.messages import Proposal, Status
+from peerd.protocol.peers import Peers
 from peerd.protocol.penalties import Penalties
+from peerd.protocol.storage import CHUNK_BYTES
+from peerd.task.schema import Task
 
 MIN_GRACE_SECONDS = 5.0  # after time is called
 # Members may see different links. If the proposer that we expect is silent, we take its place.
@@ -25,11 +29,21 @@ WORTH_WAITING_FOR = {
 
 
 class Planner:
-    def __init__(self, ctx: Context) -> None:
-        self._ctx = ctx
+    """Members that see the same statuses choose the same roster, and expect the same proposer."""
+
+    def __init__(
+        self,
+        members: Members,
+        signed_task: SignedTask,
+        task: Task,
+        peers: Peers,
+        random: Callable[[int], bytes],
+    ) -> None:
+        self._members, self._task, self._peers, self._random = members, task, peers, random
+        self._file_bytes = [file.size for file in signed_task.files.values()]
         self.penalties = Penalties()
-        self.awaited: dict[MemberId, str] = {}
-        self.left_out: dict[MemberId, str] = {}
+        self._left_out: dict[MemberId, str] = {}
+        self._now = 0.0
         self._failures = 0
         self._retry_at = 0.0
         self.restart()
@@ -37,7 +51,7 @@ class Planner:
     def restart(self) -> None:
         """A new wait begins, because the head moved or our update is spent."""
         self.called_time = False
-        self.awaited = {}
+        self._awaited: dict[MemberId, str] = {}
         self._waiting_since: float | None = None
         self._called_at: float | None = None
         self._unblocked_at: float | None = None
@@ -46,69 +60,75 @@ class Planner:
     def succeeded(self, roster: tuple[MemberId, ...]) -> None:
         self.penalties.credit(roster)
         self._failures, self._retry_at = 0, 0.0
+        self.restart()
 
-    def back_off(self) -> None:
+    def back_off(self, now: float) -> None:
         """Jittered, so that two proposers do not collide for ever."""
         self._failures = min(self._failures + 1, 8)
         pause = min(0.1 * 2**self._failures, MAX_RETRY_SECONDS)
-        self._retry_at = self._ctx.now + pause * self._ctx.uniform()
+        self._retry_at = now + pause * int.from_bytes(self._random(4), "little") / 2**32
         self._unblocked_at = None
 
-    def time_is_called(self) -> bool:
-        head = self._ctx.head
-        return any(s.called_time and s.head == head for s in self._ctx.statuses().values())
+    def time_is_called(self, head: Head | None) -> bool:
+        return any(s.called_time and s.head == head for s in self._peers.statuses.values())
 
-    def plan(self, own: Status) -> Proposal | None:
+    def left_out(self, own: Status) -> dict[MemberId, str]:
+        """Who is kept out of rosters, and why."""
+        linked = own.links | {self._members.me}
+        planned = {m: reason for m, reason in self._left_out.items() if m in linked}
+        return {m: why for m, why in own.shunned.items() if m not in linked} | planned
+
+    def plan(self, own: Status, head_bytes: int, now: float) -> Proposal | None:
         """Called while this node is ready. Returns a proposal if it is our turn to make one."""
-        ctx, now = self._ctx, self._ctx.now
+        members, self._now = self._members, now
         statuses = {
             member: status
-            for member, status in (ctx.statuses() | {ctx.me: own}).items()
-            if ctx.admitted(member)
-            and not ctx.is_hub(member)
+            for member, status in (self._peers.statuses | {members.me: own}).items()
+            if members.admitted(member)
+            and not members.is_hub(member)
             and status.layout in (own.layout, None)
         }
         ready = {m for m, s in statuses.items() if s.ticket is not None and s.head == own.head}
-        coming = self._coming(statuses, ready)
+        coming = self._coming(statuses, ready, first=own.head is None)
         group = self._choose(statuses, ready | coming.keys())
-        self.awaited = {member: coming[member] for member in group if member in coming}
-        leads = ctx.is_hub(ctx.me)
-        if len(group) < ctx.task.min_peers or not ready:
+        self._awaited = {member: coming[member] for member in group if member in coming}
+        leads = members.is_hub(members.me)
+        if len(group) < self._task.min_peers or not ready:
             self._waiting_since = self._unblocked_at = None
             return None
-        if self._someone_fetches(statuses) or self._waiting_since is None:
+        if self._someone_fetches(statuses, head_bytes) or self._waiting_since is None:
             self._waiting_since = now
-        if self.awaited:
-            if not self._wait_is_over(may_call=leads or ctx.me in group):
+        if self._awaited:
+            if not self._wait_is_over(own.head, may_call=leads or members.me in group):
                 self._unblocked_at = None
                 return None
             group = self._choose(statuses, ready)
-        if not leads and ctx.me not in group[:1]:
+        if not leads and members.me not in group[:1]:
             group = self._take_over(statuses, ready)
-        if len(group) < ctx.task.min_peers or now < self._retry_at:
+        if len(group) < self._task.min_peers or now < self._retry_at:
             return None
-        for member in self.awaited:
-            self.penalties.blame(member, f"{ctx.names([member])} was not ready in time", now)
+        for member in self._awaited:
+            self.penalties.blame([member], f"{members.names([member])} was not ready in time", now)
         tickets = {
-            m: t for m, s in (statuses | {ctx.me: own}).items() if (t := s.ticket) is not None
+            m: t for m, s in (statuses | {members.me: own}).items() if (t := s.ticket) is not None
         }
         assert own.layout is not None
         return Proposal(
-            nonce=ctx.random(32),
+            nonce=self._random(32),
             task_digest=own.task_digest,
             base=own.head,
             layout=own.layout,
             roster=group,
-            hub=ctx.me if leads else None,
-            tickets={member: tickets[member] for member in (*group, ctx.me)},
+            hub=members.me if leads else None,
+            tickets={member: tickets[member] for member in (*group, members.me)},
         )
 
     def _coming(
-        self, statuses: Mapping[MemberId, Status], ready: set[MemberId]
+        self, statuses: Mapping[MemberId, Status], ready: set[MemberId], *, first: bool
     ) -> dict[MemberId, str]:
         reasons = dict(WORTH_WAITING_FOR)
-        waited = 0.0 if self._waiting_since is None else self._ctx.now - self._waiting_since
-        if self._ctx.head is None and waited < MIN_GRACE_SECONDS:  # scripts start a moment apart
+        waited = 0.0 if self._waiting_since is None else self._now - self._waiting_since
+        if first and waited < MIN_GRACE_SECONDS:  # scripts start a moment apart
             reasons["idle"] = "has no trainer attached yet"
         return {
             member: reasons[status.activity]
@@ -116,28 +136,25 @@ class Planner:
             if member not in ready and status.activity in reasons
         }
 
-    def _wait_is_over(self, *, may_call: bool) -> bool:
-        ctx = self._ctx
+    def _wait_is_over(self, head: Head | None, *, may_call: bool) -> bool:
         assert self._waiting_since is not None
-        if may_call and ctx.now - self._waiting_since >= ctx.task.aggregation.straggler_seconds:
+        if may_call and self._now - self._waiting_since >= self._task.aggregation.straggler_seconds:
             self.called_time = True
-        if self._called_at is None and (self.called_time or self.time_is_called()):
-            self._called_at = ctx.now
-        return self._called_at is not None and ctx.now - self._called_at >= self._grace()
+        if self._called_at is None and (self.called_time or self.time_is_called(head)):
+            self._called_at = self._now
+        return self._called_at is not None and self._now - self._called_at >= self._grace()
 
     def _grace(self) -> float:
         """Longer for a site that missed it before, whose one batch may simply take that long."""
-        patience = self._ctx.task.aggregation.straggler_seconds
-        strikes = max(map(self.penalties.strikes, self.awaited))
+        patience = self._task.aggregation.straggler_seconds
+        strikes = max(map(self.penalties.strikes, self._awaited))
         return max(MIN_GRACE_SECONDS, min(patience / 4 * 2.0**strikes, patience))
 
-    def _someone_fetches(self, statuses: Mapping[MemberId, Status]) -> bool:
+    def _someone_fetches(self, statuses: Mapping[MemberId, Status], head_bytes: int) -> bool:
         """A download that moves is waited for, or a site on a slow link would never get in."""
-        ctx, moved = self._ctx, False
-        sizes = [file.size for file in ctx.signed_task.files.values()]
-        sizes += [len(ctx.state.data)] * 2 if ctx.state else []
+        moved, sizes = False, self._file_bytes + [head_bytes] * (2 if head_bytes else 0)
         most = sum(sizes) // CHUNK_BYTES + len(sizes)  # so that a liar cannot hold us for ever
-        for member in self.awaited:
+        for member in self._awaited:
             if (status := statuses[member]).activity == "syncing":
                 first, last = self._fetched.setdefault(member, (status.progress, status.progress))
                 if last < status.progress <= first + most:
@@ -147,32 +164,32 @@ class Planner:
     def _take_over(
         self, statuses: Mapping[MemberId, Status], ready: set[MemberId]
     ) -> tuple[MemberId, ...]:
-        ctx = self._ctx
+        members = self._members
         if self._unblocked_at is None:
-            self._unblocked_at = ctx.now
-        turn = sorted(ready).index(ctx.me)
-        if ctx.now - max(self._unblocked_at, self._retry_at) < TAKEOVER_SECONDS + turn:
+            self._unblocked_at = self._now
+        turn = sorted(ready).index(members.me)
+        if self._now - max(self._unblocked_at, self._retry_at) < TAKEOVER_SECONDS + turn:
             return ()
         group = self._choose(statuses, ready)
-        return group if ctx.me in group else ()
+        return group if members.me in group else ()
 
     def _choose(self, statuses: Mapping[MemberId, Status], pool: set[MemberId]) -> tuple[str, ...]:
         """The best roster within `pool`. Shunned members are taken only if they are needed."""
-        ctx = self._ctx
+        members = self._members
         pins = {pin for member in pool if (pin := statuses[member].pinned)}
         for pin in sorted(pins):
             if all(m in pool and statuses[m].pinned in (None, pin) for m in pin):
                 return pin
         pool = {member for member in pool if statuses[member].pinned is None}
-        links = {m: pool - {m} if ctx.is_hub(ctx.me) else statuses[m].links for m in pool}
+        links = {m: pool - {m} if members.is_hub(members.me) else statuses[m].links for m in pool}
         shunned = self._shunned(statuses, pool, links)
         group = largest_clique(pool - shunned.keys(), links)[:MAX_ROSTER]
-        self.left_out = {}
+        self._left_out = {}
         for member in sorted(pool - set(group)):
             cut_off = [m for m in group if m not in links[member] or member not in links[m]]
             if member in shunned or cut_off:
-                reason = shunned.get(member) or f"since it has no link to {ctx.names(cut_off)}"
-                self.left_out[member] = reason
+                reason = shunned.get(member) or f"since it has no link to {members.names(cut_off)}"
+                self._left_out[member] = reason
         return group
 
     def _shunned(
@@ -185,15 +202,15 @@ class Planner:
 
         A member whose sending is broken waits in vain too, and so accuses everyone else.
         """
-        ctx = self._ctx
+        members = self._members
         accusations = {member: status.shunned for member, status in statuses.items()}
-        accusations[ctx.me] = self.penalties.shunned(ctx.now)
+        accusations[members.me] = self.penalties.shunned(self._now)
         shunned: dict[MemberId, str] = {}
         undecided = set(pool)
         while counts := Counter(m for each in accusations.values() for m in each if m in undecided):
             member = max(counts, key=lambda m: (counts[m], len(accusations.get(m, ())), m))
             undecided.remove(member)
-            if len(largest_clique(pool - shunned.keys() - {member}, links)) >= ctx.task.min_peers:
+            if len(largest_clique(pool - shunned.keys() - {member}, links)) >= self._task.min_peers:
                 shunned[member] = min(
                     each[member] for each in accusations.values() if member in each
                 )

@@ -1,12 +1,12 @@
 """What this site has revealed its seed for, so that none of it enters another sum."""
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 
 from peerd.membership.keys import Bytes32
+from peerd.membership.signed_task import SignedTask
 from peerd.protocol.head import Roster
-from peerd.protocol.messages import Pledge, Proposal
+from peerd.protocol.messages import Proposal
+from peerd.protocol.sum.messages import Pledge
 
 NEWEST_MARKS = 128
 FIRST_ROUND_MARKS = 32  # kept for longer, since a task that is published again starts there
@@ -33,10 +33,15 @@ class Spent(Struct, frozen=True):
 
 
 class SpentMarks:
-    """`lost` says that the stored marks were damaged during this task."""
+    """The sums that this site let be opened, in this task and earlier ones.
 
-    def __init__(self, task: int, marks: Sequence[Mark], *, lost: bool) -> None:
-        self._task, self.marks, self.lost = task, tuple(marks), lost
+    `lost` says that the stored marks were damaged during this task.
+    """
+
+    def __init__(self, task: SignedTask, spent: Spent | None, *, lost: bool) -> None:
+        self._task, self.marks, self.lost = task.version, spent.marks if spent else (), lost
+        if spent and not spent.marks and spent.proposal.task_digest == task.digest:
+            self.add(spent.proposal)
 
     def add(
         self, proposal: Proposal, update: bytes | None = None, terms: bytes | None = None

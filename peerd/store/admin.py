@@ -26,7 +26,7 @@ from peerd.membership.signed_task import (
     Revocation,
     SignedTask,
     sign_revocation,
-    sign_signed_task,
+    sign_task,
 )
 from peerd.store import owner_acts, statements
 from peerd.store.files import listing, make_folder, write_atomically
@@ -69,7 +69,7 @@ def create(
     seat = issue_seat(owner, name, seat_key, now)
     statements.write_key(home.owner_key, owner)
     statements.save_seat(home, seat)
-    signed_task = sign_signed_task(owner, 1, task_text, _attach(home, files))
+    signed_task = sign_task(owner, 1, task_text, _attach(home, files))
     return _settle(
         home, config, signed_task, claim_seat(seat, seat_key, SigningKey.generate(), now)
     )
@@ -159,7 +159,7 @@ def publish(
             files = {**files, "statistics": json.dumps(statistics).encode()}
         version = statements.load_signed_task(home).version + 1
         revoked = statements.load_registry(home).revoked
-        signed_task = sign_signed_task(owner, version, task_text, _attach(home, files), revoked)
+        signed_task = sign_task(owner, version, task_text, _attach(home, files), revoked)
         statements.save_signed_task(home, signed_task)
         published = owner_acts.Published(
             version, signed_task.digest, task.name, task.training.rounds

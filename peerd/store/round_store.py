@@ -1,13 +1,11 @@
 """The round machine's storage, in a node's home. Every method may be slow, and runs in a job."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-
-from cryptography.hazmat.primitives import hashes
 
 from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
@@ -22,20 +20,12 @@ from peerd.store.files import is_present, make_folder, sync, write_atomically
 from peerd.store.records import Damaged, write_record
 from peerd.weights.values import Weights
 
-READ_BYTES = 1 << 22
-
 Stamp = tuple[Head, list[tuple[int, int]]]  # with each file's size and time of change
 
 
-@dataclass(frozen=True)
-class Baggage:
-    """What a trainer hands in beside its weights."""
-
-    local: Path | None
-    cost: list[float]
-
-
 class DiskRoundStore:
+    """A committed round is deleted only by pruning. What cannot be used is set aside."""
+
     def __init__(
         self, home: Home, signed_task: SignedTask, keep: int, charge: Callable[[list[float]], None]
     ) -> None:
@@ -91,7 +81,7 @@ class DiskRoundStore:
         if unreadable := self._unreadable:
             yield kinds.CHECKPOINT_UNREADABLE(cause=printable(unreadable, 1000))
 
-    def scrub(self, certificate: Certificate, state: Weights) -> None:
+    def scrub(self, certificate: Certificate, weights: Weights) -> None:
         """If anything has damaged the head's files, write them again from memory."""
         head = certificate.head
         if not self._stamp or self._stamp[0] != head or self._stamp == self._stamp_of(head):
@@ -114,28 +104,27 @@ class DiskRoundStore:
             aside = _free_place(self._home.damaged, checkpoint)
             for path in filter(is_present, spoiled):
                 _move(path, aside / path.name)
-        self.commit(certificate, state)
+        self.commit(certificate, weights)
 
-    def charge(self, baggage: object) -> None:
-        assert isinstance(baggage, Baggage)
-        self._charge(baggage.cost)
+    def charge(self, cost: list[float]) -> None:
+        self._charge(cost)
 
     def spend(self, spent: Spent) -> None:
         write_record(self._home.spent, spent)
 
-    def store(self, head: Head, state: Weights, baggage: object) -> None:
+    def store(self, head: Head, weights: Weights, local: Path | None) -> None:
         checkpoint = checkpoint_of(self._home, head)
         make_folder(checkpoint.folder)
-        if isinstance(baggage, Baggage) and baggage.local is not None and baggage.local.exists():
-            sync(baggage.local)
-            baggage.local.replace(checkpoint.folder / LOCAL)
-        write_atomically(checkpoint.weights, state.data.data)
+        if local is not None and local.exists():
+            sync(local)
+            local.replace(checkpoint.folder / LOCAL)
+        write_atomically(checkpoint.weights, weights.data.data)
 
-    def commit(self, certificate: Certificate, state: Weights) -> None:
+    def commit(self, certificate: Certificate, weights: Weights) -> None:
         head = certificate.head
         checkpoint = checkpoint_of(self._home, head)
         if not is_present(checkpoint.weights):
-            self.store(head, state, None)
+            self.store(head, weights, None)
         if not (local := checkpoint.folder / LOCAL).exists():
             # This site sat the round out, so its optimizer is where it was.
             earlier = (older.folder / LOCAL for older in self._committed())
@@ -152,11 +141,11 @@ class DiskRoundStore:
         with suppress(Damaged):
             return checkpoint.state(head)
         try:
-            state = read_state(self._partial(head.digest), head)
+            weights = read_state(self._partial(head.digest), head)
         except (FileNotFoundError, ValueError):
             return None
         _move(self._partial(head.digest), checkpoint.weights)
-        return state
+        return weights
 
     def keep(self, file: FileRef) -> bool:
         for path in (self._home.file(file.digest), self._partial(file.digest)):
@@ -232,8 +221,5 @@ def _link_or_copy(source: Path, target: Path) -> None:
 
 
 def _digest(path: Path) -> bytes:
-    hasher = hashes.Hash(hashes.SHA256())
     with open(path, "rb") as stream:
-        while block := stream.read(READ_BYTES):
-            hasher.update(block)
-    return hasher.finalize()
+        return hashlib.file_digest(stream, "sha256").digest()

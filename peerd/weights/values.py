@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import deserialize
 
-from peerd.buffers import zero_bytes
+from peerd.buffers import spare_bytes
 from peerd.weights.header import (
     FORMAT,
     RESERVED_PREFIX,
@@ -62,7 +62,7 @@ class Weights:
         specs = [*layout.tensors, *(extra for extra in extras if extra.size)]
         entries = [(s.name, s.dtype, s.shape, s.size * s.item_bytes) for s in specs]
         header = write_header(entries, {"peerd_format": FORMAT, "blueprint": described})
-        data = zero_bytes(len(header) + sum(size for *_, size in entries))
+        data = spare_bytes(len(header) + sum(size for *_, size in entries), zeroed=True)
         data.data[: len(header)] = header
         return cls(data, layout)
 

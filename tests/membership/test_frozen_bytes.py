@@ -9,7 +9,7 @@ import pytest
 from peerd.membership.invitation import Invitation
 from peerd.membership.keys import SigningKey, sha256
 from peerd.membership.seats import Seat, claim_seat, issue_seat
-from peerd.membership.signed_task import FileRef, SignedTask, sign_revocation, sign_signed_task
+from peerd.membership.signed_task import FileRef, SignedTask, sign_revocation, sign_task
 from peerd.protocol.head import Head, Outcome
 from peerd.protocol.messages import Proposal
 from peerd.weights.layout import ModelLayout, TensorSpec
@@ -50,9 +50,7 @@ def test_signed_and_hashed_bytes_are_those_of_the_first_release(changed):
     me = claim_seat(seat, seat_key, node_key, 1)
     file = changed(FileRef)(bytes(range(32)), 10)
     files = {"weights": file, "tokenizer": changed(FileRef)(bytes(32), 7)}
-    signed_task = changed(SignedTask)(
-        *msgspec.structs.astuple(sign_signed_task(owner, 2, "text", files))
-    )
+    signed_task = changed(SignedTask)(*msgspec.structs.astuple(sign_task(owner, 2, "text", files)))
     head, spec = changed(Head)(2, 3, b"d" * 32, b"m" * 32), changed(TensorSpec)
     tensors = spec("w", "F32", (2, 3), True), spec("n", "U8", (), False)
     layout = changed(ModelLayout)(tensors, {"z": "ab", "é": "cd", "b": "ef"}, 3)

@@ -13,7 +13,7 @@ from peerd.privacy.accounting import epsilon, gaussian_cost
 from peerd.privacy.budget import PrivacyBudget
 from peerd.privacy.noise import gaussian, poisson_sample
 from tests.support.privacy_tasks import MLP, TABLE, make_state, make_task, parameters
-from tests.support.summing import next_state
+from tests.support.summing import next_weights
 
 SITE = 'unit = "site"\nradius = 2.0\n'
 RECORD = 'unit = "record"\nradius = 1.0\nnoise_multiplier = 1.0\n'
@@ -107,7 +107,7 @@ def test_honest_private_updates_never_pass_max_update(ledger, privacy, dtype):
     update = PrivacyBudget(task, Policy(), ledger).prepare(
         head, make_state(value=9, dtype=dtype), 1
     )
-    moved = parameters(next_state(head, [update] * 3, max_update=0.01)) - parameters(head)
+    moved = parameters(next_weights(head, [update] * 3, max_update=0.01)) - parameters(head)
     assert 0.009 < abs(moved).max() <= 0.01
 
 

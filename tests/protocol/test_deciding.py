@@ -8,15 +8,17 @@ import numpy as np
 import pytest
 from msgspec import structs
 
+from peerd.aggregation.codecs import plain
 from peerd.errors import PeerError
 from peerd.membership.keys import SigningKey, sha256
 from peerd.membership.seats import claim_seat
 from peerd.membership.signed_task import sign_revocation
 from peerd.net.interface import MAX_MESSAGE_BYTES
-from peerd.protocol import exchange, messages
-from peerd.protocol.catchup import checked
+from peerd.protocol import messages
 from peerd.protocol.cliques import largest_clique
 from peerd.protocol.head import Certificate
+from peerd.protocol.sum import exchange
+from peerd.protocol.threshold import Threshold
 from peerd.weights.layout import TensorSpec
 from tests.support.simulator.scenario import HUB, OWNER, identity
 from tests.support.simulator.stories import failures, reached, rosters, swarm
@@ -26,21 +28,23 @@ from tests.support.simulator.transcript import step_of
 def test_only_the_admitted_claim_of_a_seat_signs_heads_and_others_get_nobody_dropped():
     world = swarm("abc", rounds=1)
     assert world.run(world.converged)
-    ctx, seat = world.nodes[0].machine.ctx, identity("a").credential.seat
-    seat_key, outcome = SigningKey(sha256(b"a", b"seat")), ctx.certificate.outcome
+    node, seat = world.nodes[0], identity("a").credential.seat
+    threshold = Threshold(node.members, node.disk.signed_task, world.scenario.task)
+    certificate = node.disk.committed[0]
+    seat_key, outcome = SigningKey(sha256(b"a", b"seat")), certificate.outcome
     second, third = (claim_seat(seat, seat_key, SigningKey.generate(), 0) for _ in range(2))
 
     def counted(claim):
         vote = {seat.id: claim.key.sign("head", outcome.plain())}
-        return set(checked(ctx, Certificate(outcome, ctx.certificate.votes | vote)).votes)
+        return set(threshold.checked(Certificate(outcome, certificate.votes | vote)).votes)
 
     with pytest.raises(PeerError, match="forged"):
         counted(second)
-    ctx.registry.add(second.credential)
-    ctx.registry.add(third.credential)
+    node.registry.add(second.credential)
+    node.registry.add(third.credential)
     assert counted(second) == counted(third) == set(outcome.roster) - {seat.id}
     assert seat.id in counted(identity("a"))
-    ctx.registry.revoke(sign_revocation(OWNER, seat.id, "a"))
+    node.registry.revoke(sign_revocation(OWNER, seat.id, "a"))
     assert seat.id in counted(second) - counted(third)
 
 
@@ -72,12 +76,12 @@ def test_the_owner_gives_the_first_weights_whatever_its_id():
     world = swarm("abc", rounds=1)
     owner = world.nodes[-1]
     for node in world.nodes:
-        members = node.machine.ctx.registry.members
+        members = node.registry.members
         founded = structs.replace(members[owner.id].seat, expires=0)
         members[owner.id] = structs.replace(members[owner.id], seat=founded)
     world.referee.donor = owner.id
     assert world.run(reached(world.nodes[0], 0))
-    assert world.nodes[0].machine.ctx.head.model_digest == owner.setup.model_digest
+    assert world.nodes[0].machine.head.model_digest == owner.setup.model_digest
 
 
 @pytest.mark.parametrize("kind", ["secure", "robust"])
@@ -88,7 +92,7 @@ def test_first_weights_other_than_the_tasks_are_not_signed(kind):
     for node in others:
         node.setup = replace(others[0].setup, attached=frozenset({2}))
     assert world.run(reached(others[0], 0))
-    assert others[0].machine.ctx.head.model_digest == others[0].setup.model_digest
+    assert others[0].machine.head.model_digest == others[0].setup.model_digest
     assert f"that came with the task, because of {donor.name}" in failures(others[0])[0]
 
 
@@ -162,16 +166,19 @@ def test_seeds_and_signatures_that_keep_arriving_are_waited_for():
     assert world.now > 12 and not failures(patient)
 
 
-@pytest.mark.parametrize(("kind", "step"), [("secure", "zero_bytes"), ("robust", "trimmed_mean")])
-def test_a_lack_of_memory_costs_an_attempt_and_not_the_node(monkeypatch, kind, step):
+@pytest.mark.parametrize(
+    ("kind", "module", "step"),
+    [("secure", exchange, "spare_bytes"), ("robust", plain, "trimmed_mean")],
+)
+def test_a_lack_of_memory_costs_an_attempt_and_not_the_node(monkeypatch, kind, module, step):
     world = swarm("abc", rounds=1, kind=kind, tensors=(TensorSpec("w", "F32", (9,), True),))
     assert world.run(lambda: all(reached(node, 0)() for node in world.nodes))
 
-    def short(*_):
+    def short(*_, **__):
         monkeypatch.undo()
         return np.empty(2**60, np.uint8)
 
-    monkeypatch.setattr(exchange, step, short)
-    assert world.run(lambda: any(node.machine.ctx.trouble for node in world.nodes))
+    monkeypatch.setattr(module, step, short)
+    assert world.run(lambda: any(node.machine.view().trouble for node in world.nodes))
     assert world.run(world.converged)
     assert len(rosters(world.nodes[0])[1]) == 3

@@ -12,7 +12,6 @@ from peerd.weights.values import Weights
 from tests.support.simulator.reference import half_steps, undithered, values
 from tests.support.simulator.scenario import HUB, identity
 from tests.support.simulator.stories import swarm
-from tests.support.simulator.transcript import step_of
 
 
 def one_round(names, dtype="F64", size=60_000, **settings):
@@ -33,7 +32,7 @@ def contributions_as_seen(names, hidden, **task):
     for member in others:
         words, seen = referee.coalition.share_as_seen(proposal, member, others)
         local, base = referee.inputs[proposal.id][member].local, proposal.base.digest
-        yield words[seen], (values(local) - values(referee.states[base]))[seen]
+        yield words[seen], (values(local) - values(referee.weights[base]))[seen]
 
 
 def assert_hidden(seen, update):
@@ -85,11 +84,9 @@ def test_a_member_that_pledges_anothers_keys_reads_nothing(hub):
     task = {"hub": HUB} if hub else {}
     world = one_round([*names, *hub], size=600, liar=names[2], lies=(), **task)
     low, middle, copier = (world.by_id[identity(name).id] for name in names)
-    assert world.run(lambda: all(node.machine.ctx.head for node in world.nodes))
+    assert world.run(lambda: all(node.machine.head for node in world.nodes))
     copier.liar.lies, copier.liar.chance = ("copied key",), 1.0
     copier.training_seconds = 0.01
-    # So that it learns of each attempt by another member's pledge.
-    world.swallow = lambda _, to, sent: to is copier and step_of(sent) == "Proposal"
     world.run(world.converged, 20)
 
     referee = world.referee
@@ -130,7 +127,7 @@ def shares_found(dtype, near, spread, weights, bits=32):
     totals, seen = coalition.opened_sum(proposal, couple)
     unit_a, unit_b = (coalition.unit(proposal, member)[0] for member in couple)
     truth = world.nodes[0].trained.local
-    step = 2 * half_steps(world.referee.states[proposal.base.digest]).min()
+    step = 2 * half_steps(world.referee.weights[proposal.base.digest]).min()
     offsets = np.arange(-math.ceil(5 * spread / step), math.ceil(5 * spread / step) + 1) * step
     split = guessed = 0
     for total, start, true in zip(totals[seen], head[seen], values(truth)[seen], strict=True):

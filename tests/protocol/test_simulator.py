@@ -6,10 +6,12 @@ import pytest
 
 from peerd.aggregation import masks, pairs
 from peerd.aggregation.dither import Dither
-from peerd.protocol import attempt, catchup, inbox, machine, opening
-from peerd.protocol.context import Context
-from peerd.protocol.exchange import Exchange
+from peerd.protocol.head import Head
 from peerd.protocol.spent import SpentMarks
+from peerd.protocol.storage import Spend, StoreCandidate
+from peerd.protocol.sum.attempt import Attempt
+from peerd.protocol.sum.exchange import Exchange
+from peerd.protocol.threshold import Threshold
 from tests.support.simulator.node import Disk
 from tests.support.simulator.reference import undithered
 from tests.support.simulator.scenario import LIES
@@ -36,23 +38,24 @@ def forget_spent_updates(monkeypatch):
 
 
 def commit_on_too_few_signatures(monkeypatch):
-    for module in (catchup, inbox, machine):
-        monkeypatch.setattr(module, "commits", lambda ctx, proof: len(proof.votes) >= 2)
+    monkeypatch.setattr(Threshold, "commits", lambda threshold, proof: len(proof.votes) >= 2)
 
 
 def add_repeated_shares(monkeypatch):
     add_share = Exchange.add_share
 
     def careless(exchange, sender, number, words):
-        if sender in exchange._senders.get(number, ()):
-            exchange.total[exchange.plan.block(number)] += words
-        return add_share(exchange, sender, number, words)
+        progress = exchange.progress
+        completed = add_share(exchange, sender, number, words)
+        if exchange.progress == progress and not exchange.complete:
+            exchange.block(number)[:] += words
+        return completed
 
     monkeypatch.setattr(Exchange, "add_share", careless)
 
 
 def adopt_any_other_head(monkeypatch):
-    monkeypatch.setattr(Context, "is_news", lambda ctx, head: head != ctx.head)
+    monkeypatch.setattr(Head, "outranks", lambda head, other: head != other)
 
 
 def mask_nothing(monkeypatch):
@@ -69,21 +72,17 @@ def leave_out_the_own_mask(monkeypatch):
 
 
 def never_charge_the_ledger(monkeypatch):
-    for module in (attempt, opening):
-        monkeypatch.setattr(module, "charge", lambda ctx, own: None)
+    run = Spend.run
+    monkeypatch.setattr(Spend, "run", lambda job, store: run(Spend(None, job.spent), store))
 
 
 def sign_without_storing(monkeypatch):
-    def commit(disk, certificate, state):
-        disk.states[certificate.head.digest], disk.committed = state, (certificate, state)
-
-    monkeypatch.setattr(Disk, "store", lambda disk, head, state, baggage: None)
-    monkeypatch.setattr(Disk, "commit", commit)
+    monkeypatch.setattr(StoreCandidate, "run", lambda job, store: None)
 
 
 def reveal_without_confirmations(monkeypatch):
-    hasty = property(lambda attempt: attempt.digest is not None and attempt.failure is None)
-    monkeypatch.setattr(attempt.Attempt, "agreed", hasty)
+    hasty = property(lambda attempt: attempt.holds_sum and attempt.failure is None)
+    monkeypatch.setattr(Attempt, "agreed", hasty)
 
 
 def take_copied_keys(monkeypatch):

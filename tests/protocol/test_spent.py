@@ -5,8 +5,6 @@ import random
 
 import pytest
 
-from peerd.protocol.machine import Machine
-from tests.support.simulator import node as simulated
 from tests.support.simulator.stories import die_with_the_seed, failures, reached, rosters, swarm
 
 
@@ -63,7 +61,7 @@ def test_homes_restored_from_a_backup_train_anew_and_hear_of_the_round_they_forg
 
     restore()
     assert world.run(world.converged)
-    assert [node.machine.forgotten for node in world.nodes] == [2, 2, 2, None]
+    assert [node.machine.view().forgotten for node in world.nodes] == [2, 2, 2, None]
 
     world.kill(fourth)
     restore()
@@ -75,20 +73,20 @@ def test_a_seed_whose_mark_could_not_be_written_never_leaves():
     world = swarm("abc", statistics=True)
     unlucky = world.nodes[0]
     world.ambushes.append(("Confirm", 0, unlucky, lambda node: setattr(node.disk, "full", True)))
-    assert world.run(lambda: unlucky.machine.ctx.trouble is not None)
+    assert world.run(lambda: unlucky.machine.view().trouble is not None)
     world.run(lambda: False, 1)
-    unlucky.machine.prepare(unlucky.setup)  # its trainer starts again
+    unlucky.prepare()  # its trainer starts again
     world.run(lambda: False, 12)
     assert not any(unlucky.id in seeds for seeds in world.referee.seeds.values())
     world.heal()
     assert world.run(world.converged)
 
 
-def test_statistics_are_not_summed_by_a_site_that_lost_its_marks(monkeypatch):
+def test_statistics_are_not_summed_by_a_site_that_lost_its_marks():
     world = swarm("abcd", statistics=True)
     forgetful = world.nodes[0]
     world.kill(forgetful)
-    monkeypatch.setattr(simulated, "Machine", lambda *a, **k: Machine(*a, **k, marks_lost=True))
+    forgetful.disk.marks_lost = True
     world.restart(forgetful)
     assert world.run(world.converged)
     assert forgetful.id not in rosters(forgetful)[0] and forgetful.id in rosters(forgetful)[2]

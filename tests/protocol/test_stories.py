@@ -2,7 +2,7 @@
 
 import pytest
 
-from peerd.protocol import download, planner
+from peerd.protocol import download, planner, storage
 from peerd.protocol.effects import SendBulk
 from peerd.protocol.messages import Fetch
 from tests.support.simulator.scenario import HUB
@@ -48,7 +48,7 @@ def test_a_member_that_crashed_before_signing_finishes_from_the_holders():
     world.swallow = lambda sender, _, effect: sender is victim and step_of(effect) == "Votes"
     world.ambushes.append(("Votes", 1, victim, world.kill))
     assert not world.run(world.converged, 30)
-    assert [node.machine.ctx.head.round for node in world.living()] == [0, 0]
+    assert [node.machine.head.round for node in world.living()] == [0, 0]
 
     world.swallow, victim.training_seconds = lambda *_: False, 1e6
     attempts = len(world.referee.proposals)
@@ -62,7 +62,7 @@ def test_below_the_threshold_nothing_is_committed_until_a_third_comes():
     world.kill(late := world.nodes[0])
     world.run(lambda: False, 60)
     assert not world.referee.proposals
-    assert {node.machine.status.activity for node in world.living()} == {"ready"}
+    assert {node.machine.view().activity for node in world.living()} == {"ready"}
     world.restart(late)
     assert world.run(world.converged)
 
@@ -82,7 +82,9 @@ def test_a_member_that_keeps_failing_is_left_out_for_a_growing_time():
         node.training_seconds = 1.0
     reasons = {}
     world.run(
-        lambda: len(reasons.setdefault(observer.machine.left_out.get(faulty.id), reasons)) > 4
+        lambda: (
+            len(reasons.setdefault(observer.machine.view().left_out.get(faulty.id), reasons)) > 4
+        )
     )
     blamed = f"since no blocks came from {faulty.name}"
     assert [f"for {seconds} s, {blamed}" for seconds in (10, 20, 40)] == [
@@ -97,18 +99,18 @@ def test_a_member_that_only_some_can_reach_is_left_out_and_still_gets_the_model(
     world.blocked = {pair(lonely, world.nodes[3]), pair(lonely, world.nodes[4])}
     assert world.run(world.converged)
     assert lonely.id not in rosters(world.nodes[1])[3]
-    assert "no link to" in world.nodes[1].machine.left_out[lonely.id]
+    assert "no link to" in world.nodes[1].machine.view().left_out[lonely.id]
 
 
 def test_both_sides_of_a_partition_settle_on_one_head_even_when_finished():
     world = swarm("abcdef")
     world.split(world.nodes[:3])
-    assert world.run(lambda: all(node.machine.ctx.finished for node in world.nodes))
-    heads = {node.machine.ctx.head for node in world.nodes}
+    assert world.run(lambda: all(node.machine.view().finished for node in world.nodes))
+    heads = {node.machine.head for node in world.nodes}
     assert len(heads) == 2
     world.heal()
     assert world.run(world.converged)
-    assert world.nodes[0].machine.ctx.head == max(heads)
+    assert world.nodes[0].machine.head == max(heads)
 
 
 def test_a_late_joiner_turns_to_another_holder_when_one_stays_silent():
@@ -129,7 +131,7 @@ def test_a_late_joiner_turns_to_another_holder_when_one_stays_silent():
 
 
 def test_a_late_joiner_on_a_slow_link_is_awaited_while_its_download_moves(monkeypatch):
-    for module in (download, planner):
+    for module in (download, planner, storage):
         monkeypatch.setattr(module, "CHUNK_BYTES", 16)
     monkeypatch.setattr(download, "WINDOW_CHUNKS", 1)
     world = swarm("abcd", rounds=4)
@@ -138,7 +140,9 @@ def test_a_late_joiner_on_a_slow_link_is_awaited_while_its_download_moves(monkey
     world.job_seconds = lambda: 0.2  # so the download takes far longer than the wait for stragglers
     world.restart(late)
     assert world.run(world.converged)
-    assert late.machine.ctx.chunks_fetched * 0.8 > 10 and late.id in rosters(world.nodes[0])[4]
+    assert (
+        len(late.disk.committed[1].data) / 16 * 0.8 > 10 and late.id in rosters(world.nodes[0])[4]
+    )
 
 
 def test_a_disk_that_fills_after_the_reveal_holds_nobody_up():

@@ -13,7 +13,7 @@ from peerd.errors import ConfigError, PeerError
 from peerd.membership.invitation import Invitation, parse_invitation
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import claim_seat, issue_seat
-from peerd.membership.signed_task import FileRef, sign_revocation, sign_signed_task
+from peerd.membership.signed_task import FileRef, sign_revocation, sign_task
 from peerd.net import frames, signals, wire
 from peerd.net.webrtc import pieces, sdp
 from peerd.privacy.budget import PrivacyBudget
@@ -29,7 +29,7 @@ from tests.support.privacy_tasks import MLP, task_text
 OWNER, SEAT_KEY, NODE_KEY = (SigningKey(bytes([number]) * 32) for number in range(3))
 ME = claim_seat(issue_seat(OWNER, "site", SEAT_KEY, 100), SEAT_KEY, NODE_KEY, 1)
 HASH, SIGNATURE = bytes(range(32)), bytes(64)
-SIGNED_TASK = sign_signed_task(OWNER, 1, task_text(), {"weights": FileRef(HASH, 10)})
+SIGNED_TASK = sign_task(OWNER, 1, task_text(), {"weights": FileRef(HASH, 10)})
 SDP = (
     "v=0\r\no=- 1 1 IN IP4 0.0.0.0\r\ns=-\r\nt=0 0\r\n"
     "m=application 9 UDP/DTLS/SCTP webrtc-datachannel\r\nc=IN IP4 127.0.0.1\r\na=mid:0\r\n"

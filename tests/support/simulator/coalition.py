@@ -8,11 +8,12 @@ import math
 from collections import defaultdict
 from itertools import combinations, product
 
+import msgspec
 import numpy as np
 
+from peerd.aggregation.codecs.wide import LIMBS
 from peerd.aggregation.masks import Stream, seed_hash
-from peerd.aggregation.setup import LIMBS, setup_size
-from peerd.aggregation.update import BLOCK_VALUES
+from peerd.aggregation.ring import BLOCK_VALUES
 from tests.support.simulator.reference import half_steps, values
 from tests.support.simulator.violation import require
 
@@ -51,8 +52,9 @@ class Coalition:
     def unit(self, proposal, member):
         """For each entry, how many units of the ring a change of 1 at this member comes to."""
         pledges = self._referee.pledges[proposal.id]
-        share = pledges[member].weight / sum(pledge.weight for pledge in pledges.values())
-        bounds = map(max, zip(*(pledge.bounds for pledge in pledges.values()), strict=True))
+        declared = {m: msgspec.msgpack.decode(pledge.declared) for m, pledge in pledges.items()}
+        share = declared[member][0] / sum(weight for weight, _ in declared.values())
+        bounds = map(max, zip(*(each for _, each in declared.values()), strict=True))
         scales = [math.ldexp(share, self._bits - 2 - bound) for bound in bounds]
         return np.repeat(scales, [spec.size for spec in self._referee.tensors])
 
@@ -83,7 +85,7 @@ class Coalition:
     def _truth(self, proposal, member):
         referee, unit = self._referee, self.unit(proposal, member)
         local = referee.inputs[proposal.id][member].local
-        change = values(local) - values(referee.states[proposal.base.digest])
+        change = values(local) - values(referee.weights[proposal.base.digest])
         return change * unit, half_steps(local) * (change != 0) * unit + ROUNDING_UNITS
 
     def _stripped(self, proposal, member, couple):
@@ -91,7 +93,11 @@ class Coalition:
         referee, attempt = self._referee, proposal.id
         layout = referee.layout
         dtype = np.dtype(f"<u{self._bits // 8}" if proposal.base else "<u4")
-        size = layout.size if proposal.base else setup_size(layout)
+        size = (
+            layout.size
+            if proposal.base
+            else -(-layout.weight_bytes // 4) + LIMBS * layout.statistics
+        )
         block = min(BLOCK_VALUES, -(-size // len(proposal.roster)))
         words, seen = np.zeros(size, dtype), np.zeros(size, bool)
         for number, (recipients, payload) in self.shares[attempt, member].items():

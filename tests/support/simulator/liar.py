@@ -3,13 +3,17 @@
 It runs the real machine, and alters what that sends.
 """
 
-import numpy as np
-from msgspec.structs import fields, replace
+import dataclasses
 
+import numpy as np
+from msgspec.structs import replace
+
+from peerd.aggregation.pairs import Party
 from peerd.membership.signed_task import FileRef
 from peerd.protocol.effects import Send, SendBulk
 from peerd.protocol.head import Certificate
-from peerd.protocol.messages import Keys, Seeds, Votes
+from peerd.protocol.messages import Proposal, Votes
+from peerd.protocol.sum.messages import Keys, Seeds
 from tests.support.simulator.scenario import identity
 from tests.support.simulator.transcript import step_of
 
@@ -19,47 +23,59 @@ class Liar:
         self._node, self._world, self._key = node, node.world, identity(node.name).key
         self.lies = lies
         self.chance = 0.5  # of each lie, where it fits
-        self._overheard = None
+        self._overheard = self._seed = self._misled = None
+        self._held, self._copied = {}, False
 
-    def hear(self, message):
-        if isinstance(message, Keys):
-            self._overheard = message
+    def hear(self, sender, message):
+        """What its machine gets to hear. To copy a key, it must see one before it joins."""
+        copying = self._world.stormy and "copied key" in self.lies
+        if isinstance(message, Proposal) and copying:
+            self._held[message.id] = sender, message
+            return []
+        if not isinstance(message, Keys):
+            return [(sender, message)]
+        self._overheard = message.pledge
+        return [*filter(None, [self._held.pop(message.attempt, None)]), (sender, message)]
 
-    def pledge(self, own):
-        """Another weight, or another member's public keys in place of its own."""
-        attempt = self._node.machine.attempt.proposal.id
-        if own.bounds and self._dares("own weight", attempt):
-            return replace(own, weight=own.weight * 1000)
-        theirs = self._overheard
-        if theirs is None or not self._dares("copied key", attempt):
-            return own
-        names = [field.name for field in fields(own) if field.name.endswith("_key")]
-        return replace(own, **{name: getattr(theirs.pledge, name) for name in names})
+    def choose(self, secrets):
+        self._seed, theirs = secrets.seed, self._overheard
+        self._copied = theirs is not None and self._dares("copied key")
+        if self._copied:
+            secrets.party = Party(self._node.id, theirs.exchange_key, theirs.kem_key)
+        return secrets
+
+    def weigh(self, update):
+        heavy = dataclasses.replace(update, weight=update.weight * 1000)
+        return heavy if self._dares("own weight") else update
 
     def tell(self, effect):
         """What goes out in place of `effect`."""
         step, message = step_of(effect), getattr(effect, "message", None)
         own = getattr(message, "member", None) == self._node.id
+        if step == "Keys" and own and self._copied:
+            self._world.referee.tainted.add(message.attempt)
         if step not in ("Status", "RelayedStatuses") and self._dares("withholding", chance=0.2):
             return self._split(effect, None)
         match step:
-            case "Keys" if own and self._dares("two pledges", message.proposal.id):
+            case "Keys" if own and self._misled:
+                (misled, attempt), self._misled = self._misled, None
+                return [effect, Send(misled, self._keys(attempt, message.pledge))]
+            case "Keys" if own and self._dares("two pledges", message.attempt):
                 pledge = replace(message.pledge, seed_hash=self._random())
-                return self._split(effect, self._keys(message.proposal, pledge))
-            case "Keys" if own and self._dares("two rosters"):
-                return self._split(
-                    effect, self._keys(self._other(message.proposal), message.pledge)
-                )
+                return self._split(effect, self._keys(message.attempt, pledge))
             case "Keys" if own and self._dares("early seed"):
-                seed = self._node.machine.attempt and self._node.machine.attempt.secrets.seed
-                early = Seeds(message.proposal.id, {self._node.id: seed or self._random()})
-                return [effect, Send(effect.to, early)]
+                return [
+                    effect,
+                    Send(effect.to, Seeds(message.attempt, {self._node.id: self._seed})),
+                ]
             case "Status" if message.ticket and self._dares("false pin"):
                 members = [node.id for node in self._world.nodes]
                 pin = self._world.rng.sample(members, self._world.rng.randint(1, len(members)))
                 return [Send(effect.to, replace(message, pinned=tuple(sorted(pin))))]
             case "Proposal" if self._dares("two rosters"):
-                return self._split(effect, self._other(message))
+                told = self._split(effect, self._other(message))
+                self._misled = told[0].to, told[0].message.id
+                return told
             case "KeyProof" if self._dares("damaged proof"):
                 part = "ciphertext" if message.ciphertext else "proof"
                 damaged = self._random() + getattr(message, part)[32:]
@@ -100,9 +116,9 @@ class Liar:
             told = Send(misled, other), Send(rest, effect.message)
         return [each for each in told[other is None :] if each.to]
 
-    def _keys(self, proposal, pledge):
-        signature = self._key.sign("keys", (proposal.id, pledge.plain()))
-        return Keys(proposal, self._node.id, pledge, signature)
+    def _keys(self, attempt, pledge):
+        signature = self._key.sign("keys", (attempt, pledge.plain()))
+        return Keys(attempt, self._node.id, pledge, signature)
 
     def _other(self, proposal):
         """Without one member, so perhaps below the threshold."""

@@ -1,4 +1,4 @@
-"""A simulated node: the real round machine, over a disk and a trainer that live in memory."""
+"""A simulated node: the daemon's own machine and driver, over a disk and a trainer in memory."""
 
 import errno
 import random
@@ -8,18 +8,24 @@ import numpy as np
 
 from peerd.aggregation.setup import Setup
 from peerd.aggregation.update import measure
+from peerd.daemon.driver import Driver
 from peerd.membership.keys import sha256
 from peerd.membership.registry import Registry
 from peerd.membership.signed_task import SignedTask
+from peerd.net.interface import MAX_MESSAGE_BYTES
 from peerd.privacy.private_update import private_update
-from peerd.protocol import inbox
-from peerd.protocol.context import Context
-from peerd.protocol.effects import JOB_ERRORS, Job, Send, SendBulk
-from peerd.protocol.machine import Machine
+from peerd.protocol import messages
+from peerd.protocol.bulk import BulkHeader
+from peerd.protocol.effects import Send, SendBulk
+from peerd.protocol.events import Order, TimeCalled
+from peerd.protocol.machine import Machine, Stored
+from peerd.protocol.members import Members
+from peerd.protocol.storage import TrainerRecord
 from peerd.weights.layout import ModelLayout
 from peerd.weights.values import Weights
 from tests.support.simulator.liar import Liar
 from tests.support.simulator.scenario import HUB, OWNER, SIGNED_TASK, identity
+from tests.support.simulator.violation import require
 
 
 class Disk:
@@ -27,8 +33,8 @@ class Disk:
 
     def __init__(self):
         self.full = False
-        self.spent, self.committed = None, None
-        self.states, self.partial = {}, {}
+        self.spent, self.committed, self.marks_lost = None, None, False
+        self.stored, self.partial = {}, {}
         self.charged = []  # the updates that the ledger has paid for
         self.signed_task, self.revoked = SIGNED_TASK, {}
 
@@ -36,27 +42,27 @@ class Disk:
         if self.full:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    def charge(self, baggage):
+    def charge(self, cost):
         self._write()
-        self.charged.append(baggage)
+        self.charged += cost
 
     def spend(self, spent):
         self._write()
         self.spent = spent
 
-    def store(self, head, state, baggage):
+    def store(self, head, weights, local):
         self._write()
-        self.states[head.digest] = state
+        self.stored[head.digest] = weights
 
-    def commit(self, certificate, state):
-        self.store(certificate.head, state, None)
+    def commit(self, certificate, weights):
+        self.store(certificate.head, weights, None)
         if self.committed is None or certificate.head > self.committed[0].head:
-            self.committed = certificate, state
+            self.committed = certificate, weights
 
     def load(self, head):
         if sha256(self.partial.get(head.digest, b"")) == head.digest:
             return Weights(np.frombuffer(self.partial.pop(head.digest), np.uint8))
-        return self.states.get(head.digest)
+        return self.stored.get(head.digest)
 
     def resume(self, file, chunk_bytes):
         self.partial[file.digest] = b""
@@ -67,21 +73,25 @@ class Disk:
         self.partial[digest] += data
 
     def read(self, digest, offset, size):
-        state = self.states.get(digest)
-        return state and state.data[offset : offset + size].tobytes()
+        weights = self.stored.get(digest)
+        return weights and weights.data[offset : offset + size].tobytes()
 
 
 class Node:
+    """It is its driver's network and scheduler."""
+
     def __init__(self, world, name):
         self.world, self.name, self.id = world, name, identity(name).id
         self.disk = Disk()
-        self.machine = None
+        self.machine = self.driver = None
+        self.entropy = world.rng.randbytes
+        self.linked = set()
         self.life = 0  # so that nothing scheduled before a crash runs after it
         self.frozen_until = 0.0
         self.training_seconds = 0.02 * world.rng.randint(1, 10)
         self.setup = self._draw_setup(world.scenario)
         self.trained = None
-        self.notices = []
+        self.events = []
         self.liar = Liar(self, world.scenario.lies) if name == world.scenario.liar else None
         self.heard = 0  # how many of the owner's statements
         self._tried = set()  # heads
@@ -95,35 +105,51 @@ class Node:
         return Setup(first, first.digests()[1], numbers)
 
     def start(self, serial=0):
-        world, disk, registry = self.world, self.disk, Registry(OWNER.public)
+        world, disk, task = self.world, self.disk, self.world.scenario.task
+        self.registry = registry = Registry(OWNER.public)
         registry.members = {node.id: identity(node.name).credential for node in world.nodes}
         registry.revoked = disk.revoked
         registry.note_task(disk.signed_task)
-        task, entropy = world.scenario.task, world.rng.randbytes
-        ctx = Context(identity(self.name), registry, disk.signed_task, task, disk, entropy)
-        if disk.committed and disk.committed[0].head.task == disk.signed_task.version:
-            ctx.certificate, ctx.state = disk.committed
-        self.machine = Machine(ctx, disk.spent, serial=serial)
-        self.machine.trainer = "loading"
-        self._jobs, self._order, self._step_at = deque(), None, None
+        self.members = Members(identity(self.name), registry, task.aggregation.hub, lambda _: True)
+        current = disk.committed and disk.committed[0].head.task == disk.signed_task.version
+        stored = Stored(disk.committed if current else None, disk.spent, disk.marks_lost, serial)
+        self.machine = Machine(
+            self.members, disk.signed_task, task, stored, lambda size: self.entropy(size)
+        )
+        self.machine.report("loading", {})
+        self.driver = Driver(self.machine, disk, self, self, self._on_event)
+        self._jobs, self._order, self._step_at, self.linked = deque(), None, None, set()
         if self.name != HUB:
-            self.later(0.05, self._prepared)
-        self.wake()
+            self.later(0.05, self.prepare)
+        self.driver.wake()
+
+    def link_up(self, member):
+        self.linked.add(member)
+        self.driver.link_up(member)
+
+    def link_down(self, member):
+        self.linked.discard(member)
+        self.driver.link_down(member)
+
+    def pause(self, paused):
+        if self.machine is not None:
+            self.machine.pause(paused)
+            self.driver.wake()
 
     def hear(self, count):
         """Take up the owner's first `count` statements, in the order in which they were signed."""
         for statement in self.world.statements[self.heard : count]:
             self.heard += 1
             if isinstance(statement, SignedTask):
-                old, self.disk.signed_task = self.machine, statement
+                serial, linked, self.disk.signed_task = self.machine.serial, self.linked, statement
                 self.crash()
-                self.start(old.status.serial)
-                for member in old.ctx.peers:
-                    inbox.link_up(self.machine, member)
+                self.start(serial)
+                for member in sorted(linked):
+                    self.link_up(member)
                 self.world.connect()
             else:
                 self.disk.revoked[statement.member] = statement
-                inbox.link_down(self.machine, statement.member)
+                self.link_down(statement.member)
                 self.world.cut(self, self.world.by_id[statement.member])
 
     def crash(self):
@@ -139,69 +165,77 @@ class Node:
             self.world.at(self.frozen_until, self._act, life, action, arguments)
             return
         self.world.acting = self
-        if action(*arguments) is not False and self.machine is not None:
-            self.wake()
+        action(*arguments)
 
-    def wake(self, at=None):
-        """Like the daemon's shell, take all that has come in, then step once."""
-        at = self.world.now if at is None else at
-        if self._step_at is None or at < self._step_at:
-            self._step_at = at
-            self.world.at(at, self._act, self.life, self._step, (at,))
+    # The driver's scheduler
+
+    def now(self):
+        return self.world.now
+
+    def step_at(self, time):
+        """Like the daemon, take all that has come in, then step once."""
+        if self._step_at is None or time < self._step_at:
+            self._step_at = time
+            self.world.at(time, self._act, self.life, self._step, (time,))
+
+    def run_job(self, work, then, *, paced):
+        self._jobs.append((work, then))
+        if len(self._jobs) == 1:
+            self.later(self.world.job_seconds(), self._work)
 
     def _step(self, planned):
-        if planned != self._step_at:
-            return False
-        machine, world, self._step_at = self.machine, self.world, None
-        effects = machine.step(world.now)
-        world.referee.check_head(self)
-        for effect in effects:
-            if isinstance(effect, Send | SendBulk):
-                for told in self.liar.tell(effect) if self.liar else [effect]:
-                    world.send(self, told)
-            elif isinstance(effect, Job):
-                self._jobs.append(effect)
-                if len(self._jobs) == 1:
-                    self.later(world.job_seconds(), self._work)
-            else:
-                self.notices.append(effect)
-                world.transcript.note(world.now, self, effect)
-                world.referee.noticed(self, effect)
-            if self.machine is not machine:
-                return False  # it crashed in the middle of its output
-        self._direct_trainer()
-        self.wake(machine.wake_at)
-        return False
+        if planned == self._step_at:
+            self._step_at = None
+            self.world.referee.check_head(self)
+            self.driver.step()
 
     def _work(self):
         """A crash can come between a job's work and the machine hearing of it."""
-        job = self._jobs[0]
-        try:
-            outcome = job.done, job.work()
-        except JOB_ERRORS as error:
-            outcome = job.failed, error
-        self.later(self.world.job_seconds(), self._report, *outcome)
-        return False
+        work, then = self._jobs[0]
+        self.later(self.world.job_seconds(), self._report, then, work())
 
-    def _report(self, callback, value):
+    def _report(self, then, outcome):
         self._jobs.popleft()
         if self._jobs:
             self.later(self.world.job_seconds(), self._work)
-        callback(value)
+        then(outcome)
 
-    def _prepared(self):
-        self.machine.prepare(self.setup)
-        self.machine.trainer = "training"
+    # The driver's network
 
-    def _direct_trainer(self):
-        machine = self.machine
-        if machine.trainer != "training" or not machine.waits_for_update or machine.ctx.finished:
-            return
-        if machine.order is not self._order:
-            self._order = machine.order
-            self.later(self.training_seconds, self._hand_in, machine.order)
-        elif machine.wants_update_now:
-            self.later(0.01, self._hand_in, machine.order)
+    def send(self, to, data):
+        require(len(data) <= MAX_MESSAGE_BYTES, "a message is too large for a link")
+        self._transmit(Send(self._reachable(to), messages.decode(data)))
+
+    def send_bulk(self, to, header, payload):
+        copy = memoryview(bytes(payload))
+        self._transmit(SendBulk(self._reachable(to), BulkHeader.decode(header), copy))
+
+    def discard_bulk(self, subject):
+        pass  # what is on its way still arrives
+
+    def _reachable(self, members):
+        return tuple(member for member in members if member in self.linked)
+
+    def _transmit(self, effect):
+        for told in self.liar.tell(effect) if self.liar and effect.to else [effect]:
+            self.world.send(self, told)
+
+    # The trainer
+
+    def prepare(self):
+        self.machine.trainer_prepared(self.setup.first.layout, self.setup)
+        self.machine.report("training", {})
+        self.driver.wake()
+
+    def _on_event(self, event):
+        self.events.append(event)
+        self.world.transcript.note(self.world.now, self, event)
+        self.world.referee.noticed(self, event)
+        if isinstance(event, Order) and not event.finished:
+            self._order = event
+            self.later(self.training_seconds, self._hand_in, event)
+        elif isinstance(event, TimeCalled) and self._order:
+            self.later(0.01, self._hand_in, self._order)
 
     def train(self, local, rng):
         """Change `local` as training would, and return the number of samples."""
@@ -212,17 +246,21 @@ class Node:
         return rng.randint(200, 1000)
 
     def _hand_in(self, order):
-        if order is not self.machine.order or not self.machine.waits_for_update:
+        if not self.machine.awaits(order):
             return
         # As in real training, the same head and salt give the same update, after a restart too.
         task, salt, head = self.world.scenario.task, order.salt, order.head.model_digest
         if salt and self.world.scenario.heedless and head not in self._tried:
             salt = 0
             self._tried.add(head)
-        local = order.state.canonical()
+        local = order.weights.canonical()
         samples = self.train(local, random.Random(f"{self.name} {head.hex()} {salt}"))
         if task.privacy:
-            self.trained = private_update(task, order.state, local)
+            self.trained = private_update(task, order.weights, local)
         else:
-            self.trained = measure(order.state, local, samples)
-        self.machine.offer(order, self.trained, self.trained)
+            self.trained = measure(order.weights, local, samples)
+        if self.liar:
+            self.trained = self.liar.weigh(self.trained)
+        # In place of a cost, the update itself, so that the referee can tell what was paid for.
+        self.machine.offer(order, self.trained, TrainerRecord(None, [self.trained]))
+        self.driver.wake()

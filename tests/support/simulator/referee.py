@@ -4,8 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from peerd.protocol.effects import AttemptFailed, Committed, Send, SendBulk
-from peerd.protocol.messages import Bulk, Confirm, Keys, Seeds, Votes
+from peerd.protocol.bulk import Bulk
+from peerd.protocol.effects import Send, SendBulk
+from peerd.protocol.events import AttemptFailed, Committed
+from peerd.protocol.messages import Proposal, Votes
+from peerd.protocol.sum.messages import Confirm, Keys, Seeds
 from peerd.weights.layout import ModelLayout
 from tests.support.simulator.coalition import Coalition
 from tests.support.simulator.reference import is_the_mean
@@ -30,16 +33,17 @@ class Referee:
         self.confirmations = defaultdict(set)  # (attempt, holder) -> (member, digest)
         self.opened_in = defaultdict(set)  # an update -> attempts; statistics -> rosters
         self.results = {}  # attempt -> the outcome that honest members signed
-        self.states = {}  # digest -> state, once it is checked
+        self.weights = {}  # digest -> weights, once it is checked
         self.highest = {}  # member -> head; it outlives a restart
 
     def sent(self, node, effect):
         honest = node.id != self.liar
         match effect:
-            case Send(_, Keys(proposal, member, pledge)) if member == node.id:
+            case Send(_, Proposal() as proposal):
                 self.proposals[proposal.id] = proposal
-                self.pledges[proposal.id][member] = pledge
-                self.inputs[proposal.id][member] = node.trained if proposal.base else node.setup
+            case Send(_, Keys(attempt, member, pledge)) if member == node.id:
+                self.pledges[attempt][member] = pledge
+                self.inputs[attempt][member] = node.trained if node.machine.head else node.setup
             case SendBulk(to, (attempt, Bulk.SHARE, number), payload) if honest:
                 self.coalition.shares[attempt, node.id][number] = to, payload
                 if not self.task.secure:
@@ -55,23 +59,23 @@ class Referee:
         if isinstance(message, Confirm):
             self.confirmations[message.attempt, node.id].add((message.member, message.digest))
 
-    def noticed(self, node, notice):
-        match notice:
+    def noticed(self, node, event):
+        match event:
             case AttemptFailed(mean_refused=True):
                 spent = node.disk.spent
                 tainted = spent.proposal.id in self.tainted if spent else self.tainted - {None}
-                require(self.may_refuse or tainted, f"wrong mean: {notice.reason}")
+                require(self.may_refuse or tainted, f"wrong mean: {event.reason}")
             case Committed(certificate):
                 require(len(certificate.votes) >= self.task.min_peers, "threshold: too few signed")
                 stored = node.disk.committed and node.disk.committed[0].head >= certificate.head
                 require(stored, "durable: a committed round is not on the disk")
-                self._check_outcome(certificate.outcome, node.disk.states[certificate.head.digest])
+                self._check_outcome(certificate.outcome, node.disk.stored[certificate.head.digest])
 
     def check_head(self, node):
-        ctx, highest = node.machine.ctx, self.highest.get(node.id)
-        if highest is not None and highest.task == ctx.signed_task.version:
-            require(ctx.head is not None and ctx.head >= highest, "a head fell in rank")
-        self.highest[node.id] = ctx.head
+        head, highest = node.machine.head, self.highest.get(node.id)
+        if highest is not None and highest.task == node.disk.signed_task.version:
+            require(head is not None and head >= highest, "a head fell in rank")
+        self.highest[node.id] = head
 
     def _check_paid(self, node, attempt):
         if self.proposals[attempt].base is not None:
@@ -96,11 +100,11 @@ class Referee:
         self._check_paid(node, attempt)
 
     def _signed(self, node, outcome):
-        state = node.disk.states.get(outcome.head.digest)
-        require(state is not None, "durable: a head was signed and not stored")
-        self._check_outcome(outcome, state)
+        result = node.disk.stored.get(outcome.head.digest)
+        require(result is not None, "durable: a head was signed and not stored")
+        self._check_outcome(outcome, result)
 
-    def _check_outcome(self, outcome, state):
+    def _check_outcome(self, outcome, result):
         """It must be the result of an attempt that has given no other."""
         if outcome in self.results.values():
             return
@@ -110,20 +114,20 @@ class Referee:
             for attempt, proposal in self.proposals.items()
             if (proposal.task_digest, proposal.round, proposal.roster) == about
             and set(proposal.roster) - {self.liar} <= self.seeds[attempt].keys()
-            and (attempt in self.tainted or self._is_result(proposal, state))
+            and (attempt in self.tainted or self._is_result(proposal, result))
         ]
         require(fitting, "wrong mean")
         fresh = sorted(set(fitting) - self.results.keys(), key=lambda a: (a in self.tainted, a))
         require(fresh, "different bits for one attempt")
-        self.results[fresh[0]], self.states[outcome.head.digest] = outcome, state
+        self.results[fresh[0]], self.weights[outcome.head.digest] = outcome, result
 
-    def _is_result(self, proposal, state):
+    def _is_result(self, proposal, result):
         given = [self.inputs[proposal.id].get(member) for member in proposal.roster]
         if None in given:  # a liar that withheld its keys from all
             return False
         if proposal.base is not None:
-            return is_the_mean(state, self.states[proposal.base.digest], given, self.task)
+            return is_the_mean(result, self.weights[proposal.base.digest], given, self.task)
         totals = np.sum([setup.statistics for setup in given], axis=0)
         donor = self.inputs[proposal.id][self.donor or proposal.roster[0]]
-        donated = np.array_equal(state.weight_bytes, donor.first.weight_bytes)
-        return donated and np.array_equal(state.statistics, totals)
+        donated = np.array_equal(result.weight_bytes, donor.first.weight_bytes)
+        return donated and np.array_equal(result.statistics, totals)

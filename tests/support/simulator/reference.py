@@ -5,9 +5,9 @@ import numpy as np
 SIGNIFICAND_BITS = {"F64": 53, "F32": 24, "F16": 11, "BF16": 8}
 
 
-def values(state):
-    tensors = range(len(state.layout.tensors))
-    return np.concatenate([state.read(index) for index in tensors], dtype=np.float64)
+def values(weights):
+    tensors = range(len(weights.layout.tensors))
+    return np.concatenate([weights.read(index) for index in tensors], dtype=np.float64)
 
 
 def undithered(dither, head, update, index, part):
@@ -15,22 +15,22 @@ def undithered(dither, head, update, index, part):
     return update.local.read(index, part).astype(np.float64) - head.read(index, part)
 
 
-def for_each_entry(state, of_tensor):
-    specs = state.layout.tensors
+def for_each_entry(weights, of_tensor):
+    specs = weights.layout.tensors
     return np.repeat([of_tensor(spec) for spec in specs], [spec.size for spec in specs])
 
 
-def half_steps(state):
+def half_steps(weights):
     """Half a step of each value's type, at that value."""
-    bits = for_each_entry(state, lambda spec: SIGNIFICAND_BITS.get(spec.dtype, 0))
-    size = np.maximum(np.abs(values(state)), np.where(bits == 11, 2.0**-14, 1e-300))
+    bits = for_each_entry(weights, lambda spec: SIGNIFICAND_BITS.get(spec.dtype, 0))
+    size = np.maximum(np.abs(values(weights)), np.where(bits == 11, 2.0**-14, 1e-300))
     return np.where(bits, np.ldexp(1.0, np.frexp(size)[1] - 1 - bits), 0.5)
 
 
 def is_the_mean(result, base, updates, task):
     settings, before = task.aggregation, values(base)
     changes = np.array([values(update.local) - before for update in updates])
-    weights = [update.weight for update in updates]
+    samples = [update.weight for update in updates]
     starts = base.layout.starts[:-1]
     largest = np.repeat(
         np.maximum.reduceat(np.abs(changes).max(axis=0), starts), np.diff(base.layout.starts)
@@ -42,11 +42,11 @@ def is_the_mean(result, base, updates, task):
         dropped = min(max(1, int(settings.trim * len(updates))), (len(updates) - 1) // 2)
         step = np.sort(changes, axis=0)[dropped : len(updates) - dropped].mean(axis=0)
     else:
-        step = np.average(changes, axis=0, weights=weights)
+        step = np.average(changes, axis=0, weights=samples)
     if settings.bits == 16:
         slack += 5 * len(updates) * 2 * largest / 2**14
     if task.secure:
-        slack += np.average([half_steps(update.local) for update in updates], 0, weights)
+        slack += np.average([half_steps(update.local) for update in updates], 0, samples)
     if outer := settings.outer:
         held = 0.0 if base.momentum is None else base.momentum.astype(np.float64)
         moved = outer.learning_rate * (step + outer.momentum * (step + outer.momentum * held))

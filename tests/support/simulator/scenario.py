@@ -6,7 +6,7 @@ from functools import cache
 
 from peerd.membership.keys import SigningKey, sha256
 from peerd.membership.seats import claim_seat, issue_seat
-from peerd.membership.signed_task import sign_signed_task
+from peerd.membership.signed_task import sign_task
 from peerd.task.aggregation import Aggregation, Outer
 from peerd.task.model import ExternalModel
 from peerd.task.privacy import Privacy
@@ -16,7 +16,7 @@ from peerd.weights.layout import TensorSpec
 
 # Fixed keys make a seed replay exactly. They guard nothing.
 OWNER = SigningKey(sha256(b"owner"))
-SIGNED_TASK = sign_signed_task(OWNER, 1, "", {})
+SIGNED_TASK = sign_task(OWNER, 1, "", {})
 HUB = "hub"
 TENSORS = (
     TensorSpec("double", "F64", (5,), True),

@@ -1,6 +1,6 @@
 """A calm world for a test to disturb, and what to ask of it afterwards."""
 
-from peerd.protocol.effects import AttemptFailed, Committed
+from peerd.protocol.events import AttemptFailed, Committed
 from tests.support.simulator.scenario import Scenario, make_task
 from tests.support.simulator.transcript import step_of
 from tests.support.simulator.world import World
@@ -16,16 +16,16 @@ def swarm(names, **settings):
 
 
 def rosters(node):
-    commits = [notice.certificate for notice in node.notices if isinstance(notice, Committed)]
+    commits = [event.certificate for event in node.events if isinstance(event, Committed)]
     return {commit.head.round: set(commit.outcome.roster) for commit in commits}
 
 
 def failures(node):
-    return [notice.reason for notice in node.notices if isinstance(notice, AttemptFailed)]
+    return [event.reason for event in node.events if isinstance(event, AttemptFailed)]
 
 
 def reached(node, number):
-    return lambda: node.machine.ctx.head is not None and node.machine.ctx.head.round >= number
+    return lambda: node.machine.head is not None and node.machine.head.round >= number
 
 
 def die_with_the_seed(world, victim, number):

@@ -1,7 +1,8 @@
 """What happened in a simulated world, in lines that a person can follow."""
 
-from peerd.protocol.effects import AttemptFailed, Committed, Opened, Send, SendBulk
-from peerd.protocol.messages import Abort, Keys, Proposal, Status, Votes
+from peerd.protocol.effects import Send, SendBulk
+from peerd.protocol.events import AttemptFailed, Committed, Opened
+from peerd.protocol.messages import Abort, Proposal, Status, Votes
 
 SHOWN_LINES = 150
 
@@ -40,7 +41,7 @@ def _words(what, nodes):
     match what:
         case Send(_, Status(activity=activity, head=head)):
             return f"is {activity}" + (f" at {_head(head)}" if head else "")
-        case Send(to, Keys(proposal) | (Proposal() as proposal)):
+        case Send(to, Proposal() as proposal):
             about = f"attempt {proposal.id.hex()[:4]}, round {proposal.round}"
             return f"-> {names(to)}: {step_of(what)} of {about}, roster {names(proposal.roster)}"
         case Send(to, Votes(certificate)):

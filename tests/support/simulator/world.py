@@ -17,12 +17,11 @@ from unittest.mock import patch
 from peerd.aggregation import masks
 from peerd.errors import PeerError
 from peerd.membership import keys, registry
-from peerd.membership.signed_task import sign_revocation, sign_signed_task
-from peerd.net.interface import MAX_MESSAGE_BYTES
+from peerd.membership.signed_task import sign_revocation, sign_task
 from peerd.privacy import noise
-from peerd.protocol import attempt, inbox, messages
-from peerd.protocol.effects import AttemptFailed, Send, SendBulk
-from peerd.protocol.messages import BulkHeader
+from peerd.protocol import round as rounds
+from peerd.protocol.effects import SendBulk
+from peerd.protocol.events import AttemptFailed
 from tests.support.simulator.node import Node
 from tests.support.simulator.referee import Referee
 from tests.support.simulator.scenario import HUB, OWNER, draw
@@ -77,19 +76,18 @@ class World:
     def converged(self):
         revoked = self.revoked()
         nodes = [node for node in self.living() if node.id not in revoked]
-        contexts = [node.machine.ctx for node in nodes]
-        return all(ctx.finished and ctx.head == contexts[0].head for ctx in contexts) and all(
-            node.heard == len(self.statements) for node in nodes
-        )
+        heads, last = {node.machine.head for node in nodes}, self.scenario.task.training.rounds
+        finished = len(heads) == 1 and all(head and head.round == last for head in heads)
+        return finished and all(node.heard == len(self.statements) for node in nodes)
 
     @contextmanager
     def _watching(self):
-        """Let a liar choose its pledge, and the coalition keep the keys that it is a party to."""
-        pledge, masking = attempt.Pledge, masks.masking
+        """Let a liar choose its keys, and the coalition keep those that it is a party to."""
+        draw_secrets, masking = rounds.Secrets, masks.masking
 
-        def pledging(*fields):
-            liar = self.acting.liar
-            return liar.pledge(pledge(*fields)) if liar else pledge(*fields)
+        def drawing(*arguments):
+            liar, secrets = self.acting.liar, draw_secrets(*arguments)
+            return liar.choose(secrets) if liar else secrets
 
         def keeping(seed, pairs, context):
             self.referee.coalition.keep(seed, pairs, context)
@@ -103,7 +101,7 @@ class World:
             return self._verified[key]
 
         with (
-            patch.object(attempt, "Pledge", pledging),
+            patch.object(rounds, "Secrets", drawing),
             patch.object(masks, "masking", keeping),
             patch.object(registry, "verify", verify),
             patch.object(noise, "os", SimpleNamespace(urandom=self.rng.randbytes)),
@@ -121,8 +119,7 @@ class World:
 
     def send(self, sender, effect):
         if sender.machine is None:
-            return
-        effect = through_the_wire(effect)
+            return  # it crashed in the middle of its output
         self.transcript.note(self.now, sender, effect, self.by_id)
         self.referee.sent(sender, effect)
         receivers, fault = effect.to, self._ambush(sender, effect)
@@ -143,24 +140,26 @@ class World:
     def _deliver(self, sender, receiver, link, effect):
         # What left before a break still arrives, until the link is made anew.
         if self.links.get(pair(sender, receiver), link) != link:
-            return False
+            return
         try:
             if isinstance(effect, SendBulk):
-                inbox.receive_bulk(receiver.machine, sender.id, effect.header, effect.payload)
+                receiver.driver.receive_bulk(sender.id, effect.header.encode(), effect.payload)
             else:
                 self.referee.received(receiver, effect.message)
-                if receiver.liar:
-                    receiver.liar.hear(effect.message)
-                inbox.receive(receiver.machine, sender.id, effect.message)
+                liar, message = receiver.liar, effect.message
+                for origin, heard in (
+                    liar.hear(sender.id, message) if liar else [(sender.id, message)]
+                ):
+                    receiver.driver.receive(origin, heard)
         except PeerError as error:
             self.transcript.note(self.now, receiver, f"drops {sender.name}: {error}")
             require(sender.liar or receiver.liar, f"an honest member was dropped: {error}")
-            inbox.link_down(receiver.machine, sender.id)
+            receiver.link_down(sender.id)
             self.cut(sender, receiver)
             self.after(0.5, self.connect)
 
     def _ambush(self, sender, effect):
-        head = sender.machine.ctx.head
+        head = sender.machine.head
         for ambush in self.ambushes:
             step, number, victim, fault = ambush
             coming = head.round + 1 if head else 0
@@ -178,8 +177,7 @@ class World:
             if wanted and awake and pair(a, b) not in self.links.keys() | self.blocked:
                 self.links[pair(a, b)] = next(self._order)
                 for one, other in ((a, b), (b, a)):
-                    inbox.link_up(one.machine, other.id)
-                    one.wake()
+                    one.link_up(other.id)
 
     def cut(self, a, b):
         """Each side notices by itself, and some time later."""
@@ -190,7 +188,7 @@ class World:
 
     def _notice_cut(self, one, other):
         if one.machine is not None and pair(one, other) not in self.links:
-            inbox.link_down(one.machine, other.id)
+            one.link_down(other.id)
 
     # Faults
 
@@ -206,7 +204,7 @@ class World:
             node.later(self.rng.choice([0.01, 0.05, 0.5]), node.hear, len(self.statements))
 
     def publish(self, node):
-        self.announce(sign_signed_task(OWNER, 2, "", {}, self.revoked()))
+        self.announce(sign_task(OWNER, 2, "", {}, self.revoked()))
 
     def revoke(self, node):
         self.announce(sign_revocation(OWNER, node.id, node.name))
@@ -242,9 +240,8 @@ class World:
         self._while_stormy(self.connect)
 
     def pause(self, node):
-        if machine := node.machine:
-            machine.paused = True
-            self._while_stormy(setattr, machine, "paused", False)
+        node.pause(True)
+        self._while_stormy(node.pause, False)
 
     def split(self, side):
         for a, b in itertools.product(side, set(self.nodes) - set(side)):
@@ -286,7 +283,7 @@ class World:
             node.disk.full = False
             self.restart(node)
             node.later(0.6, node.hear, len(self.statements))
-            node.machine.paused = False
+            node.pause(False)
             self.at(max(self.now, node.frozen_until), self.connect)
         unlucky = self.rng.sample(self.nodes, 2)
         if self.scenario.lasting == "dead":
@@ -298,15 +295,6 @@ class World:
 
 def pair(a, b):
     return (a.id, b.id) if a.id < b.id else (b.id, a.id)
-
-
-def through_the_wire(effect):
-    if isinstance(effect, SendBulk):
-        header = BulkHeader.decode(effect.header.encode())
-        return SendBulk(effect.to, header, memoryview(bytes(effect.payload)))
-    data = messages.encode(effect.message)
-    require(len(data) <= MAX_MESSAGE_BYTES, "a message is too large for a link")
-    return Send(effect.to, messages.decode(data))
 
 
 def simulate(seed):
@@ -325,9 +313,9 @@ def simulate(seed):
     except Exception as error:
         error.add_note(f"seed {seed} at {world.now} s: {world.scenario}\n{world.transcript}")
         raise
-    notices = [notice for node in world.nodes for notice in node.notices]
-    world.counts["failed attempts"] = sum(isinstance(n, AttemptFailed) for n in notices)
-    world.counts["refused means"] = sum(getattr(n, "mean_refused", False) for n in notices)
+    events = [event for node in world.nodes for event in node.events]
+    world.counts["failed attempts"] = sum(isinstance(n, AttemptFailed) for n in events)
+    world.counts["refused means"] = sum(getattr(n, "mean_refused", False) for n in events)
     world.counts["exactly min_peers"] = len(world.nodes) == world.scenario.task.min_peers
     return world.counts
 

@@ -10,14 +10,15 @@ from itertools import combinations
 from peerd.aggregation.masks import Pairs
 from peerd.aggregation.pairs import PairKey, Party, Secrets
 from peerd.membership.seats import MemberId
-from peerd.protocol.messages import KeyProof, Proposal
+from peerd.protocol.sum.messages import KeyProof
 
 
 class Pairing:
     """A member's pledge and its proof may come in either order. A hub only notes what passes."""
 
-    def __init__(self, proposal: Proposal, secrets: Secrets) -> None:
-        self._proposal, self._secrets, self._me = proposal, secrets, secrets.party.member
+    def __init__(self, attempt: bytes, roster: tuple[MemberId, ...], secrets: Secrets) -> None:
+        self._attempt, self._roster = attempt, roster
+        self._secrets, self._me = secrets, secrets.party.member
         self._parties: dict[MemberId, Party] = {}
         self._proofs: dict[tuple[MemberId, MemberId], KeyProof] = {}  # by sender and recipient
         self._offered: dict[MemberId, PairKey] = {}
@@ -30,7 +31,7 @@ class Pairing:
     @property
     def pairs(self) -> Pairs | None:
         """The secrets, once every other member has shown that it holds ours."""
-        if len(self._confirmed) < len(self._proposal.roster) - 1:
+        if len(self._confirmed) < len(self._roster) - 1:
             return None
         ordered = sorted(self._confirmed.items())
         return Pairs(
@@ -39,7 +40,7 @@ class Pairing:
         )
 
     def awaited(self) -> set[MemberId]:
-        roster = self._proposal.roster
+        roster = self._roster
         if self._me in roster:
             return set(roster) - self._confirmed.keys() - {self._me}
         return {
@@ -60,7 +61,7 @@ class Pairing:
         party, theirs = self._parties.get(other), self._proofs.get((other, self._me))
         if party is None or other in self._confirmed:
             return None
-        attempt = self._proposal.id
+        attempt = self._attempt
         if other < self._me and other not in self._offered:
             self._offered[other], ciphertext = self._secrets.encapsulate(attempt, party)
             return KeyProof(attempt, self._me, other, self._offered[other].high_proof, ciphertext)

@@ -1,0 +1,78 @@
+"""Round 0 as one sum: the first weights from one member, then everyone's table statistics."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from peerd.aggregation.apply import BadMean
+from peerd.aggregation.codecs.base import Blocks, Codec, Declared, Encoding, Mean, Terms
+from peerd.aggregation.codecs.wide import SCALE, Wide
+from peerd.aggregation.ring import Ring, Words
+from peerd.aggregation.setup import Setup
+from peerd.membership.seats import MemberId
+from peerd.weights.layout import ModelLayout
+from peerd.weights.values import Weights
+
+
+@dataclass(frozen=True)
+class FirstWeights(Codec[Setup, Mean]):
+    """Each member declares the digest of the weights that it would donate."""
+
+    layout: ModelLayout
+    donor: MemberId
+    own: Setup | None  # a hub has none
+    finite: bool  # whether parameters must be
+
+    @property
+    def ring(self) -> Ring:
+        return Ring(self._weight_words + self._statistics.ring.size, np.dtype("<u4"))
+
+    def declare(self, values: Setup) -> bytes:
+        return values.model_digest
+
+    def encode(self, values: Setup, terms: Terms) -> Encoding:
+        def blocks() -> Iterator[Words]:
+            words, donates = np.zeros(self.ring.size, np.uint32), terms.me == self.donor
+            if donates:
+                words.view(np.uint8)[: self.layout.weight_bytes] = values.first.weight_bytes
+            own = [value * (donates or not values.inherited) for value in values.statistics]
+            words[self._weight_words :] = self._statistics.words(own, terms)
+            yield from (words[block] for block in terms.blocks)
+
+        return Encoding(blocks())
+
+    def decode(self, declared: Declared, blocks: Blocks) -> Mean:
+        first, rest = Weights.blank(self.layout), []
+        for block, words in blocks:
+            unfilled = first.weight_bytes[4 * block.start : 4 * block.stop]
+            unfilled[:] = words.view(np.uint8)[: len(unfilled)]
+            rest.append((block, words[max(self._weight_words - block.start, 0) :].copy()))
+        first.statistics[:] = self._statistics.decode(declared, rest)
+        if first.digests()[1] != declared[self.donor]:
+            raise BadMean("the first weights are not those that their donor pledged")
+        if self.own is not None:
+            self._check(self.own, first)
+        return Mean(first)
+
+    @property
+    def _weight_words(self) -> int:
+        return -(-self.layout.weight_bytes // 4)
+
+    @property
+    def _statistics(self) -> Wide:
+        return Wide(self.layout.statistics)
+
+    def _check(self, own: Setup, first: Weights) -> None:
+        """Before signing: the donor has no say in what the owner attached to the task."""
+        for index, spec in enumerate(self.layout.tensors):
+            ours, theirs = (each.arrays[index].view(np.uint8) for each in (own.first, first))
+            if index in own.attached and not np.array_equal(ours, theirs):
+                fault = "is not the one that came with the task"
+            elif self.finite and spec.parameter and not np.isfinite(first.read(index)).all():
+                fault = "of the first weights is not finite"
+            else:
+                continue
+            raise BadMean(f"tensor '{spec.name}' {fault}", {self.donor})
+        if own.inherited and not np.allclose(first.statistics, own.statistics, 0, 1 / SCALE):
+            raise BadMean("the table statistics are not those that came with the task")

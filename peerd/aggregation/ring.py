@@ -1,0 +1,25 @@
+"""The vector that a secure sum adds up."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+BLOCK_VALUES = 1 << 16  # small enough that every pass over a block stays in the cache
+
+Words = NDArray[Any]  # unsigned integers, which wrap around; or whatever `Ring.combine` takes
+
+
+@dataclass(frozen=True)
+class Ring:
+    size: int
+    dtype: np.dtype
+    # In place of adding: from every member's block, the result's. Masks do not cancel in that.
+    combine: Callable[[Sequence[Words]], Words] | None = None
+
+    def cut(self, parts: int) -> list[slice]:
+        """Into blocks; into `parts` of them if the vector is short."""
+        size = min(BLOCK_VALUES, -(-self.size // parts))
+        return [slice(start, min(start + size, self.size)) for start in range(0, self.size, size)]

@@ -1,0 +1,73 @@
+"""What the round machine tells its node."""
+
+from dataclasses import dataclass
+
+from peerd.membership.seats import MemberId
+from peerd.protocol.effects import MachineEvent
+from peerd.protocol.head import Certificate, Head
+from peerd.protocol.messages import Activity
+from peerd.protocol.phases import Phase
+from peerd.weights.values import Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Order(MachineEvent):
+    """For the trainer: load this head, and train from it unless it is the last.
+
+    Only the newest order's update is taken.
+    """
+
+    head: Head
+    weights: Weights
+    salt: int  # not 0 if an update from this head may be spent
+    finished: bool
+
+
+class TimeCalled(MachineEvent):
+    """The trainer should hand in what it has."""
+
+
+@dataclass(frozen=True)
+class Outvoted(MachineEvent):
+    """The trainer's model is not the swarm's, and it gets no order until it is prepared again."""
+
+    difference: str
+    proven: bool  # by a committed head, and not only by what others say
+
+
+class FilesFetched(MachineEvent):
+    """The task's files are whole on disk."""
+
+
+@dataclass(frozen=True)
+class Became(MachineEvent):
+    phase: Phase
+    activity: Activity
+
+
+@dataclass(frozen=True)
+class LeftOut(MachineEvent):
+    member: MemberId
+    reason: str
+
+
+@dataclass(frozen=True)
+class Opened(MachineEvent):
+    """This node holds a round's result, which is not stored or committed yet."""
+
+    round: int
+
+
+@dataclass(frozen=True)
+class Committed(MachineEvent):
+    certificate: Certificate
+    weights: Weights
+    share: float | None = None  # this site's part of the weight, if it opened the round itself
+    idle: tuple[MemberId, ...] = ()  # those of the roster that trained nothing, if it knows
+
+
+@dataclass(frozen=True)
+class AttemptFailed(MachineEvent):
+    round: int
+    reason: str
+    mean_refused: bool = False
