@@ -17,7 +17,7 @@ from typing import cast
 import numpy as np
 import uvloop
 
-from peerd.aggregation.setup import Setup
+from peerd.aggregation.codecs.first import Setup
 from peerd.aggregation.update import measure
 from peerd.config.home import Home
 from peerd.daemon.driver import Driver

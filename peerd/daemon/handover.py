@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from peerd.aggregation.codecs import wide
-from peerd.aggregation.setup import Setup, take_attached
+from peerd.aggregation.codecs.first import Setup, take_attached
 from peerd.aggregation.update import MAX_WEIGHT, NotFinite, Update
 from peerd.api.trainer_messages import Prepared, Trained
 from peerd.errors import PeerdError, printable

@@ -11,7 +11,7 @@ from peerd.daemon.session import Session
 from peerd.daemon.trainer_bridge import SILENT_SECONDS
 from peerd.errors import printable
 from peerd.membership.registry import Registry
-from peerd.protocol.view import View
+from peerd.protocol.events import View
 
 DOMINANT_SHARE = 0.9
 FAILURES_WORTH_A_WARNING = 3

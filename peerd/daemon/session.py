@@ -31,12 +31,12 @@ from peerd.membership.seats import Identity, MemberId
 from peerd.privacy.budget import PrivacyBudget
 from peerd.protocol import events
 from peerd.protocol.effects import MachineEvent
+from peerd.protocol.events import View
 from peerd.protocol.head import Certificate
 from peerd.protocol.machine import Machine, Stored
 from peerd.protocol.members import Members
 from peerd.protocol.phases import Phase
 from peerd.protocol.threshold import Threshold
-from peerd.protocol.view import View
 from peerd.store.audit import AuditLog
 from peerd.store.round_store import DiskRoundStore
 from peerd.store.spent import read_spent

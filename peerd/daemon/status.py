@@ -9,9 +9,9 @@ from peerd.daemon.node import Node
 from peerd.errors import printable
 from peerd.membership.keys import fingerprint
 from peerd.membership.seats import Credential
+from peerd.protocol.events import View
 from peerd.protocol.messages import Activity
 from peerd.protocol.planner import WORTH_WAITING_FOR
-from peerd.protocol.view import View
 
 STATES: dict[Activity, State] = {
     "idle": "waiting_for_peers",

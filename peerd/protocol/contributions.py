@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from peerd.aggregation.codecs.base import Unsent
-from peerd.aggregation.setup import Setup
+from peerd.aggregation.codecs.first import Setup
 from peerd.aggregation.update import Update
 from peerd.membership.keys import sha256
-from peerd.protocol.events import Order
+from peerd.protocol.effects import Outbox
+from peerd.protocol.events import Order, TimeCalled
 from peerd.protocol.head import Head, Roster
 from peerd.protocol.members import Members
 from peerd.protocol.spent import Mark, SpentMarks
@@ -51,6 +52,8 @@ class Contributions:
         self.own: Contribution | None = None
         self.forgotten: int | None = None  # a round that this site was in and has no mark of
         self._unsent: Unsent | None = None
+        self._told: Order | None = None
+        self._hurried = False
         # A home that was restored from a backup looks like any other, and would repeat its updates.
         self._may_repeat = resumed or marks.lost
         self._repeated: bytes | None = None
@@ -108,6 +111,21 @@ class Contributions:
             shared = self._task.scheme != "local"
             salt = int.from_bytes(self._random(7), "little") | 1 if again and shared else 0
             self.order = Order(head, weights, salt, head.round >= self._task.training.rounds)
+
+    def direct(self, outbox: Outbox, *, may_start: bool, hurry: bool) -> None:
+        """Tell a prepared trainer of each order once, and at most once that time is called."""
+        if (order := self.order) is None or self.own is not None:
+            return
+        if order is not self._told:
+            if order.finished or may_start:
+                self._told, self._hurried = order, False
+                outbox.tell(order)
+        elif hurry and not self._hurried:
+            self._hurried = True
+            outbox.tell(TimeCalled())
+
+    def order_again(self) -> None:
+        self._told = None
 
     def note_spent(self) -> None:
         self.own = self.order = None

@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from peerd.aggregation.codecs import choose_codec
 from peerd.aggregation.codecs.base import Codec, Mean
-from peerd.aggregation.codecs.first import FirstWeights
-from peerd.aggregation.setup import Setup
+from peerd.aggregation.codecs.first import FirstWeights, Setup
 from peerd.aggregation.update import Update
-from peerd.errors import PeerError, printable
+from peerd.errors import PeerError
 from peerd.membership.seats import MemberId
 from peerd.membership.signed_task import SignedTask
 from peerd.protocol import events
@@ -20,10 +19,10 @@ from peerd.protocol.bulk import Bulk, BulkHeader
 from peerd.protocol.catchup import Catchup
 from peerd.protocol.contributions import Contributions
 from peerd.protocol.effects import Effects, Job, Outbox
+from peerd.protocol.events import View
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.members import Members
 from peerd.protocol.messages import (
-    MAX_REASON_CHARACTERS,
     Abort,
     Activity,
     Fetch,
@@ -45,7 +44,6 @@ from peerd.protocol.stalls import StallDetector
 from peerd.protocol.storage import Commit, TrainerRecord
 from peerd.protocol.sum.messages import SumMessage
 from peerd.protocol.threshold import Threshold
-from peerd.protocol.view import View
 from peerd.task.model import ExternalModel
 from peerd.task.schema import Task
 from peerd.weights.layout import ModelLayout
@@ -108,8 +106,7 @@ class Machine:
         self._unfinished = stored.spent if stored.spent and stored.spent.marks else None
         self._trainer: Activity = "idle"
         self._trainer_layout: ModelLayout | None = None  # while a trainer is prepared
-        self._ordered: events.Order | None = None
-        self._hurried = self._paused = self._held = self._had_files = False
+        self._paused = self._held = self._had_files = False
         self._metrics: dict[str, float] = {}
         self._trouble: Exception | None = None
         self._now = self._beat_at = self._troubled_until = 0.0
@@ -174,7 +171,8 @@ class Machine:
 
     def trainer_prepared(self, layout: ModelLayout, setup: Setup | None) -> None:
         """`setup` is what it brings to round 0, and is needed while there is no head."""
-        self._trainer_layout, self._ordered = layout, None
+        self._trainer_layout = layout
+        self._contributions.order_again()
         self._prepare(setup)
 
     def trainer_left(self) -> None:
@@ -221,8 +219,8 @@ class Machine:
                 self._on_status(sender, message)
             case Proposal():
                 self._on_proposal(sender, message)
-            case Abort():
-                self._on_abort(sender, message)
+            case Abort() if self._summing and self._stalls:
+                self._stalls.receive_abort(self._summing.attempt, sender, message, now)
             case Votes() if message.certificate.head.outranks(self.head):
                 self._on_votes(sender, message.certificate)
             case Fetch():
@@ -270,8 +268,8 @@ class Machine:
             self._step_summing(self._summing)
         if self._signing and self._phase is not Phase.COMMITTING:
             self._step_signing(self._signing, beat=beat)
-        free, able = self._allows(Trigger.PROVEN) and self._phase is not Phase.OPENING, self._able
-        if fetched := self._catchup.step(self.head, now, beat=beat, free=free, able=able):
+        free = self._allows(Trigger.PROVEN) and self._phase is not Phase.OPENING
+        if fetched := self._catchup.step(self.head, now, beat=beat, free=free, able=self._able):
             self._commit(*fetched)
         if self._certificate:
             self._catchup.tell_laggards(self._certificate, beat=beat)
@@ -304,15 +302,9 @@ class Machine:
         trigger = Trigger.CONTRIBUTED if gives.own or self._is_hub else Trigger.WITHDRAWN
         if self._allows(trigger):
             self._go(trigger)
-        if (order := gives.order) is None or gives.own or self._trainer_layout is None:
-            return
-        if order is not self._ordered:
-            if order.finished or not (self._paused or self._held):
-                self._ordered, self._hurried = order, False
-                self._outbox.tell(order)
-        elif not self._hurried and (self._paused or self._planner.time_is_called(order.head)):
-            self._hurried = True
-            self._outbox.tell(events.TimeCalled())
+        if self._trainer_layout is not None:
+            hurry = self._paused or self._planner.time_is_called(self.head)
+            gives.direct(self._outbox, may_start=not (self._paused or self._held), hurry=hurry)
 
     def _check_trainers_model(self) -> None:
         if (own := self._trainer_layout) is None:
@@ -367,10 +359,7 @@ class Machine:
         with self._memory_permitting():
             summing.step()
         if (failure := attempt.failure) is not None:
-            abort = Abort(attempt.plan.id, failure.reason[:MAX_REASON_CHARACTERS])
-            self._outbox.send(attempt.plan.topology.neighbours(members.me), abort)
-            self._outbox.unsend(attempt.plan.id)
-            self._outbox.tell(events.AttemptFailed(summing.round.proposal.round, failure.reason))
+            summing.call_off(failure)
             self._planner.penalties.blame(failure.culprits, failure.reason, self._now)
             self._planner.back_off(self._now)
             self._summing = self._stalls = None
@@ -471,19 +460,6 @@ class Machine:
             self._outbox.send([sender], Abort(proposal.id, reason, refused=True))
         else:
             self._enter(proposal)
-
-    def _on_abort(self, sender: MemberId, abort: Abort) -> None:
-        if self._summing is None or self._stalls is None:
-            return
-        attempt, members = self._summing.attempt, self._members
-        if abort.attempt == attempt.plan.id and sender in attempt.plan.topology.neighbours(
-            members.me
-        ):
-            reason = f"{members.names([sender])} gave up: {printable(abort.reason)}"
-            if abort.refused:
-                attempt.fail(reason, sender)
-            elif not attempt.agreed:
-                self._stalls.called_off(attempt, reason, self._now)
 
     def _on_votes(self, sender: MemberId, certificate: Certificate) -> None:
         if (proven := self._threshold.checked(certificate)) is None:

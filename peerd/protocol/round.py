@@ -13,10 +13,10 @@ from peerd.membership.seats import MemberId
 from peerd.membership.signed_task import FileRef
 from peerd.protocol.contributions import Contribution
 from peerd.protocol.effects import Computation, Job, Outbox, Send
-from peerd.protocol.events import Opened
+from peerd.protocol.events import AttemptFailed, Opened
 from peerd.protocol.head import Certificate, Head, Outcome
 from peerd.protocol.members import Members
-from peerd.protocol.messages import Proposal, Votes
+from peerd.protocol.messages import MAX_REASON_CHARACTERS, Abort, Proposal, Votes
 from peerd.protocol.spent import Spent, SpentMarks
 from peerd.protocol.storage import Spend, StoreCandidate
 from peerd.protocol.sum.attempt import Attempt, Failure
@@ -105,6 +105,13 @@ class Summing:
             encoding = self.round.codec.encode(own.values, terms)
             self.unsent = encoding.unsent
             attempt.contribute(encoding.blocks)
+
+    def call_off(self, failure: Failure) -> None:
+        plan, outbox = self.attempt.plan, self.round.outbox
+        abort = Abort(plan.id, failure.reason[:MAX_REASON_CHARACTERS])
+        outbox.send(plan.topology.neighbours(self.round.members.me), abort)
+        outbox.unsend(plan.id)
+        outbox.tell(AttemptFailed(self.round.proposal.round, failure.reason))
 
     def _pay(self, own: Contribution) -> None:
         def done(_: None) -> None:

@@ -1,6 +1,8 @@
 """Deciding that an attempt is lost: a member has left it, or nothing moves any more."""
 
+from peerd.errors import printable
 from peerd.membership.seats import MemberId
+from peerd.protocol.messages import Abort
 from peerd.protocol.peers import Peers
 from peerd.protocol.round import Round, Signing
 from peerd.protocol.sum.attempt import Attempt
@@ -32,11 +34,19 @@ class StallDetector:
         elif barred := [member for member in attempt.plan.roster if not admitted(member)]:
             attempt.fail(f"{names(barred)} is no longer admitted")
         elif left := self._left():
-            self.called_off(attempt, f"{names(left)} left the attempt", now)
+            self._called_off(attempt, f"{names(left)} left the attempt", now)
         elif now - self._moved_at > self._patience:
             self._stalled(attempt)
 
-    def called_off(self, attempt: Attempt, reason: str, now: float) -> None:
+    def receive_abort(self, attempt: Attempt, sender: MemberId, abort: Abort, now: float) -> None:
+        if abort.attempt == attempt.plan.id and sender in self._neighbours:
+            reason = f"{self._members.names([sender])} gave up: {printable(abort.reason)}"
+            if abort.refused:
+                attempt.fail(reason, sender)
+            elif not attempt.agreed:
+                self._called_off(attempt, reason, now)
+
+    def _called_off(self, attempt: Attempt, reason: str, now: float) -> None:
         """Another member gave up first. If we were about to, we blame whom we were waiting for."""
         if now - self._moved_at > self._patience / 2:
             self._stalled(attempt)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from safetensors.numpy import load
 
 from peerd.aggregation.apply import BadMean
+from peerd.aggregation.codecs.first import Setup
 from peerd.aggregation.ring import BLOCK_VALUES
-from peerd.aggregation.setup import Setup
 from peerd.aggregation.update import NotFinite, Update, measure
 from peerd.task.aggregation import Outer
 from peerd.weights.layout import ModelLayout, TensorSpec

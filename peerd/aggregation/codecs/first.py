@@ -1,6 +1,6 @@
 """Round 0 as one sum: the first weights from one member, then everyone's table statistics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +9,42 @@ from peerd.aggregation.apply import BadMean
 from peerd.aggregation.codecs.base import Blocks, Codec, Declared, Encoding, Mean, Terms
 from peerd.aggregation.codecs.wide import SCALE, Wide
 from peerd.aggregation.ring import Ring, Words
-from peerd.aggregation.setup import Setup
 from peerd.membership.seats import MemberId
 from peerd.weights.layout import ModelLayout
-from peerd.weights.values import Weights
+from peerd.weights.values import Bytes, Weights, tensor_specs
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a member brings to round 0."""
+
+    first: Weights  # canonical
+    model_digest: bytes
+    statistics: Sequence[float]
+    # Set when the owner passed on an earlier task's sums, so that no site adds its own again.
+    inherited: bool = False
+    attached: frozenset[int] = frozenset()  # the tensors of `first` that came with the task
+
+    @property
+    def discloses(self) -> bool:
+        return bool(self.statistics) and not self.inherited
+
+
+def take_attached(first: Weights, file: Bytes) -> frozenset[int]:
+    """Put the task's own weights into `first`, in its types. Returns the tensors covered."""
+    stored = tensor_specs(file)
+    covered = {i: stored[t.name] for i, t in enumerate(first.layout.tensors) if t.name in stored}
+    if not any(given.size for given in covered.values()):
+        return frozenset()
+    attached = Weights(file, ModelLayout(tuple(covered.values())))
+    for source, (index, given) in enumerate(covered.items()):
+        if given.shape != (spec := first.layout.tensors[index]).shape:
+            raise ValueError(f"the task's weights give '{spec.name}' the shape {list(given.shape)}")
+        if given.dtype == spec.dtype:
+            first.arrays[index][:] = attached.arrays[source]
+        else:
+            first.write(index, slice(None), attached.read(source))
+    return frozenset(covered)
 
 
 @dataclass(frozen=True)

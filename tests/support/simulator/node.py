@@ -6,7 +6,7 @@ from collections import deque
 
 import numpy as np
 
-from peerd.aggregation.setup import Setup
+from peerd.aggregation.codecs.first import Setup
 from peerd.aggregation.update import measure
 from peerd.daemon.driver import Driver
 from peerd.membership.keys import sha256

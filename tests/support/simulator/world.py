@@ -281,6 +281,8 @@ class World:
         self.transcript.note(self.now, None, "The faults end, and liars keep to the protocol.")
         for node in self.nodes:
             node.disk.full = False
+            if node.liar and "own weight" in node.liar.lies:  # it may still hold such an update
+                self.kill(node)
             self.restart(node)
             node.later(0.6, node.hear, len(self.statements))
             node.pause(False)

@@ -1,0 +1,18 @@
+"""docs/architecture.md names every package, and only files that exist."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs/architecture.md").read_text()
+
+
+def test_the_map_names_every_package():
+    packages = {path.parent.name for path in ROOT.glob("peerd/*/__init__.py")}
+    assert packages == set(re.findall(r"(?m)^\| `(\w+)/` \|", PAGE.split("## One round")[0]))
+
+
+def test_every_file_that_it_names_exists():
+    named = re.findall(r"`([\w/]+\.py)`", PAGE)
+    missing = [n for n in named if not ((ROOT / n).exists() or (ROOT / "peerd" / n).exists())]
+    assert named and not missing
