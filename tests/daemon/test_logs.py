@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from peerd.local.swarm import LocalSwarm
-from peerd.protocol.messages import Seeds
+from peerd.protocol.sum.messages import Seeds
 from peerd.store import statements
 from tests.support import standin
 from tests.support.nodes import HONEST

@@ -9,7 +9,8 @@ from peerd.config.home import Home
 from peerd.errors import ConfigError
 from peerd.privacy.ledger import read_ledger
 from peerd.protocol.effects import Send
-from peerd.protocol.messages import Keys, News, Votes
+from peerd.protocol.messages import News, Proposal, Votes
+from peerd.protocol.sum.messages import Keys
 from peerd.store import admin, statements
 from peerd.store.audit import AuditLog
 from tests.support.nodes import HONEST, STEPS
@@ -113,7 +114,8 @@ async def test_a_site_works_only_with_its_listed_members(swarm_of):
         await nodes.train(*STEPS)
         await nodes.reach(1)
         assert nodes.linked("a") == {"b", "c"}
-        assert not any(nodes.id("liar") in keys.proposal.roster for keys in nodes.sent("a", Keys))
+        rosters = {proposal.id: proposal.roster for proposal in nodes.sent("a", Proposal)}
+        assert not any(nodes.id("liar") in rosters[attempt] for attempt in nodes.entered("a"))
 
 
 async def test_a_model_that_only_unlisted_members_signed_is_not_taken_up(swarm_of):
@@ -152,10 +154,10 @@ async def test_a_node_stops_at_its_budget_and_a_restart_or_new_task_does_not_ren
         admin.publish(nodes.homes["a"], task_text(1) + PRIVACY, "next.toml")
         await nodes.running["a"].reload()
         await nodes.start("b")
-        await nodes.until(lambda: nodes.machine("b").ctx.signed_task.version == 2)
+        await nodes.until(lambda: nodes.task_version("b") == 2)
         await nodes.train("b")
-        await nodes.until(lambda: all(nodes.machine(name).ctx.finished for name in HONEST))
-        assert nodes.id("b") not in nodes.machine("b").ctx.certificate.outcome.roster
+        await nodes.until(lambda: all(nodes.view(name).finished for name in HONEST))
+        assert nodes.id("b") not in nodes.commits("b")[-1].certificate.outcome.roster
         assert paid() == 2
 
 

@@ -25,9 +25,7 @@ async def go_on_to(nodes, version):
     for _ in range(version - 1):
         admin.publish(nodes.homes["a"], task_text(1), "next.toml")
     await nodes.start_linked(*HONEST)
-    await nodes.until(
-        lambda: all(nodes.machine(n).ctx.signed_task.version == version for n in HONEST)
-    )
+    await nodes.until(lambda: all(nodes.task_version(n) == version for n in HONEST))
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -55,12 +53,12 @@ async def test_a_restored_owners_revocation_voids_no_committed_model(swarm_of):
         await go_on_to(nodes, 3)
         await nodes.train(*HONEST)
         await nodes.reach(1)
-        head = nodes.machine("b").ctx.head
+        head = nodes.view("b").head
         await nodes.stop("a")
         restore()
         admin.revoke(owner, "c")
         await nodes.start("a")
-        await nodes.until(lambda: nodes.machine("a").ctx.head == head)
+        await nodes.until(lambda: nodes.view("a").head == head)
         assert nodes.linked("a") == {"b"}
 
 

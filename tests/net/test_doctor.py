@@ -8,6 +8,7 @@ from peerd.cli.commands.doctor import render
 from peerd.config.settings import NetworkConfig
 from peerd.net.direct import HANDSHAKE_SECONDS
 from peerd.net.doctor import Doctor, NodeSetup
+from peerd.net.webrtc.internals import tuning_problem
 from tests.support.meshes import Tap, linked, only
 from tests.support.waiting import until
 
@@ -85,8 +86,11 @@ async def test_silent_stun_and_turn_servers_are_named(network):
             stun_url=f"stun:{address}", turn_url=f"turn:{address}", turn_secret="s"
         )
         found = await examine(network, network.owner.identity("a"))
-    assert [check.result for check in found.checks] == ["ok", "failed", "failed"]
-    assert [f"outgoing UDP to {address}" in advice for advice in found.advice] == [True, True]
+    untuned = [problem.remedy for problem in [tuning_problem()] if problem]  # an older aiortc
+    results = [check.result for check in found.checks]
+    assert results == ["ok"] + ["failed"] * len(untuned) + ["failed", "failed"]
+    *others, stun, turn = found.advice
+    assert others == untuned and all(f"outgoing UDP to {address}" in each for each in (stun, turn))
 
 
 async def test_an_untuned_aiortc_is_named_in_the_log_the_status_and_the_check(network, monkeypatch):

@@ -122,7 +122,7 @@ async def test_nodes_start_before_the_server_and_outlive_it(network):
 
     network.start_server()
     await linked(a, b, network.node("c", only("webrtc")))
-    assert a.history(b) == ["up"] and a.mesh.problems() == []
+    assert a.history(b) == ["up"] and a.problems() == []
 
 
 @pytest.mark.parametrize("lane", ["webrtc", "tls"])
@@ -160,14 +160,14 @@ async def test_a_member_that_is_present_but_out_of_reach_is_named(network, fast_
     a, b, c = network.node("a"), network.node("b"), network.node("c", only("relay"))
     for node in (a, b):
         node.advertise("no port")
-    await until(lambda: len(a.mesh.problems()) == 2)
-    about_b, about_c = sorted(a.mesh.problems(), key=lambda problem: "common" in problem.message)
+    await until(lambda: len(a.problems()) == 2)
+    about_b, about_c = sorted(a.problems(), key=lambda problem: "common" in problem.message)
     assert about_b.message.startswith("b is online") and "tls: no port" in about_b.message
     assert "--relay" in about_b.remedy
     assert about_c.message == "This node and c have no lane in common."
 
     await asyncio.gather(cancel(b.task), cancel(c.task))
-    await until(lambda: a.mesh.problems() == [])
+    await until(lambda: a.problems() == [])
 
 
 async def test_a_taken_direct_port_is_reported_and_the_node_dials_out(network):

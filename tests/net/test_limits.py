@@ -152,7 +152,7 @@ async def test_a_redirect_to_another_address_is_not_followed(network):
 
     async with await asyncio.start_server(redirect, "127.0.0.1", 0) as front:
         a = network.node("a", url=f"ws://127.0.0.1:{front.sockets[0].getsockname()[1]}")
-        await until(lambda: server.logins or "HTTP 302" in str(a.mesh.problems()))
+        await until(lambda: server.logins or "HTTP 302" in str(a.problems()))
         await cancel(a.task)
     assert not server.logins
 
@@ -185,6 +185,6 @@ async def test_a_plain_private_ca_is_trusted_and_no_other(network, tmp_path, mon
     url = f"wss://127.0.0.1:{network.port}"
     a = network.node("a", only("tls", ca_file=ca), url)
     b = network.node("b", only("tls", ca_file=other_ca), url)
-    await until(lambda: a.mesh.signaling_connected or a.mesh.problems())
-    assert a.mesh.problems() == []
+    await until(lambda: a.mesh.signaling_connected or a.problems())
+    assert a.problems() == []
     assert other_ca in (await until(lambda: b.problem("signaling_unreachable"))).remedy

@@ -49,7 +49,7 @@ async def test_three_members_exchange_messages_and_bulk_and_say_goodbye(network,
     assert set(a.blocks) == set(blocks)
     assert a.messages == b.messages == messages
     assert c.mesh.bytes_sent > sum(sizes) and a.mesh.bytes_received > sum(sizes)
-    assert a.mesh.problems() == [] and a.mesh.signaling_connected
+    assert a.problems() == [] and a.mesh.signaling_connected
 
     await cancel(c.task)
     await until(lambda: a.history(c) == b.history(c) == ["up", "down"])
@@ -160,7 +160,7 @@ async def test_a_dropped_member_cools_off_and_both_sides_say_why(network, fast_t
     await linked(a, b)
     await talks(a, b)
     assert a.history(b) == b.history(a) == ["up", "down", "up"]
-    assert b"goes nowhere" not in b.messages and a.mesh.problems() == b.mesh.problems() == []
+    assert b"goes nowhere" not in b.messages and a.problems() == b.problems() == []
 
 
 async def test_a_bug_in_the_listener_is_not_hidden(network):
@@ -182,7 +182,7 @@ async def test_under_a_hub_members_link_only_to_it(network, fast_ticks):
     await until(lambda: not b.lane(c) and not c.lane(b))
     await ticks(25)
     assert list(b.mesh.links()) == list(c.mesh.links()) == [hub.id]
-    assert b.mesh.problems() == []
+    assert b.problems() == []
 
 
 @pytest.mark.parametrize("lane", LANES)
@@ -195,4 +195,4 @@ async def test_a_probe_tries_a_lane_and_no_daemon_notices(network, lane):
     await cancel(probe.task)
     await talks(a, b)
     assert a.history(b) == b.history(a) == ["up"]
-    assert len(b.messages) == 1 and a.mesh.problems() == []
+    assert len(b.messages) == 1 and a.problems() == []

@@ -120,7 +120,7 @@ async def test_the_warning_ends_when_a_member_that_is_not_wanted_upgrades(networ
     b.unwanted = {"a"}
     await until(lambda: b.mesh.signaling_connected)
     await ticks(5)
-    assert a.mesh.problems() == []
+    assert a.problems() == []
 
 
 async def test_a_refused_member_is_not_asked_to_upgrade(network, fast_ticks):
@@ -131,7 +131,7 @@ async def test_a_refused_member_is_not_asked_to_upgrade(network, fast_ticks):
         old.greet(a)
         await until(lambda: a.problem("version_mismatch"))
         a.refused["b"] = "its seat is revoked"
-        assert a.mesh.problems() == []
+        assert a.problems() == []
 
 
 async def test_a_signal_recorded_before_an_upgrade_does_nothing_after_it(network, fast_ticks):

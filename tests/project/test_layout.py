@@ -15,7 +15,7 @@ NOT_SHARED = re.compile(r"benchmarks\b|tests\.(?!support\b)")
 PRIVATE_PATH = re.compile(r"(peerd|signaling)(\.\w+)*\._(?!_)")
 PRIVATE_NAME = re.compile(r"_(?!_)\w+$")
 BY_NAME = {"setattr", "getattr", "delattr", "hasattr", "patch", "object"}
-EXEMPT = {"support/nodes.py", "models/test_pretrained.py"}
+EXEMPT = {"models/test_pretrained.py"}
 
 
 def offences(source):

@@ -3,10 +3,12 @@
 import dataclasses
 import os
 
+import msgspec
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from peerd.aggregation.codecs.base import Declaration
 from peerd.aggregation.masks import seed_hash
 from peerd.aggregation.pairs import Secrets
 from peerd.api.trainer_messages import Hurry
@@ -15,28 +17,26 @@ from peerd.membership.keys import SigningKey
 from peerd.membership.seats import claim_seat, issue_seat
 from peerd.membership.signed_task import FileRef
 from peerd.privacy.private_update import task_bounds
-from peerd.protocol.effects import AttemptFailed, Send, SendBulk
+from peerd.protocol.bulk import Bulk
+from peerd.protocol.effects import Send, SendBulk
+from peerd.protocol.events import AttemptFailed
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.messages import (
     Abort,
-    Bulk,
-    Confirm,
     Fetch,
     HaveLayout,
-    Keys,
     News,
-    Pledge,
     Proposal,
-    Seeds,
     Status,
     Votes,
     WantLayout,
 )
+from peerd.protocol.sum.messages import Confirm, Keys, Pledge, Seeds
 from peerd.store import admin
 from tests.support.nodes import HONEST, NEVER, STEPS
 from tests.support.standin import task_text
 
-PATIENT = {"straggler_seconds": 600, "stall_seconds": 600}
+NO_TIMEOUTS = {"straggler_seconds": 600, "stall_seconds": 600}
 
 
 async def lie_in_wait(nodes):
@@ -54,26 +54,26 @@ async def take_part_once(nodes):
 
 
 def status_at(nodes, name, about):
-    status = nodes.machine(name).ctx.statuses().get(nodes.id(about))
+    status = nodes.view(name).statuses.get(nodes.id(about))
     return status and status.activity
 
 
 async def all_ready(nodes, number):
     def ready():
-        statuses = nodes.machine("liar").ctx.statuses().values()
+        statuses = nodes.view("liar").statuses.values()
         return sum(bool(s.ticket and s.head and s.head.round == number) for s in statuses) == 3
 
     await nodes.until(lambda: ready() and nodes.round("liar") == number)
 
 
 def proposal_of(nodes, members):
-    machine = nodes.machine("liar")
-    ctx, tickets = machine.ctx, {m: s.ticket for m, s in machine.ctx.statuses().items()}
+    statuses = nodes.view("liar").statuses
+    own, tickets = statuses[nodes.id("liar")], {m: s.ticket for m, s in statuses.items()}
     return Proposal(
         nonce=bytes(32),
-        task_digest=ctx.task_digest,
-        base=ctx.head,
-        layout=machine.layout.digest,
+        task_digest=own.task_digest,
+        base=own.head,
+        layout=own.layout,
         roster=tuple(sorted(members)),
         hub=None,
         tickets={member: tickets.get(member) or 1 for member in members},
@@ -83,20 +83,20 @@ def proposal_of(nodes, members):
 def keys_of(identity, proposal, weight=1, bounds=(0,)):
     secrets = Secrets(identity.id, os.urandom)
     _, public, kem = secrets.party
-    pledge = Pledge(public, seed_hash(secrets.seed), weight, bounds, None, kem)
-    return Keys(
-        proposal, identity.id, pledge, identity.key.sign("keys", (proposal.id, pledge.plain()))
-    )
+    declared = msgspec.msgpack.encode(Declaration(weight, bounds))
+    pledge = Pledge(public, seed_hash(secrets.seed), kem, declared)
+    signature = identity.key.sign("keys", (proposal.id, pledge.plain()))
+    return Keys(proposal.id, identity.id, pledge, signature)
 
 
 async def deliver(nodes, name, *messages):
     """Send, and wait until the member has dealt with it all. Returns whether it cut the link."""
     liar = nodes.id("liar")
     await nodes.until(lambda: status_at(nodes, name, "liar") and status_at(nodes, "liar", name))
-    peer, answers = nodes.machine(name).ctx.peers[liar], len(nodes.sent(name, HaveLayout))
+    lost, answers = nodes.links_lost[name, liar], len(nodes.sent(name, HaveLayout))
 
     def cut():
-        return nodes.machine(name).ctx.peers.get(liar) is not peer
+        return nodes.links_lost[name, liar] > lost
 
     for message in (*messages, WantLayout()):
         nodes.inject(name, message)
@@ -120,9 +120,8 @@ def in_first_attempt(nodes, alter):
 
     def lie(effect):
         message = getattr(effect, "message", None)
-        proposal = getattr(message, "proposal", message)
-        if isinstance(proposal, Proposal) and proposal.round == 1 and not attacked:
-            attacked.append(proposal.id)
+        if isinstance(message, Proposal) and message.round == 1 and not attacked:
+            attacked.append(message.id)
         subject = effect.header.subject if isinstance(effect, SendBulk) else None
         subject = getattr(message, "attempt", subject)
         return alter(effect) if subject in attacked else [effect]
@@ -132,7 +131,7 @@ def in_first_attempt(nodes, alter):
 
 
 async def test_a_roster_below_the_threshold_is_refused(swarm_of):
-    async with swarm_of(task_text(1, **PATIENT)) as nodes:
+    async with swarm_of(task_text(1, **NO_TIMEOUTS)) as nodes:
         await lie_in_wait(nodes)
         a, liar, before = nodes.id("a"), nodes.id("liar"), nodes.entered("a")
         for roster in ([a], [a, liar], [a, liar, liar], [a, liar, "f" * 32]):
@@ -144,11 +143,12 @@ async def test_a_roster_below_the_threshold_is_refused(swarm_of):
 
 
 async def test_different_rosters_for_different_members_open_nothing(swarm_of):
-    async with swarm_of(task_text(1, **PATIENT)) as nodes:
+    async with swarm_of(task_text(1, **NO_TIMEOUTS)) as nodes:
         await lie_in_wait(nodes)
         liar, told = nodes.running["liar"].identity, {}
         for name, partner in ("ab", "bc", "ca"):
             told[name] = proposal_of(nodes, [nodes.id(name), nodes.id(partner), liar.id])
+            nodes.inject(name, told[name])
             nodes.inject(name, keys_of(liar, told[name]))
         ids = {proposal.id for proposal in told.values()}
         await nodes.until(lambda: all(failures(nodes, name) for name in HONEST))
@@ -169,7 +169,7 @@ async def test_a_wrong_slice_sum_sent_to_some_is_never_opened(swarm_of, hub):
             dataclasses.replace(effect, to=others),
         ]
 
-    async with swarm_of(task_text(1, 3 if hub else 4, **hub, **PATIENT)) as nodes:
+    async with swarm_of(task_text(1, 3 if hub else 4, **hub, **NO_TIMEOUTS)) as nodes:
         attacked = in_first_attempt(nodes, skew)
         await nodes.start_linked(*STEPS)
         await nodes.train(*(HONEST if hub else STEPS))
@@ -184,7 +184,7 @@ async def test_a_wrong_seed_commits_nothing_and_the_update_is_not_used_again(swa
     def withhold(effect):
         return [] if isinstance(getattr(effect, "message", None), Seeds) else [effect]
 
-    async with swarm_of(task_text(1, **PATIENT)) as nodes:
+    async with swarm_of(task_text(1, **NO_TIMEOUTS)) as nodes:
         attacked = in_first_attempt(nodes, withhold)
         await lie_in_wait(nodes)
         await take_part_once(nodes)
@@ -193,54 +193,57 @@ async def test_a_wrong_seed_commits_nothing_and_the_update_is_not_used_again(swa
             assert await deliver(nodes, name, Seeds(attacked[0], {nodes.id("liar"): bytes(32)}))
         await honest_go_on(nodes)
         for name in HONEST:
-            assert nodes.id("liar") not in nodes.machine(name).ctx.certificate.outcome.roster
+            assert nodes.id("liar") not in nodes.commits(name)[-1].certificate.outcome.roster
             assert any(order.salt for order in nodes.trainers[name].orders)
 
 
 async def test_a_replayed_round_changes_nothing(swarm_of):
-    async with swarm_of(task_text(2, **PATIENT)) as nodes:
+    async with swarm_of(task_text(2, **NO_TIMEOUTS)) as nodes:
         await lie_in_wait(nodes)
         await take_part_once(nodes)
         await all_ready(nodes, 1)
-        before = {name: (nodes.entered(name), nodes.machine(name).ctx.head) for name in HONEST}
+        before = {name: (nodes.entered(name), nodes.view(name).head) for name in HONEST}
         heard = [effect for name in STEPS for effect, _ in nodes.effects[name]]
         messages = [e.message for e in heard if isinstance(e, Send)]
-        old = [m for m in messages if isinstance(m, Keys | Confirm | Seeds | Votes)]
+        old = [m for m in messages if isinstance(m, Proposal | Keys | Confirm | Seeds | Votes)]
         fresh = proposal_of(nodes, [*map(nodes.id, STEPS)])
-        stale = replace(fresh, base=[m for m in old if isinstance(m, Keys)][-1].proposal.base)
+        stale = replace(fresh, base=[m for m in old if isinstance(m, Proposal)][-1].base)
         for name in HONEST:
             for block in (effect for effect in heard if isinstance(effect, SendBulk)):
                 mesh = nodes.running["liar"].links.mesh
                 mesh.send_bulk(nodes.id(name), block.header.encode(), block.payload)
             await deliver(nodes, name, *old, stale)
-            assert (nodes.entered(name), nodes.machine(name).ctx.head) == before[name]
+            assert (nodes.entered(name), nodes.view(name).head) == before[name]
         old_keys = next(
             m for m in reversed(old) if isinstance(m, Keys) and m.member == nodes.id("liar")
         )
-        assert await deliver(nodes, "a", replace(old_keys, proposal=fresh))
+        assert await deliver(nodes, "a", fresh, replace(old_keys, attempt=fresh.id))
         await honest_go_on(nodes, 2)
 
 
 async def test_a_forged_head_is_never_fetched(swarm_of):
-    async with swarm_of(task_text(1, **PATIENT)) as nodes:
+    async with swarm_of(task_text(1, **NO_TIMEOUTS)) as nodes:
         await lie_in_wait(nodes)
-        ctx = nodes.machine("liar").ctx
-        genuine, state = ctx.certificate, ctx.state.canonical()
-        state.arrays[0][:] = 666
-        head = Head(1, 1, *state.digests())
-        outcome = replace(genuine.outcome, head=head, file=FileRef(head.digest, len(state.data)))
-        own = ctx.identity.key.sign("head", outcome.plain())
-        padded = replace(outcome, roster=(ctx.me, "e" * 32, "f" * 32))
+        liar, commit = nodes.running["liar"].identity, nodes.commits("liar")[-1]
+        genuine, weights = commit.certificate, commit.weights.canonical()
+        weights.arrays[0][:] = 666
+        head = Head(1, 1, *weights.digests())
+        outcome = replace(genuine.outcome, head=head, file=FileRef(head.digest, len(weights.data)))
+        own = liar.key.sign("head", outcome.plain())
+        padded = replace(outcome, roster=(liar.id, "e" * 32, "f" * 32))
         forgeries = [
-            Certificate(outcome, {ctx.me: own}),
+            Certificate(outcome, {liar.id: own}),
             Certificate(
-                padded, dict.fromkeys(padded.roster, ctx.identity.key.sign("head", padded.plain()))
+                padded, dict.fromkeys(padded.roster, liar.key.sign("head", padded.plain()))
             ),
             Certificate(outcome, dict.fromkeys(outcome.roster, own)),
             Certificate(outcome, genuine.votes),
         ]
-        ctx.certificate, ctx.state = forgeries[0], state  # it would serve the forgery if asked
-        nodes.lie = lambda effect: [effect] if not is_status(effect) else [still_training(effect)]
+        store = nodes.running["liar"].session.round_store
+        store.commit(forgeries[0], weights)
+        assert store.read(head.digest, 0, 8)  # it would serve the forgery if asked
+        nodes.lie = lambda send: [claiming(head, send) if is_status(send) else send]
+        await nodes.until(lambda: all(nodes.view(n).statuses[liar.id].head == head for n in HONEST))
         cut = [
             await deliver(nodes, name, Votes(forgery))
             for name, forgery in zip("aabc", forgeries, strict=True)
@@ -254,18 +257,18 @@ def is_status(effect):
     return isinstance(getattr(effect, "message", None), Status)
 
 
-def still_training(send):
-    return Send(send.to, replace(send.message, activity="training"))
+def claiming(head, send):
+    return Send(send.to, replace(send.message, head=head, activity="training"))
 
 
 async def test_a_forged_seat_is_not_admitted(swarm_of):
-    async with swarm_of(task_text(1, **PATIENT)) as nodes:
+    async with swarm_of(task_text(1, **NO_TIMEOUTS)) as nodes:
         await lie_in_wait(nodes)
         liar, seat_key = nodes.running["liar"].identity, SigningKey.generate()
         seat = replace(issue_seat(liar.key, "twin", seat_key, 2**36), swarm=liar.swarm)
         twin = claim_seat(seat, seat_key, SigningKey.generate(), 0)
         assert await deliver(nodes, "a", News(members=(twin.credential,)))
-        assert twin.id not in nodes.machine("a").ctx.registry.members
+        assert twin.id not in nodes.running["a"].session.members.registry.members
         await honest_go_on(nodes)
 
 
@@ -277,14 +280,14 @@ async def test_a_second_claim_of_a_seat_cannot_speak_for_it(swarm_of, monkeypatc
         return join(home, text, *arguments, **settings)
 
     monkeypatch.setattr(admin, "join", leak)
-    async with swarm_of(task_text(1, **PATIENT)) as nodes:
+    async with swarm_of(task_text(1, **NO_TIMEOUTS)) as nodes:
         await lie_in_wait(nodes)
         liar, mail = nodes.running["liar"].identity, invitations[0]
         twin = claim_seat(mail.seat, SigningKey(mail.secret), SigningKey.generate(), 0)
         await deliver(nodes, "a", News(members=(twin.credential,)))
         await nodes.until(lambda: all("seat_claimed_twice" in nodes.warnings(n) for n in HONEST))
         proposal = proposal_of(nodes, [nodes.id("a"), twin.id, liar.id])
-        assert await deliver(nodes, "a", keys_of(twin, proposal), keys_of(liar, proposal))
+        assert await deliver(nodes, "a", proposal, keys_of(twin, proposal), keys_of(liar, proposal))
         await honest_go_on(nodes)
         blocks = [effect for effect, _ in nodes.effects["a"] if isinstance(effect, SendBulk)]
         assert proposal.id not in {block.header.subject for block in blocks}
@@ -293,12 +296,13 @@ async def test_a_second_claim_of_a_seat_cannot_speak_for_it(swarm_of, monkeypatc
 @pytest.mark.parametrize(("weight", "widening"), [(2**30, 0), (1, 30)])
 async def test_a_member_cannot_round_the_noise_away(swarm_of, weight, widening):
     privacy = '[privacy]\nunit = "site"\nradius = 1.0\nepsilon = 8.0\nhonest_members = 2\n'
-    async with swarm_of(task_text(1, **PATIENT) + privacy) as nodes:
+    async with swarm_of(task_text(1, **NO_TIMEOUTS) + privacy) as nodes:
         await lie_in_wait(nodes)
-        liar, machine = nodes.running["liar"].identity, nodes.machine("liar")
-        (bound,) = task_bounds(machine.ctx.task, machine.layout)
+        liar, task = nodes.running["liar"].identity, nodes.running["liar"].session.task
+        (bound,) = task_bounds(task, nodes.commits("liar")[-1].weights.layout)
         proposal = proposal_of(nodes, [*map(nodes.id, STEPS)])
         for name in HONEST:
+            nodes.inject(name, proposal)
             nodes.inject(name, keys_of(liar, proposal, weight, (bound + widening,)))
         await nodes.until(lambda: all(failures(nodes, name) for name in HONEST))
         assert any("weight or bounds" in failures(nodes, name)[0].reason for name in HONEST)
@@ -313,4 +317,4 @@ async def test_a_mean_out_of_bounds_is_refused_and_the_last_model_stays(swarm_of
         await nodes.train("a")
         await nodes.train("b", "c", train=lambda weights, _: {"w": weights["w"] + 1e30})
         await nodes.until(lambda: "mean_refused" in nodes.warnings("a"))
-        assert nodes.round("a") == 0 and not nodes.machine("a").ctx.state.read(0).any()
+        assert nodes.round("a") == 0 and not nodes.commits("a")[-1].weights.read(0).any()

@@ -22,9 +22,9 @@ from peerd.store.checkpoints import (
     committed_checkpoints,
 )
 from peerd.store.records import read_record
-from peerd.store.round_store import Baggage, DiskRoundStore
+from peerd.store.round_store import DiskRoundStore
 from tests.support.simulator.scenario import SIGNED_TASK
-from tests.support.summing import state_of
+from tests.support.summing import weights_of
 
 
 @pytest.fixture
@@ -38,10 +38,12 @@ def round_store(home):
 
 
 def round_of(number):
-    state = state_of({"w": np.full(1000, float(number))})
-    head = Head(1, number, *state.digests())
-    outcome = Outcome(SIGNED_TASK.digest, head, FileRef(head.digest, len(state.data)), ("0" * 32,))
-    return Certificate(outcome, {}), state
+    weights = weights_of({"w": np.full(1000, float(number))})
+    head = Head(1, number, *weights.digests())
+    outcome = Outcome(
+        SIGNED_TASK.digest, head, FileRef(head.digest, len(weights.data)), ("0" * 32,)
+    )
+    return Certificate(outcome, {}), weights
 
 
 def restored_round(round_store):
@@ -50,10 +52,10 @@ def restored_round(round_store):
 
 def test_a_stored_round_counts_only_once_it_is_committed(round_store):
     round_store.commit(*round_of(1))
-    certificate, state = round_of(2)
-    round_store.store(certificate.head, state, None)
+    certificate, weights = round_of(2)
+    round_store.store(certificate.head, weights, None)
     assert restored_round(round_store) == 1
-    round_store.commit(certificate, state)
+    round_store.commit(certificate, weights)
     assert restored_round(round_store) == 2
 
 
@@ -69,8 +71,8 @@ def test_a_damaged_round_yields_to_the_one_before(home, round_store, file, keep_
 
 def test_pruning_keeps_the_best_and_the_last(home, round_store):
     for number, loss in enumerate([0.9, 0.2, 0.5, 0.6, 0.7, 0.8], 1):
-        certificate, state = round_of(number)
-        round_store.commit(certificate, state)
+        certificate, weights = round_of(number)
+        round_store.commit(certificate, weights)
         (checkpoint_of(home, certificate.head).folder / SCORE).write_text(str(loss))
     assert [checkpoint.round for checkpoint in committed_checkpoints(home)] == [6, 2]
 
@@ -91,16 +93,16 @@ def test_a_certificate_that_was_changed_is_written_again(home, round_store):
 
 def test_the_optimizer_state_outlives_rounds_that_the_site_sat_out(home, round_store):
     (local := home.path / "handed-in").write_bytes(b"moments")
-    certificate, state = round_of(1)
-    round_store.store(certificate.head, state, Baggage(local, []))
+    certificate, weights = round_of(1)
+    round_store.store(certificate.head, weights, local)
     for number in range(1, 6):
         round_store.commit(*round_of(number))
     assert (committed_checkpoints(home)[0].folder / LOCAL).read_bytes() == b"moments"
 
 
 def test_a_download_resumes_at_its_last_whole_chunk(home, round_store):
-    certificate, state = round_of(1)
-    file, data = certificate.outcome.file, state.data.tobytes()
+    certificate, weights = round_of(1)
+    file, data = certificate.outcome.file, weights.data.tobytes()
     assert round_store.resume(file, 1000) == 0
     round_store.append(file.digest, data[:3500])
     again = DiskRoundStore(home, SIGNED_TASK, 2, lambda cost: None)
@@ -110,10 +112,10 @@ def test_a_download_resumes_at_its_last_whole_chunk(home, round_store):
 
 
 def test_a_damaged_download_starts_again(round_store):
-    certificate, state = round_of(1)
+    certificate, weights = round_of(1)
     file = certificate.outcome.file
     round_store.resume(file, 1000)
-    round_store.append(file.digest, state.data.tobytes()[:-1] + b"!")
+    round_store.append(file.digest, weights.data.tobytes()[:-1] + b"!")
     assert round_store.load(certificate.head) is None and round_store.resume(file, 1000) == 0
 
 
@@ -186,10 +188,12 @@ def test_a_round_of_a_newer_format_stops_the_start_and_stays(home, round_store, 
 
 
 def test_a_signed_file_that_this_version_cannot_parse_is_not_damage(home, round_store):
-    certificate, state = round_of(1)
-    state.data[:] = np.frombuffer(state.data.tobytes().replace(b'"dtype"', b'"dkind"'), np.uint8)
-    head = Head(1, 1, *state.digests())
-    round_store.commit(Certificate(replace(certificate.outcome, head=head), {}), state)
+    certificate, weights = round_of(1)
+    weights.data[:] = np.frombuffer(
+        weights.data.tobytes().replace(b'"dtype"', b'"dkind"'), np.uint8
+    )
+    head = Head(1, 1, *weights.digests())
+    round_store.commit(Certificate(replace(certificate.outcome, head=head), {}), weights)
     with pytest.raises(ConfigError, match="it is whole"):
         restored_round(round_store)
 

@@ -7,6 +7,8 @@ import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from peerd.aggregation.codecs import choose_codec
+from peerd.aggregation.codecs.base import Declaration
 from peerd.config.policy import task_refusal
 from peerd.config.settings import Policy
 from peerd.errors import ConfigError, PeerError
@@ -18,10 +20,13 @@ from peerd.net import frames, signals, wire
 from peerd.net.webrtc import pieces, sdp
 from peerd.privacy.budget import PrivacyBudget
 from peerd.protocol import messages as m
+from peerd.protocol.bulk import Bulk, BulkHeader
 from peerd.protocol.head import Certificate, Head, Outcome
+from peerd.protocol.sum.messages import Confirm, KeyProof, Keys, Pledge, Seeds, WantSum
 from peerd.task.catalogue import template, template_names
 from peerd.task.parse import decode_text, parse_task
 from peerd.weights.layout import ModelLayout, TensorSpec
+from peerd.weights.values import Weights
 from signaling.stun import COOKIE, binding_response
 from tests.support.mutations import damage_bytes, damage_packed, damage_toml
 from tests.support.privacy_tasks import MLP, task_text
@@ -30,6 +35,7 @@ OWNER, SEAT_KEY, NODE_KEY = (SigningKey(bytes([number]) * 32) for number in rang
 ME = claim_seat(issue_seat(OWNER, "site", SEAT_KEY, 100), SEAT_KEY, NODE_KEY, 1)
 HASH, SIGNATURE = bytes(range(32)), bytes(64)
 SIGNED_TASK = sign_task(OWNER, 1, task_text(), {"weights": FileRef(HASH, 10)})
+DECLARATION = Declaration(5, (0, -3))
 SDP = (
     "v=0\r\no=- 1 1 IN IP4 0.0.0.0\r\ns=-\r\nt=0 0\r\n"
     "m=application 9 UDP/DTLS/SCTP webrtc-datachannel\r\nc=IN IP4 127.0.0.1\r\na=mid:0\r\n"
@@ -61,11 +67,11 @@ def round_messages():
     outcome = Outcome(HASH, head, FileRef(HASH, 10), roster)
     return [
         *(status, m.RelayedStatuses({ME.id: status}), proposal),
-        m.Keys(proposal, ME.id, m.Pledge(HASH, HASH, 5, (0, -3), None), SIGNATURE),
-        m.KeyProof(HASH, ME.id, ME.id, HASH, SIGNATURE),
-        *(m.Confirm(HASH, ME.id, HASH, SIGNATURE), m.Seeds(HASH, {ME.id: HASH})),
+        Keys(proposal.id, ME.id, Pledge(HASH, HASH, HASH, wire.encode(DECLARATION)), SIGNATURE),
+        KeyProof(HASH, ME.id, ME.id, HASH, SIGNATURE),
+        *(Confirm(HASH, ME.id, HASH, SIGNATURE), Seeds(HASH, {ME.id: HASH})),
         *(m.Votes(Certificate(outcome, {ME.id: SIGNATURE})), m.Abort(HASH, "why")),
-        *(m.WantSum(HASH), m.WantLayout(), m.Fetch(HASH, 1), m.Missing(HASH)),
+        *(WantSum(HASH), m.WantLayout(), m.Fetch(HASH, 1), m.Missing(HASH)),
         m.HaveLayout(ModelLayout((TensorSpec("w", "F32", (2, 3), True),), {"v": "ab"}, 3)),
         m.News(SIGNED_TASK, (ME.credential,), (sign_revocation(OWNER, ME.id, "site", 1),)),
     ]
@@ -76,8 +82,14 @@ def read_message(data):
     message = m.decode(data)
     if isinstance(message, m.HaveLayout):
         return message.layout.digest, message.layout.weight_bytes
-    proposal = getattr(message, "proposal", message)
-    return proposal.id if isinstance(proposal, m.Proposal) else message
+    return message.id if isinstance(message, m.Proposal) else message
+
+
+def declaration_reader():
+    """The weight and bounds in a pledge are bytes to the message decoder. The codec reads them."""
+    layout = ModelLayout(tuple(TensorSpec(name, "F32", (2,), True) for name in "vw"), {}, 0)
+    codec = choose_codec(parse_task(task_text(), "task.toml"), Weights.blank(layout))
+    return lambda data: None if codec.objection(data, wire.encode(DECLARATION)) else data
 
 
 def packed(*seeds):
@@ -94,7 +106,7 @@ def read_signal_body(body):
 
 
 def read_bulk(data):
-    return m.BulkHeader.decode(frames.split_bulk(memoryview(data))[0])
+    return BulkHeader.decode(frames.split_bulk(memoryview(data))[0])
 
 
 def join_pieces(data):
@@ -136,10 +148,11 @@ def targets():
     forward, bad = wire.Forward(ME.id, sealed), wire.MALFORMED
     to_member = packed(forward, wire.Presence(ME.id, [ME.credential]), wire.Services("a", 1))
     gossip = packed(signals.Neighbours([ME.credential]), signals.Carried(sealed))
-    bulk = frames.bulk_prefix(1, m.BulkHeader(HASH, m.Bulk.SUM, 1).encode()) + bytes(64)
+    bulk = frames.bulk_prefix(1, BulkHeader(HASH, Bulk.SUM, 1).encode()) + bytes(64)
     three = b"".join(pieces.HEADER.pack(0, 1, index, 3) + b"abc" for index in range(3))
     return {
         "round message": Target(packed(*round_messages()), read_message, PeerError),
+        "declaration": Target(packed(DECLARATION), declaration_reader(), PeerError),
         "bulk frame": Target(raw(bulk), read_bulk, PeerError),
         "data channel pieces": Target(raw(three), join_pieces, PeerError),
         "gossip": Target(gossip, signals.read_gossip, PeerError),

@@ -12,6 +12,7 @@ from peerd.membership.seats import claim_seat, issue_seat
 from peerd.net import mesh
 from peerd.net.interface import MAX_BULK_BYTES
 from peerd.net.mesh import Mesh
+from peerd.net.webrtc.internals import tuning_problem
 from peerd.runtime.gate import listen
 from peerd.runtime.sockets import split_address
 from signaling.server import Server
@@ -85,6 +86,10 @@ class Node:
 
     def history(self, other):
         return [event for event, member in self.events if member == other.id]
+
+    def problems(self):
+        """Apart from the one that every WebRTC lane has under an aiortc that is not tuned."""
+        return [problem for problem in self.mesh.problems() if problem != tuning_problem()]
 
     def problem(self, code):
         return next((problem for problem in self.mesh.problems() if problem.code == code), None)

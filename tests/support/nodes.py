@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -14,8 +14,11 @@ from peerd.daemon.health import problems
 from peerd.daemon.node import Node
 from peerd.daemon.trainer_socket import listen
 from peerd.local.swarm import LocalSwarm
-from peerd.protocol.effects import Committed, Send
-from peerd.protocol.messages import Keys, Seeds, Votes, encode
+from peerd.protocol.bulk import BulkHeader
+from peerd.protocol.effects import Send, SendBulk
+from peerd.protocol.events import Committed
+from peerd.protocol.messages import Proposal, Votes, decode, encode
+from peerd.protocol.sum.messages import Keys, Seeds
 from tests.support.standin import Standin
 
 # No two rosters have the same mean, so a head's value tells whose updates went into it.
@@ -24,22 +27,76 @@ HONEST = ("a", "b", "c")
 NEVER = 1e6  # seconds of training
 
 
+class WatchedDriver(Driver):
+    """Stands between a machine and its links, and records its sends, events and updates."""
+
+    def __init__(self, nodes, machine, store, links, scheduler, listener):
+        super().__init__(machine, store, self, scheduler, self.tell)
+        (self.name,) = (name for name, node in nodes.running.items() if node.links is links)
+        self.nodes, self.links, self.listener = nodes, links, listener
+        self.discard_bulk = links.discard_bulk
+        self.update = None  # the newest that the machine took from its trainer
+        offer, trainer_prepared = machine.offer, machine.trainer_prepared
+
+        def watch_offer(order, update, record):
+            awaited, fresh = machine.awaits(order), offer(order, update, record)
+            if awaited and fresh:
+                self.update = update
+            return fresh
+
+        def watch_setup(layout, setup):
+            if machine.head is None:
+                self.update = setup
+            trainer_prepared(layout, setup)
+
+        machine.offer, machine.trainer_prepared = watch_offer, watch_setup
+
+    def link_down(self, member):
+        self.nodes.links_lost[self.name, member] += 1
+        super().link_down(member)
+
+    def tell(self, event):
+        self.nodes.effects[self.name].append((event, self.update))
+        self.listener(event)
+
+    def send(self, to, data):
+        self.transmit(Send(tuple(to), decode(data)))
+
+    def send_bulk(self, to, header, payload):
+        self.transmit(SendBulk(tuple(to), BulkHeader.decode(header), payload))
+
+    def transmit(self, send):
+        self.nodes.effects[self.name].append((send, self.update))
+        for actual in self.nodes.lie(send) if self.name == "liar" else [send]:
+            if isinstance(actual, Send):
+                self.links.send(actual.to, encode(actual.message))
+            else:
+                self.links.send_bulk(actual.to, actual.header.encode(), actual.payload)
+
+
 class Nodes:
     def __init__(self, swarm):
         self.swarm = swarm
         self.homes = {name: swarm.home(name) for name in swarm.names}
-        self.running, self.trainers, self._stacks = {}, {}, {}
-        self.effects = defaultdict(list)  # by node: (effect, the update behind it)
-        self.lie = lambda effect: [effect]  # what the liar does in place of each effect
+        self.running, self.trainers, self.stacks = {}, {}, {}
+        self.effects = defaultdict(list)  # by node: (send or event, the update behind it)
+        self.links_lost = Counter()  # by node and the member at the other end
+        self.lie = lambda effect: [effect]  # what the liar sends in place of each send
 
-    def machine(self, name):
-        return self.running[name].session.machine
+    def view(self, name):
+        return self.running[name].session.view()
+
+    def task_version(self, name):
+        return self.running[name].session.signed_task.version
+
+    def commits(self, name):
+        return [effect for effect, _ in self.effects[name] if isinstance(effect, Committed)]
 
     def id(self, name):
         return self.running[name].identity.id
 
     def round(self, name):
-        head = self.machine(name).ctx.head
+        head = self.view(name).head
         return -1 if head is None else head.round
 
     def warnings(self, name):
@@ -53,7 +110,7 @@ class Nodes:
         return [send.message for send in sends if isinstance(send.message, kind)]
 
     def entered(self, name):
-        return {keys.proposal.id for keys in self.sent(name, Keys) if keys.member == self.id(name)}
+        return {keys.attempt for keys in self.sent(name, Keys) if keys.member == self.id(name)}
 
     def revealed(self, name):
         return {seeds.attempt for seeds in self.sent(name, Seeds) if self.id(name) in seeds.seeds}
@@ -65,7 +122,7 @@ class Nodes:
         with suppress(TimeoutError):
             async with asyncio.timeout(120):
                 while not condition():
-                    for name, (_, task) in self._stacks.items():
+                    for name, (_, task) in self.stacks.items():
                         assert not task.done(), f"{name} crashed: {task.exception()!r}"
                     await asyncio.sleep(0.02)
                 return
@@ -80,14 +137,14 @@ class Nodes:
         for name in names:
             stack, home = AsyncExitStack(), self.homes[name]
             node = self.running[name] = Node(home, stack.enter_context(ThreadPoolExecutor(1)))
-            door = await asyncio.start_unix_server(
+            server = await asyncio.start_unix_server(
                 node.admit_trainer, sock=listen(home.trainer_socket, 0o600)
             )
-            stack.callback(door.close)
+            stack.callback(server.close)
             task = asyncio.create_task(node.run())
             stack.push_async_callback(asyncio.wait, [task])
             stack.callback(task.cancel)
-            self._stacks[name] = stack, task
+            self.stacks[name] = stack, task
             await self.until(node.settled.is_set)
 
     async def start_linked(self, *names):
@@ -111,54 +168,46 @@ class Nodes:
 
     async def stop(self, *names):
         await self.rest(*names)
-        await asyncio.gather(*(self._stacks.pop(name)[0].aclose() for name in names))
+        await asyncio.gather(*(self.stacks.pop(name)[0].aclose() for name in names))
 
     def check_promises(self):
         """Among the honest: no update is opened twice or in a small roster, and all bits agree."""
         heads = defaultdict(set)
         for name in HONEST:
             updates = {
-                effect.message.proposal.id: (update, effect.message.proposal)
+                effect.message.attempt: update
                 for effect, update in self.effects[name]
                 if isinstance(effect, Send) and isinstance(effect.message, Keys)
             }
-            opened = [updates[attempt] for attempt in self.revealed(name)]
-            assert len({id(update) for update, _ in opened}) == len(opened)
-            assert all(len(set(proposal.roster)) >= 3 for _, proposal in opened)
+            rosters = {proposal.id: proposal.roster for proposal in self.sent(name, Proposal)}
+            opened = self.revealed(name)
+            assert len({id(updates[attempt]) for attempt in opened}) == len(opened)
+            assert all(len(set(rosters[attempt])) >= 3 for attempt in opened)
             for votes in self.sent(name, Votes):
                 heads[votes.certificate.head.round].add(votes.certificate.head)
-            commits = [e.certificate for e, _ in self.effects[name] if isinstance(e, Committed)]
-            ctx, expected = self.machine(name).ctx, 0.0
-            for certificate in commits[1:]:
-                expected += np.mean(
-                    [STEPS[ctx.registry.name(m)] for m in certificate.outcome.roster]
-                )
-            assert np.allclose(ctx.state.read(0), expected, rtol=1e-5)
+            commits, name_of = self.commits(name), self.running[name].gossip.registry.name
+            expected = sum(
+                np.mean([STEPS[name_of(m)] for m in commit.certificate.outcome.roster])
+                for commit in commits[1:]
+            )
+            assert commits[-1].certificate.head == self.view(name).head
+            assert np.allclose(commits[-1].weights.read(0), expected, rtol=1e-5)
         assert all(len(signed) == 1 for signed in heads.values())
 
 
 @asynccontextmanager
 async def nodes_of(folder, monkeypatch, task, names=tuple(STEPS)):
-    perform = Driver._perform
-
-    def watched(driver, effect):
-        machine = driver._machine
-        name = machine.ctx.identity.credential.name
-        nodes.effects[name].append((effect, machine._own and machine._own.content))
-        for actual in nodes.lie(effect) if name == "liar" else [effect]:
-            perform(driver, actual)
-
-    monkeypatch.setattr(Driver, "_perform", watched)
     with LocalSwarm(folder, task, dict.fromkeys(names), "[network]\nwebrtc = false\n") as swarm:
         nodes = Nodes(swarm)
+        monkeypatch.setattr("peerd.daemon.session.Driver", functools.partial(WatchedDriver, nodes))
         swarm.start_signaling()
         try:
             yield nodes
         finally:
             for trainer in nodes.trainers.values():
-                trainer._stopping.set()
+                trainer.stopping.set()
             nodes.trainers.clear()
-            await nodes.stop(*nodes._stacks)
+            await nodes.stop(*nodes.stacks)
 
 
 @pytest.fixture

@@ -65,7 +65,7 @@ class Standin(threading.Thread):
         self.samples, self.seconds, self.salts = samples, seconds, salts
         self.statistics = []
         self.orders, self.hurried, self.refusal, self.weights = [], 0, None, None
-        self._stopping = threading.Event()
+        self.stopping = threading.Event()
         self.client = self._socket = None
 
     def __enter__(self):
@@ -76,24 +76,24 @@ class Standin(threading.Thread):
         self.stop()
 
     def stop(self):
-        self._stopping.set()
+        self.stopping.set()
         if self._socket:
             self._socket.close()
         self.join()
 
     def run(self):
-        while not self._stopping.is_set() and self.refusal is None:
+        while not self.stopping.is_set() and self.refusal is None:
             try:
                 self._socket = TrainerSocket.open(self.home)
                 with ThreadPoolExecutor() as pool, closing(self._socket):
-                    if not self._stopping.is_set():  # or `stop` has missed this socket
+                    if not self.stopping.is_set():  # or `stop` has missed this socket
                         self.client = TrainerClient(self._socket)
                         self._serve(pool.submit(self.client.listen))
             except (SocketClosed, OSError, SafetensorError):  # the last stands for a full disk
                 pass
             except PeerdError as error:
                 self.refusal = str(error)
-            self._stopping.wait(0.1)
+            self.stopping.wait(0.1)
 
     def _serve(self, listening):
         client, order = self.client, None
