@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from peerd.cli.demo.sites import TASK, deal
+from peerd.cli.demo.run import TASK, deal
 from peerd.local.swarm import LocalSwarm
 
 SAMPLES = 30

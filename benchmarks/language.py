@@ -20,8 +20,8 @@ from peerd.data.text.tokenizer import load_tokenizer
 from peerd.inference.loading import TrainedModel, load_trained
 from peerd.local.swarm import LocalSwarm
 from peerd.models.build import build_model
-from peerd.models.gpt import build_gpt
-from peerd.models.gpt.sampling import Sampling, generate
+from peerd.models.gpt.build import build_gpt
+from peerd.models.gpt.model import Sampling, generate
 from peerd.task.catalogue import template
 from peerd.task.parse import parse_task
 

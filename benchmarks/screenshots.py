@@ -8,9 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from peerd.cli.dashboard import serve_in_background
-from peerd.cli.demo.run import CONFIG
-from peerd.cli.demo.sites import TASK, deal
+from peerd.cli.dashboard.server import serve_in_background
+from peerd.cli.demo.run import CONFIG, TASK, deal
 from peerd.local.swarm import LocalSwarm
 from tests.support.browser import chromium
 

@@ -27,8 +27,12 @@ SECTIONS = {
 COMMANDS = [name for names in SECTIONS.values() for name in names]
 # These are functions of their own name. Any other is `command` in a module of its own name.
 SHARED_MODULES = {
+    **dict.fromkeys(("demo", "bench"), "local"),
+    **dict.fromkeys(("data", "tokenizer"), "prepare"),
     **dict.fromkeys(("create", "invite", "join", "revoke"), "seats"),
     **dict.fromkeys(("run", "pause", "resume", "reload"), "node"),
+    **dict.fromkeys(("status", "members", "dashboard"), "watch"),
+    **dict.fromkeys(("evaluate", "predict", "generate", "export"), "trained"),
 }
 
 

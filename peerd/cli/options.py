@@ -20,6 +20,7 @@ def _remember_home(context: click.Context, _: click.Parameter, value: str | None
         context.meta[_HOME] = value
 
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 home_option = click.option(
     "--home",
     type=click.Path(file_okay=False, readable=False),

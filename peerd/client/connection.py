@@ -14,8 +14,7 @@ from msgspec.structs import replace
 
 from peerd.api.reports import Metrics
 from peerd.api.trainer_messages import Prepared, Train, Trained
-from peerd.client.trainer import Orders, TrainerClient, Write
-from peerd.client.trainer_socket import SocketClosed, TrainerSocket
+from peerd.client.trainer import Orders, SocketClosed, TrainerClient, TrainerSocket, Write
 from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError, printable
 from peerd.task.model import ExternalModel

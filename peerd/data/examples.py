@@ -3,11 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from peerd.data.scaling import Scaling
+from peerd.task.data import Labelled
 
 IGNORED = -100  # a label that counts in neither loss nor accuracy
 
@@ -83,3 +87,30 @@ class Examples:
     def label_scale(self) -> tuple[float, float]:
         """The centre and the spread of a label that is a number."""
         return 0.0, 1.0
+
+
+class LabelledExamples(Examples):
+    """What tables and images share: a class or a number for each sample."""
+
+    def __init__(
+        self, data: Labelled, labels: NDArray[Any] | None, numeric: Sequence[NDArray[Any]] = ()
+    ) -> None:
+        self.labels = labels  # none where they were not asked for
+        self.scaling = Scaling(data)
+        self._numeric = numeric
+
+    def statistics(self, indices: Indices) -> list[float]:
+        labels = np.broadcast_to(np.nan, len(self)) if self.labels is None else self.labels
+        return self.scaling.terms([*self._numeric, labels], indices)
+
+    def use_statistics(self, totals: Sequence[float]) -> None:
+        self.scaling.use(totals)
+
+    @property
+    def label_scale(self) -> tuple[float, float]:
+        return float(self.scaling.centres[-1]), float(self.scaling.spreads[-1])
+
+    def batch_labels(self, indices: Indices) -> Tensor:
+        if self.labels is None:
+            return torch.full((len(indices),), IGNORED)
+        return torch.from_numpy(self.labels[indices])

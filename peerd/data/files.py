@@ -1,25 +1,34 @@
-"""Open a data file, compressed or not, and put what goes wrong into a sentence."""
+"""Open a data file, compressed or not, and put what goes wrong into a sentence.
+
+There are limits on small files that stand for endless work: packed ones, and those of blank lines.
+"""
 
 import gzip
 import hashlib
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from peerd.data.expansion import check_gzip
 from peerd.errors import DataError, printable
 
 MAX_FILE_BYTES = 64 * 2**30
 MAX_SAMPLES = 200_000_000
 
 ZIP_MAGIC = b"PK\x03\x04"
+
+FREELY_UNPACKED_BYTES = 64 * 2**20
+MAX_EXPANSION = 200  # beyond those; real data gives 2 to 50, and a repeated line 230 to 1,000
+MAX_BLANK_LINES = 2_000_000  # in a row; Excel can end a CSV file with a million
+BLOCK_BYTES = 2**20
+
+Line = TypeVar("Line")
 
 
 def problem(place: object, sentence: str) -> DataError:
@@ -76,3 +85,40 @@ class Fingerprint:
 
     def hex(self) -> str:
         return self._hash.hexdigest()
+
+
+def check_gzip(path: Path, file: IO[bytes]) -> None:
+    """Unpack it once without parsing, which is many times faster, and go back to its start."""
+    with gzip.GzipFile(fileobj=file) as unpacked:
+        while unpacked.read(BLOCK_BYTES):
+            _check_expansion(path, file.tell(), unpacked.tell(), "unpack it first")
+    file.seek(0)
+
+
+def check_zip(path: Path, entries: list[zipfile.ZipInfo], fix: str) -> None:
+    # zipfile keeps to an entry's stated size only with these methods.
+    if any(e.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries):
+        raise problem(path, f"is not packed with Deflate; {fix}")
+    _check_expansion(path, path.stat().st_size, sum(e.file_size for e in entries), fix)
+
+
+def _check_expansion(path: Path, packed: int, unpacked: int, fix: str) -> None:
+    if unpacked > FREELY_UNPACKED_BYTES + MAX_EXPANSION * packed:
+        limit = f"the limit of {MAX_EXPANSION} times its size"
+        raise problem(path, f"unpacks to more than {limit}; if it is the right file, {fix}")
+
+
+def without_blanks(
+    place: object, lines: Iterable[tuple[int, Line]], filled: Callable[[Line], object]
+) -> Iterator[tuple[int, Line]]:
+    """The numbered lines that are filled."""
+    last = 0
+    for numbered in lines:
+        if filled(numbered[1]):
+            last = numbered[0]
+            yield numbered
+        elif numbered[0] - last > MAX_BLANK_LINES:
+            raise DataError(
+                f"{printable(str(place), 500)}, line {last + 1}: more blank lines follow than "
+                f"the limit of {MAX_BLANK_LINES:,}; delete them."
+            )

@@ -1,18 +1,31 @@
-"""Write a folder from which a model can be used without its swarm, and without peerd."""
+"""Write a folder from which a model can be used without its swarm, and without peerd.
 
+It holds the weights, ONNX for any batch size if asked for, and a model card: what the model is, and
+the record of the run that made it.
+"""
+
+import importlib.util
 import json
+import logging
+import re
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import torch
 from msgspec.structs import replace
+from torch import Tensor, nn
 
+from peerd import __version__
 from peerd.api.reports import PrivacyReport
 from peerd.config.home import Home
 from peerd.data.scaling import Scaling
-from peerd.errors import PeerdError
-from peerd.inference.card import model_card
+from peerd.errors import PeerdError, printable
+from peerd.extras import install_command
 from peerd.inference.loading import TrainedModel, rebuild_at, whole_tensors
-from peerd.inference.onnx_file import write_onnx
 from peerd.models.tensors import read_tensors, write_tensors
 from peerd.objectives.choose import objective_for
 from peerd.objectives.objective import Objective
@@ -20,11 +33,21 @@ from peerd.store import versions
 from peerd.store.checkpoints import MODEL
 from peerd.store.versions import Version
 from peerd.task.data import ImageData, TableData
-from peerd.task.language import GptModel
+from peerd.task.language import GptModel, TextData
 from peerd.task.model import ExternalModel
+from peerd.task.schema import Task
 
-FORMAT = 1  # of preprocessing.json
+PREPROCESSING_FORMAT = 1
 GPT_WEIGHTS = "peerd.safetensors"  # beside a GPT, whose model.safetensors is transformers'
+
+MAX_INLINE_BYTES = 1_500_000_000  # a protobuf holds 2 GB, so larger weights get a file of their own
+TRACED_BATCH = 2  # the exporter would take a size of 1 for a constant
+
+MAX_LISTED_ROUNDS = 50
+MAX_TEXT_CHARACTERS = 2000
+METRICS = ("loss", "validation_loss", "validation_accuracy")
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&#~]|(?<=\w):(?=//)")
 
 
 def export(
@@ -65,7 +88,7 @@ def write_model(trained: TrainedModel, version: Version, folder: Path, merge: bo
     weights = MODEL
     files = {role: path for role, path in version.stored.files.items() if role != "weights"}
     if isinstance(trained.task.model, GptModel):
-        from peerd.models.gpt import export_gpt
+        from peerd.models.gpt.export import export_gpt
 
         export_gpt(trained.model, trained.task, trained.site, folder, merge=merge)
         weights, files["config"] = GPT_WEIGHTS, folder / "config.json"
@@ -87,7 +110,12 @@ def preprocessing(
     output = objective.describe_output(scales)
     if isinstance(data, ImageData):
         inputs = {"kind": "image", "shape": [data.channels, *data.size], "divide_by": 255}
-        return {"format": FORMAT, **inputs, "fit": "stretch, bilinear", "output": output}
+        return {
+            "format": PREPROCESSING_FORMAT,
+            **inputs,
+            "fit": "stretch, bilinear",
+            "output": output,
+        }
     features: list[dict[str, Any]] = [
         *({"column": column, "kind": "scaled", **scales[column]} for column in data.numeric),
         *({"column": column, "kind": "missing"} for column in data.numeric),
@@ -96,8 +124,158 @@ def preprocessing(
         features += [{"column": column, "kind": "equals", "value": value} for value in values]
         features.append({"column": column, "kind": "missing"})
     inputs = {"kind": "table", "missing": data.missing, "features": features}
-    return {"format": FORMAT, **inputs, "output": output}
+    return {"format": PREPROCESSING_FORMAT, **inputs, "output": output}
 
 
 def write_json(path: Path, content: object) -> None:
     path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
+
+
+class Exported(nn.Module):
+    """The model as peerd calls it, so that the file's outputs have the same shape."""
+
+    def __init__(self, model: nn.Module, task: Task) -> None:
+        super().__init__()
+        self.model, self.objective = model, objective_for(task)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.objective.outputs(self.model, inputs)
+
+
+def write_onnx(model: nn.Module, task: Task, path: Path) -> None:
+    if importlib.util.find_spec("onnxscript") is None:
+        raise PeerdError(f"--onnx needs the exporter; run `{install_command('onnx')}`.")
+    free = {0: "batch", 1: "tokens"} if isinstance(task.data, TextData) else {0: "batch"}
+    weight_bytes = sum(parameter.nbytes for parameter in model.parameters())
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(
+                Exported(model, task).eval(),
+                (example_input(model, task),),
+                path,
+                input_names=["inputs"],
+                output_names=["outputs"],
+                dynamic_shapes=(free,),
+                external_data=weight_bytes > MAX_INLINE_BYTES,
+                custom_translation_table={torch.ops.aten.squeeze.default: _squeeze_as_traced},
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise PeerdError(
+            f"PyTorch cannot write this model as ONNX ({printable(cause)}); leave out --onnx."
+        ) from None
+
+
+def _squeeze_as_traced(value: Any) -> Any:
+    """ONNX's bare Squeeze would drop a batch of one, which the traced graph does not expect."""
+    from onnxscript import opset18
+
+    axes: Any = [axis for axis, size in enumerate(value.shape) if size == 1]
+    return opset18.Squeeze(value, axes) if axes else opset18.Identity(value)
+
+
+def example_input(model: nn.Module, task: Task) -> Tensor:
+    data, dtype = task.data, next(model.parameters()).dtype
+    if isinstance(data, TableData):
+        return torch.zeros(TRACED_BATCH, data.width, dtype=dtype)
+    if isinstance(data, ImageData):
+        return torch.zeros(TRACED_BATCH, data.channels, *data.size, dtype=dtype)
+    assert isinstance(data, TextData)
+    return torch.zeros(TRACED_BATCH, data.context_length, dtype=torch.int64)
+
+
+def plain(text: str) -> str:
+    """Foreign text that Markdown shows as it is."""
+    return _MARKUP.sub(r"\\\g<0>", printable(" ".join(text.split()), MAX_TEXT_CHARACTERS))
+
+
+def model_card(version: Version, spent: PrivacyReport | None) -> str:
+    stored, task = version.stored, version.stored.task
+    taken = Counter(name for report in version.rounds for name in report.participants)
+    facts = {
+        "Task": f"{task.name}, version {stored.task_version}",
+        "Model": str(task.model.__struct_config__.tag),
+        "Data": task.data_description,
+        "Classes": ", ".join(getattr(task.data, "class_names", ())),
+        "Round": f"{stored.round} of {task.training.rounds}",
+        "Digest": stored.model_digest,
+        "Scheme": task.scheme,
+        "Aggregation": describe_aggregation(task),
+        "Differential privacy": describe_privacy(task, spent),
+        "Sites (rounds)": ", ".join(f"{name} ({count})" for name, count in sorted(taken.items())),
+        "Exported": f"{moment(time.time())} UTC, by peerd {__version__}",
+    }
+    sections = [
+        f"# {plain(task.title or task.name)}",
+        plain(task.summary),
+        table(["", ""], ([key, value] for key, value in facts.items() if value)),
+        "`task.toml` has every setting of the run.",
+        "## Use",
+        usage(task),
+        "## Rounds",
+        describe_rounds(version),
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def describe_aggregation(task: Task) -> str:
+    if task.scheme == "local":
+        return "none: one site trained alone"
+    seen = "masked" if task.secure else "not masked, so sites saw each other's"
+    return f"{task.aggregation.kind}, at least {task.min_peers} sites; updates were {seen}"
+
+
+def describe_privacy(task: Task, spent: PrivacyReport | None) -> str:
+    if task.privacy is None:
+        return "none: the weights may reveal something of the training data"
+    if spent is None:
+        return f"for each {task.privacy.unit}"
+    return (
+        f"for each {spent.unit}; the exporting site had spent epsilon {spent.epsilon:.3g} at delta "
+        f"{spent.delta:g} over all its tasks; not covered: {', '.join(spent.not_covered)}"
+    )
+
+
+def usage(task: Task) -> str:
+    if isinstance(task.model, ExternalModel):
+        return (
+            "`model.safetensors` holds the tensors that the swarm averaged, without frozen "
+            "parameters or second names of tied ones. Load it into the training script's model."
+        )
+    if isinstance(task.model, GptModel):
+        return '`transformers` opens this folder, and so does `peerd generate --model . "prompt"`.'
+    return (
+        "```sh\npeerd predict --model . --data PATH\npeerd evaluate --model . --data PATH\n```\n\n"
+        "`preprocessing.json` describes the inputs and outputs for use without peerd."
+    )
+
+
+def describe_rounds(version: Version) -> str:
+    listed = version.rounds[-MAX_LISTED_ROUNDS:]
+    keys = [key for key in METRICS if any(key in report.metrics for report in listed)]
+    rows = (
+        [
+            str(report.round),
+            moment(report.time),
+            str(len(report.participants)),
+            report.model_digest[:12],
+            *(f"{report.metrics[key]:.4g}" if key in report.metrics else "" for key in keys),
+        ]
+        for report in listed
+    )
+    note = f"The exporting site recorded {len(version.rounds)} rounds; `peerd.json` has them all."
+    if keys:
+        note += " The figures are of that site's data only."
+    return f"{note}\n\n{table(['round', 'UTC', 'sites', 'digest', *keys], rows)}"
+
+
+def table(header: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *([plain(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(seconds))

@@ -6,12 +6,10 @@ import torch
 from torch import nn
 
 from peerd.data.examples import Site
-from peerd.data.text.chat import ChatFormat
-from peerd.data.text.records import Turn
-from peerd.data.text.tokenizer import load_tokenizer
+from peerd.data.text.files import Turn
+from peerd.data.text.tokenizer import ChatFormat, load_tokenizer
 from peerd.errors import PeerdError, printable
-from peerd.models.gpt.model import Gpt
-from peerd.models.gpt.sampling import Sampling, generate
+from peerd.models.gpt.model import Gpt, Sampling, generate
 from peerd.task.language import TextData
 from peerd.task.schema import Task
 

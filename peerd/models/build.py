@@ -43,7 +43,7 @@ def build_model(task: Task, site: Site, *, pretrained: bool = True) -> nn.Module
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(task.training.seed)
         if isinstance(task.model, GptModel):
-            from peerd.models.gpt import build_gpt
+            from peerd.models.gpt.build import build_gpt
 
             return build_gpt(task, site, pretrained=pretrained)
         if isinstance(task.model, CustomModel):

@@ -22,7 +22,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from peerd.api.trainer_messages import Assignment, Failed, Train
 from peerd.client.ranks import broadcast_weights
-from peerd.client.trainer_socket import SocketClosed, TrainerSocket
+from peerd.client.trainer import SocketClosed, TrainerSocket
 from peerd.store.files import make_folder
 from peerd.training.failures import fail
 from peerd.training.team import Team, choose_devices

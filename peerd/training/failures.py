@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from peerd.api.trainer_messages import Failed
-from peerd.client.trainer_socket import SocketClosed, TrainerSocket
+from peerd.client.trainer import SocketClosed, TrainerSocket
 from peerd.errors import ConfigError, DataError, PeerdError, printable
 
 MAX_MESSAGE_CHARACTERS = 1000

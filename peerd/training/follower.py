@@ -3,8 +3,7 @@
 import socket
 import sys
 
-from peerd.client.trainer import TrainerClient
-from peerd.client.trainer_socket import TrainerSocket
+from peerd.client.trainer import TrainerClient, TrainerSocket
 from peerd.training import worker
 
 

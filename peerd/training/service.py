@@ -1,4 +1,4 @@
-"""What the worker does with the daemon's orders."""
+"""What the worker does with the daemon's orders, and the metrics that it writes for TensorBoard."""
 
 import logging
 import time
@@ -9,18 +9,18 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
-from peerd.api.reports import Event, Problem
+from peerd.api.reports import Event, Metrics, Problem
 from peerd.api.trainer_messages import Assignment, Evaluated, Logged, Train, Trained, Warned
 from peerd.client.torch_model import describe
 from peerd.client.trainer import Orders, TrainerClient
 from peerd.config.home import Home
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
+from peerd.extras import install_command
 from peerd.models.tensors import Tensors, check_finite, load_shared, shared_tensors, write_tensors
 from peerd.task.parse import parse_task
 from peerd.training.devices import join, lead
 from peerd.training.team import Team, check_gpu, choose_devices, log_problem
-from peerd.training.tensorboard_log import TensorBoardLog
 from peerd.training.trainer import Trainer
 
 BATCH_EVENT_SECONDS = 0.05
@@ -155,3 +155,25 @@ def thin_out(events: Iterator[Event]) -> Iterator[Event]:
         yield event
     if withheld:
         yield withheld
+
+
+class TensorBoardLog:
+    def __init__(self, folder: Path) -> None:
+        try:
+            from torch.utils.tensorboard import SummaryWriter
+
+            self._writer = SummaryWriter(str(folder))
+        except ImportError:
+            raise ConfigError(
+                f"worker.tensorboard needs an extra; run `{install_command('tensorboard')}`."
+            ) from None
+        except (PermissionError, NotADirectoryError, FileExistsError):
+            raise ConfigError(
+                f"The worker cannot write to {folder}; set worker.tensorboard to another folder."
+            ) from None
+
+    def write(self, kind: str, step: int, metrics: Metrics) -> None:
+        for name, value in metrics.items():
+            self._writer.add_scalar(f"{kind}/{name}", value, step)
+        if kind != "batch":  # the worker exits without warning, so nothing may wait for long
+            self._writer.flush()

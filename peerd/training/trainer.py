@@ -1,34 +1,52 @@
-"""The built-in training loop: one model, one site's data, a round at a time, and no networking."""
+"""The built-in training loop: one model, one site's data, a round at a time, and no networking.
+
+What a site carries from round to round besides the shared weights is one safetensors file. The
+tensors are the optimizer's, by name. The metadata holds the format, the `Position` and a checksum
+of both. Random state is not stored: each round derives its own from the position.
+"""
 
 import logging
+import resource
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 from msgspec.structs import replace
+from safetensors import SafetensorError, safe_open
+from torch import nn
 
 from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Event, Metrics, Problem, finite
 from peerd.data.examples import Site
 from peerd.data.open import open_examples
-from peerd.errors import ConfigError, DataError, printable
+from peerd.errors import ConfigError, DataError, PeerdError, printable
 from peerd.models.build import build_model
-from peerd.models.tensors import all_tensors, load_given
+from peerd.models.tensors import (
+    all_tensors,
+    copy_into,
+    digest,
+    load_given,
+    plain,
+    read_tensors,
+    write_tensors,
+)
 from peerd.objectives.choose import objective_for
 from peerd.objectives.objective import Sums
 from peerd.task.schema import Task
 from peerd.task.training import derive_seed
 from peerd.training.evaluation import Evaluator, Validation
 from peerd.training.gradients import Gradients
-from peerd.training.local_state import UnusableState, read_local, write_local
-from peerd.training.measures import peak_memory, tensor_statistics
 from peerd.training.optimizer import Optimizer
 from peerd.training.schedule import Position, RoundClock, Shuffle, steps_per_round
 from peerd.training.team import Team, choose_devices, log_problem
 
 log = logging.getLogger("peerd")
+
+LOCAL_STATE_FORMAT = "peerd-local-1"
 
 
 def _never() -> bool:
@@ -192,3 +210,53 @@ def _method(task: Task) -> type[Gradients]:
     from peerd.training.private import PrivateGradients  # opacus is an extra
 
     return PrivateGradients
+
+
+def tensor_statistics(model: nn.Module) -> Metrics:
+    """For each trained tensor, a summary of its weights and of its latest gradient."""
+    metrics: Metrics = {}
+    for name, parameter in model.named_parameters():
+        if parameter.grad is None or not parameter.numel():
+            continue
+        for kind, tensor in (("weight", parameter), ("gradient", parameter.grad.to_dense())):
+            values = plain(tensor).float()
+            deviation, mean = torch.std_mean(values, correction=0)
+            summary = {"mean": mean, "std": deviation, "norm": values.norm()}
+            summary["max"] = values.abs().max()
+            metrics |= {f"{kind}_{key}/{name}": value.item() for key, value in summary.items()}
+    return finite(metrics)
+
+
+def peak_memory(device: torch.device) -> Metrics:
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = {"peak_memory_bytes": float(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)}
+    if device.type == "cuda":
+        peak["peak_device_memory_bytes"] = torch.cuda.max_memory_allocated(device)
+    return peak
+
+
+class UnusableState(PeerdError):
+    """The file is missing, damaged, or not for this model. The message says which."""
+
+
+def write_local(path: Path, optimizer: Optimizer, position: Position) -> None:
+    tensors, text = optimizer.state(), msgspec.json.encode(position).decode()
+    metadata = {"format": LOCAL_STATE_FORMAT, "position": text, "checksum": digest(tensors, text)}
+    write_tensors(tensors, path, metadata)
+
+
+def read_local(path: Path, optimizer: Optimizer) -> Position:
+    """Restore the optimizer, or leave it as it was and raise UnusableState."""
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+        if metadata.get("format") != LOCAL_STATE_FORMAT:
+            raise ValueError("its format is not one that this version reads")
+        tensors, text = read_tensors(path), metadata.get("position", "")
+        if digest(tensors, text) != metadata.get("checksum"):
+            raise ValueError("its checksum is wrong")
+        position = msgspec.json.decode(text, type=Position)
+        copy_into(optimizer.state(), tensors, "the file")
+    except (OSError, ValueError, SafetensorError, msgspec.DecodeError, PeerdError) as error:
+        raise UnusableState(f"{path}: {error}") from None
+    return position

@@ -15,8 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from peerd.client.trainer import TrainerClient
-from peerd.client.trainer_socket import SocketClosed, TrainerSocket
+from peerd.client.trainer import SocketClosed, TrainerClient, TrainerSocket
 from peerd.config.home import Home
 from peerd.errors import PeerdError
 from peerd.training.failures import explain, fail

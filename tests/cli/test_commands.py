@@ -36,7 +36,7 @@ def owner():
 def test_each_command_has_an_example_with_real_options():
     known = dict(all_commands())
     modules = {path.stem for path in Path(commands.__file__).parent.glob("[a-z]*.py")}
-    assert modules - {"publish"} == {SHARED_MODULES.get(name, name) for name in COMMANDS}
+    assert modules == {SHARED_MODULES.get(name, name) for name in COMMANDS}
     for name in known:
         _, found, examples = peerd(*name.split()[1:], "--help").stdout.partition("Example")
         lines = [line for line in examples.split("Options:")[0].splitlines() if name in line]

@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
-from peerd.cli.demo.sites import deal
+from peerd.cli.demo.run import deal
 from tests.support.waiting import wait_for
 
 DEADLINE_SECONDS = 120

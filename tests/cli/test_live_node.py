@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save
 
 from peerd.api import trainer_messages
 from peerd.api.reports import Event
-from peerd.cli.dashboard import serve_in_background
+from peerd.cli.dashboard.server import serve_in_background
 from peerd.config.home import Home
 from peerd.local.swarm import LocalSwarm
 from peerd.store import statements

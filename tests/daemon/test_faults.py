@@ -149,7 +149,7 @@ def test_a_log_that_cannot_be_written_stops_nothing(make_swarm):
 FORKING_SCRIPT = """
 import os, pathlib, sys, time
 from peerd.config.home import Home
-from peerd.client.trainer_socket import TrainerSocket
+from peerd.client.trainer import TrainerSocket
 
 daemon = TrainerSocket.open(Home(pathlib.Path(sys.argv[1])))
 daemon.assignment()

@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 from PIL import ExifTags, Image
 
-from peerd.data.images import store
-from peerd.data.images.augment import augmented
+from peerd.data.images import pixels as pixels_module
+from peerd.data.images.examples import augmented
 from peerd.data.images.pixels import UnusableImage, decode
 from peerd.data.open import part_to_score
 from peerd.task.data import ImageData
@@ -91,7 +91,7 @@ def test_a_model_is_scored_on_the_test_set_of_a_folder(tmp_path):
 
 
 def test_a_set_too_large_for_memory_is_read_from_disk(folder, tmp_path, opened, monkeypatch):
-    monkeypatch.setattr(store, "MEMORY_BYTES", 100)
+    monkeypatch.setattr(pixels_module, "MEMORY_BYTES", 100)
     examples = opened(DATA, folder, cache=tmp_path / "cache")
     inputs, _ = examples.batch(np.array([3, 0, 3]))
     np.testing.assert_allclose(inputs[:, 0], PIXELS[[3, 0, 3]] / 255, rtol=1e-6)

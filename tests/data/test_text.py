@@ -6,7 +6,8 @@ import pytest
 
 from peerd.data.examples import Site
 from peerd.data.open import open_examples
-from peerd.data.text import cache, corpus
+from peerd.data.text import corpus
+from peerd.data.text import windows as windows_module
 from peerd.data.text.tokenizer import ByteTokenizer, load_tokenizer
 from peerd.errors import DataError
 from tests.support.language_tasks import (
@@ -173,8 +174,8 @@ def test_epochs_move_the_windows_but_never_into_the_held_out_tail(tmp_path):
 
 def test_a_corpus_is_tokenised_once_for_each_tokenizer_and_content(tmp_path, monkeypatch):
     writes = []
-    write = cache.write_tokens
-    monkeypatch.setattr(cache, "write_tokens", lambda *args: writes.append(write(*args)))
+    write = windows_module.write_tokens
+    monkeypatch.setattr(windows_module, "write_tokens", lambda *args: writes.append(write(*args)))
     site, path = Site(cache=tmp_path / "cache"), tmp_path / "a.txt"
     path.write_text("first")
     assert scored(windows(path, 16, site)) == scored(windows(path, 2, site)) == list(b"first")
@@ -184,7 +185,7 @@ def test_a_corpus_is_tokenised_once_for_each_tokenizer_and_content(tmp_path, mon
     for text in "abcde":
         path.write_text(text)
         assert scored(windows(path, 16, site)) == [ord(text)]
-    assert len(list(site.cache.iterdir())) == cache.KEPT_CORPORA
+    assert len(list(site.cache.iterdir())) == windows_module.KEPT_CORPORA
 
 
 def test_cutting_a_file_into_pieces_changes_no_token(tmp_path, monkeypatch):

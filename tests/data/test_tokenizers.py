@@ -5,8 +5,15 @@ from click.testing import CliRunner
 
 from peerd.cli.main import cli
 from peerd.data.text.corpus import Corpus
-from peerd.data.text.tokenizer import ByteTokenizer, Tokenizer, load_tokenizer, tokenizer_file
-from peerd.data.text.vocabulary import SPECIAL_TOKENS, bpe_file, characters_file
+from peerd.data.text.tokenizer import (
+    SPECIAL_TOKENS,
+    ByteTokenizer,
+    Tokenizer,
+    bpe_file,
+    characters_file,
+    load_tokenizer,
+    tokenizer_file,
+)
 from peerd.errors import ConfigError
 from tests.support.language_tasks import text_task
 

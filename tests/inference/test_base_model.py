@@ -10,7 +10,7 @@ from peerd.data.examples import Site
 from peerd.inference import loading
 from peerd.local.swarm import LocalSwarm
 from peerd.models.build import build_model
-from peerd.models.gpt import export_gpt
+from peerd.models.gpt.export import export_gpt
 from tests.support.commands import peerd
 from tests.support.language_tasks import task_text, text_task
 from tests.support.mock_hub import point_client, serving

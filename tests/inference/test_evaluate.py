@@ -6,8 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from peerd.cli.score_view import verdict
-from peerd.inference.prediction import inert
+from peerd.cli.commands.trained import verdict
+from peerd.inference.loading import inert
 from peerd.objectives.choose import objective_for
 from peerd.task.parse import parse_task
 from peerd.training import evaluation

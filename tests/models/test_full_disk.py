@@ -9,7 +9,7 @@ import torch
 
 from peerd.data.examples import Site
 from peerd.models.build import build_model
-from peerd.models.gpt import export_gpt
+from peerd.models.gpt.export import export_gpt
 from peerd.models.tensors import write_tensors
 from tests.support.language_tasks import text_task
 

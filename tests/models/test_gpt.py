@@ -6,11 +6,8 @@ from safetensors.torch import save_file
 
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
-from peerd.models.gpt import build_gpt
-from peerd.models.gpt.blocks import Shape
-from peerd.models.gpt.lora import adapters, first_factor
-from peerd.models.gpt.model import Gpt
-from peerd.models.gpt.sampling import Sampling, choose, generate
+from peerd.models.gpt.build import adapters, build_gpt, first_factor
+from peerd.models.gpt.model import Gpt, Sampling, Shape, choose, generate
 from peerd.models.tensors import shared_tensors
 from peerd.task.language import PRESETS
 from tests.support.language_tasks import text_task

@@ -7,12 +7,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from peerd.data.examples import Site
-from peerd.data.text.chat import ChatFormat
-from peerd.data.text.records import Turn
-from peerd.data.text.tokenizer import load_tokenizer
+from peerd.data.text.files import Turn
+from peerd.data.text.tokenizer import ChatFormat, load_tokenizer
 from peerd.errors import ConfigError
-from peerd.models.gpt import build_gpt, export_gpt
-from peerd.models.gpt.sampling import Sampling, generate
+from peerd.models.gpt.build import build_gpt
+from peerd.models.gpt.export import export_gpt
+from peerd.models.gpt.model import Sampling, generate
 from peerd.models.tensors import shared_tensors
 from tests.support.language_tasks import DISTILGPT2, distilgpt2_file, text_task
 

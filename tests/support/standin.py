@@ -21,8 +21,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from peerd.api.trainer_messages import Prepared, Trained
-from peerd.client.trainer import TrainerClient
-from peerd.client.trainer_socket import SocketClosed, TrainerSocket
+from peerd.client.trainer import SocketClosed, TrainerClient, TrainerSocket
 from peerd.config.home import Home
 from peerd.errors import PeerdError
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import click
 
-from peerd.cli.options import pass_home
+from peerd.cli.options import json_option, pass_home
 from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
 from peerd.store.audit import MAX_LINE_BYTES, AuditLog
@@ -22,7 +22,7 @@ def command() -> None:
 
 @command.command()
 @click.option("--expect", metavar="HASH", help="A hash from an earlier run, which must be there.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @pass_home
 def verify(home: Home, expect: str | None, as_json: bool) -> None:
     """Check that no entry was changed, removed or moved.

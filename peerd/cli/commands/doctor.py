@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from peerd.api.client import Client
-from peerd.cli.options import pass_home
+from peerd.cli.options import json_option, pass_home
 from peerd.cli.terminal import say, table
 from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
@@ -22,7 +22,7 @@ COLOURS = {"ok": "green", "failed": "red", "skipped": "yellow", "offline": "yell
 
 
 @click.command("doctor")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option(
     "--timeout",
     type=click.IntRange(1, 600),

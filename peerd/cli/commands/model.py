@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from peerd.cli.options import home_option, pass_home
+from peerd.cli.options import home_option, json_option, pass_home
 from peerd.cli.terminal import say, table
 from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError, printable
@@ -27,7 +27,7 @@ def command() -> None:
 
 
 @command.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @pass_home
 def list_models(home: Home, as_json: bool) -> None:
     """List the models. A star marks the one in use.

@@ -2,12 +2,20 @@
 
 import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from peerd.cli.commands import publish
-from peerd.cli.terminal import table
+from peerd.cli import setup
+from peerd.cli.options import pass_home
+from peerd.cli.terminal import say, table
+from peerd.config.home import Home
+from peerd.errors import ConfigError, PeerdError, printable
+
+if TYPE_CHECKING:
+    from peerd.task.schema import Task
 
 
 @click.group("task")
@@ -18,9 +26,6 @@ def command() -> None:
     Example:
       peerd task new mnist > task.toml
     """
-
-
-command.add_command(publish.command, "publish")
 
 
 @command.command("list")
@@ -83,3 +88,101 @@ def draft(name: str | None, source: Path, label: str | None) -> str:
     text = with_data(base, "-".join(re.findall("[a-z0-9]+", stem))[:40] or kind, data)
     parse_task(text, f"the draft from {source}")
     return text
+
+
+@command.command("publish")
+@click.argument("task_file", metavar="TASK", type=click.Path(allow_dash=True, readable=False))
+@click.option(
+    "--from-round",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Start from the model of this kept round.",
+)
+@setup.weights_option
+@click.option(
+    "--new-statistics",
+    is_flag=True,
+    help="Sum the table statistics again. The two sums reveal the totals of a site that differs.",
+)
+@pass_home
+def publish(
+    home: Home, task_file: str, from_round: int | None, weights: Path | None, new_statistics: bool
+) -> None:
+    """Give the swarm its next task (owner only).
+
+    Members switch to it by themselves and count rounds from 1 again. The model starts afresh
+    unless --from-round or --weights is given. An unfinished task ends, with a warning.
+
+    \b
+    Example:
+      peerd task publish next.toml --from-round 12
+    """
+    from peerd.data.task_files import attachments, read_settings
+    from peerd.store import admin, statements
+    from peerd.task.parse import parse_task
+
+    if from_round is not None and weights is not None:
+        raise click.UsageError("Give either --from-round or --weights.")
+    text, source = read_settings(task_file)
+    task = parse_task(text, source)
+    if from_round is None:
+        data = statements.load_config(home).data
+        own = home.resolve(data) if data else None
+        files = attachments(task, Path(task_file).parent, own, weights)
+    else:
+        files = files_of_round(home, from_round, task, source)
+    setup.check_model(home, task, files)
+    signed_task = admin.publish(home, text, source, files, new_statistics=new_statistics)
+    say(f"Published '{printable(task.name)}' as version {signed_task.version}.")
+    with suppress(PeerdError, OSError):  # it is signed, so the daemon must still be told
+        warn_if_unfinished(home, signed_task.version - 1)
+    if "statistics" in signed_task.files:
+        say("It scales its columns by the statistics of the task before.")
+    setup.warn_if_not_private(task)
+    setup.announce(home)
+
+
+def warn_if_unfinished(home: Home, version: int) -> None:
+    from peerd.store import checkpoints, statements
+
+    task = statements.task_of(statements.load_signed_task(home, version))
+    own = (c.round for c in checkpoints.committed_checkpoints(home) if c.task_version == version)
+    if (done := max(own, default=0)) < task.training.rounds:
+        say(
+            f"Warning: it replaces version {version}, '{printable(task.name)}', which is unfinished"
+            f" at round {done} of {task.training.rounds} here. Tasks do not queue."
+        )
+
+
+def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[str, bytes]:
+    """That round's weights, and the tokenizer that gives them their meaning."""
+    from peerd.store.checkpoints import current_model
+    from peerd.weights.values import overlay
+
+    stored = current_model(home, number)
+    tokenizers = {getattr(data, "tokenizer", None) for data in (task.data, stored.task.data)}
+    if type(task.model) is not type(stored.task.model) or len(tokenizers) > 1:
+        raise ConfigError(
+            f"{source} has another kind of model or tokenizer than round {number}; "
+            "keep both as they were, or drop --from-round."
+        )
+    adapters = [_adapters(model) for model in (stored.task.model, task.model)]
+    if adapters[0] and adapters[0] != adapters[1]:
+        raise ConfigError(
+            f"{source} lacks the LoRA adapters of round {number}; keep their rank and targets, "
+            "or merge them with `peerd export` and name that folder as model.pretrained."
+        )
+    # A round holds no frozen tensors, such as the base under LoRA: the earlier task brought those.
+    layers = [stored.files["weights"]] if "weights" in stored.files else []
+    files = {"weights": overlay(path.read_bytes() for path in (*layers, stored.weights))}
+    if tokenizer := stored.files.get("tokenizer"):
+        files["tokenizer"] = tokenizer.read_bytes()
+    return files
+
+
+def _adapters(model: object) -> tuple[int, tuple[str, ...]] | None:
+    from peerd.task.language import GptModel
+
+    if isinstance(model, GptModel) and model.fine_tune == "lora":
+        return model.lora.rank, model.lora.targets
+    return None

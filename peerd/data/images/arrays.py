@@ -14,10 +14,25 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from peerd.data.expansion import check_zip
-from peerd.data.files import MAX_FILE_BYTES, MAX_SAMPLES, open_unpacked, problem, reading, too_large
-from peerd.data.images.pixels import MAX_IMAGE_PIXELS, Pixels, UnusableImage, fit, to_bytes
-from peerd.data.images.store import MEMORY_BYTES, ImageSet, PixelStore
+from peerd.data.files import (
+    MAX_FILE_BYTES,
+    MAX_SAMPLES,
+    check_zip,
+    open_unpacked,
+    problem,
+    reading,
+    too_large,
+)
+from peerd.data.images.pixels import (
+    MAX_IMAGE_PIXELS,
+    MEMORY_BYTES,
+    ImageSet,
+    Pixels,
+    PixelStore,
+    UnusableImage,
+    fit,
+    to_bytes,
+)
 from peerd.data.labels import Vocabulary
 from peerd.task.cells import MAX_MAGNITUDE, cell_key
 from peerd.task.data import ImageData

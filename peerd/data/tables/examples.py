@@ -7,8 +7,7 @@ column, its one-hot values followed by its missing flag.
 import numpy as np
 import torch
 
-from peerd.data.examples import Batch, Indices, Summary
-from peerd.data.labelled import LabelledExamples
+from peerd.data.examples import Batch, Indices, LabelledExamples, Summary
 from peerd.data.labels import MISSING, count_classes
 from peerd.data.tables.read import Table
 from peerd.task.data import TableData

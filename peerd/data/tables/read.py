@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from peerd.data.files import MAX_SAMPLES, Fingerprint, problem, too_large
 from peerd.data.labels import MISSING, UNKNOWN, Vocabulary
 from peerd.data.tables.numbers import NumberColumn
-from peerd.data.tables.records import locate, records, whole_rows
-from peerd.data.tables.sheet import Sheet, open_sheet
+from peerd.data.tables.sheet import Sheet, locate, open_sheet, records, whole_rows
 from peerd.task.cells import heading_key, text_of
 from peerd.task.data import TableData
 

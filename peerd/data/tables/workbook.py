@@ -14,8 +14,7 @@ from typing import Any
 import openpyxl
 from openpyxl.utils import column_index_from_string
 
-from peerd.data.expansion import check_zip
-from peerd.data.files import problem
+from peerd.data.files import check_zip, problem
 from peerd.data.tables.delimited import Row
 from peerd.errors import DataError
 

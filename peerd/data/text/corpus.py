@@ -9,8 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from peerd.data.text.files import RECORD_SUFFIXES, find_files, open_decoded, suffix
-from peerd.data.text.records import Turn, read_records
+from peerd.data.text.files import (
+    RECORD_SUFFIXES,
+    Turn,
+    find_files,
+    open_decoded,
+    read_records,
+    suffix,
+)
 from peerd.errors import DataError
 
 PIECE_CHARACTERS = 2**15

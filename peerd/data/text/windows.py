@@ -1,23 +1,35 @@
-"""Cut a corpus's tokens into packed windows, so that each scored token is in exactly one."""
+"""Cut a corpus's tokens into packed windows, so that each scored token is in exactly one.
 
+A corpus is tokenised once, into a file that is mapped rather than read. The file is little-endian
+int32. A token that the loss leaves out is stored as ~token.
+"""
+
+import contextlib
 import copy
-from collections.abc import Iterator
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import torch
 
 from peerd.data.examples import IGNORED, Batch, Examples, Indices, Site, Summary
-from peerd.data.text.cache import cached_tokens
-from peerd.data.text.chat import unmarked
-from peerd.data.text.corpus import Corpus, CorpusSurvey
-from peerd.data.text.tokenizer import Tokenizer, Tokens, load_tokenizer
+from peerd.data.text.corpus import Corpus, CorpusSurvey, Item, Piece, canonical, texts_of
+from peerd.data.text.tokenizer import ChatFormat, Tokenizer, Tokens, load_tokenizer, unmarked
 from peerd.errors import DataError
+from peerd.store.files import hand_over, make_folder
 from peerd.task.language import TextData
 from peerd.task.schema import Task
 
 SCAN_TOKENS = 2**22
+
+FORMAT_VERSION = 1
+KEPT_CORPORA = 4
+BATCH_CHARACTERS = 2**19
 
 
 def open_windows(task: Task, path: Path, site: Site) -> "Windows":
@@ -120,3 +132,65 @@ def _openings(tokens: Tokens, start_token: int) -> Indices:
 
 def _as_array(spans: Iterator[tuple[int, int]]) -> Indices:
     return np.fromiter(spans, np.dtype((np.int64, 2)))
+
+
+def cached_tokens(corpus: Corpus, data_id: str, tokenizer: Tokenizer, cache: Path | None) -> Tokens:
+    if cache is None:
+        with tempfile.TemporaryFile() as file:
+            write_tokens(corpus, data_id, tokenizer, file)
+            return np.memmap(file, "<i4", "r")
+    path = make_folder(cache) / f"v{FORMAT_VERSION}-{tokenizer.id[:32]}-{data_id[:32]}.tokens"
+    if not path.is_file():
+        with tempfile.NamedTemporaryFile(dir=cache, suffix=".tokens") as draft:
+            write_tokens(corpus, data_id, tokenizer, draft)
+            os.fsync(draft.fileno())
+            hand_over(Path(draft.name))
+            with contextlib.suppress(FileExistsError):  # another process was faster
+                os.link(draft.name, path)
+    tokens = np.memmap(path, "<i4", "r")
+    path.touch()
+    forget_old_corpora(cache)
+    return tokens
+
+
+def forget_old_corpora(cache: Path) -> None:
+    """Also removes the drafts of killed processes. A file stays usable while it is mapped."""
+    with contextlib.suppress(FileNotFoundError):
+        by_last_use = sorted(cache.glob("*.tokens"), key=lambda path: path.stat().st_mtime_ns)
+        for path in by_last_use[:-KEPT_CORPORA]:
+            path.unlink()
+
+
+def write_tokens(corpus: Corpus, data_id: str, tokenizer: Tokenizer, file: IO[bytes]) -> None:
+    """Conversations open with the start token. Documents are joined by the end token."""
+    chat = ChatFormat(tokenizer)
+    hasher = hashlib.sha256()
+    separator = ~tokenizer.start  # lets the first token be predicted too
+    for batch in batches(corpus.items()):
+        encoded = iter(tokenizer.encode_all([text for item in batch for text in texts_of(item)]))
+        for item in batch:
+            hasher.update(canonical(item))
+            if isinstance(item, Piece):
+                tokens = next(encoded)
+                if item.opens_document:
+                    tokens = np.insert(tokens, 0, separator)
+            else:
+                tokens = chat.marked(item, [next(encoded) for _ in item])
+            file.write(tokens.astype("<i4").tobytes())
+            separator = tokenizer.end
+    file.flush()
+    if hasher.hexdigest() != data_id:
+        raise DataError(f"{corpus.path} changed while it was read; try again once it is complete.")
+
+
+def batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    batch: list[Item] = []
+    characters = 0
+    for item in items:
+        batch.append(item)
+        characters += sum(map(len, texts_of(item)))
+        if characters >= BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch

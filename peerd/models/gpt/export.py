@@ -9,12 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from peerd.data.examples import Site
-from peerd.data.text.chat import ChatFormat
-from peerd.data.text.tokenizer import Tokenizer, load_tokenizer
-from peerd.models.gpt.blocks import NORM_EPSILON, ROTARY_BASE, Shape
-from peerd.models.gpt.lora import adapters
-from peerd.models.gpt.model import Gpt
-from peerd.models.gpt.pretrained import GPT2_NAMES, Gpt2Config, flipped, renamed
+from peerd.data.text.tokenizer import ChatFormat, Tokenizer, load_tokenizer
+from peerd.models.gpt.build import GPT2_NAMES, Gpt2Config, adapters, flipped, renamed
+from peerd.models.gpt.model import NORM_EPSILON, ROTARY_BASE, Gpt, Shape
 from peerd.models.tensors import write_tensors
 from peerd.task.language import GptModel, Lora
 from peerd.task.schema import Task

@@ -1,10 +1,28 @@
-"""`peerd bench`."""
+"""The commands that start a whole swarm on this machine."""
 
 import json
 
 import click
 
+from peerd.cli.options import json_option
 from peerd.membership.seats import MAX_ROSTER
+
+
+@click.command("demo")
+@click.option("--dashboard", is_flag=True, help="Also serve the dashboard, until Ctrl-C.")
+def demo(dashboard: bool) -> None:
+    """Train one model across four daemons on this machine.
+
+    Each site holds five of Fashion-MNIST's ten classes. Everything stays on loopback and in a
+    temporary folder.
+
+    \b
+    Example:
+      peerd demo
+    """
+    from peerd.cli.demo.run import run_demo
+
+    run_demo(dashboard)
 
 
 @click.command("bench")
@@ -29,8 +47,8 @@ from peerd.membership.seats import MAX_ROSTER
     "--lane", type=click.Choice(["webrtc", "tls", "relay"]), default="webrtc", show_default=True
 )
 @click.option("--bits", type=click.Choice(["32", "16"]), default="32", show_default=True)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(peers: int, params: int, rounds: int, lane: str, bits: str, as_json: bool) -> None:
+@json_option
+def bench(peers: int, params: int, rounds: int, lane: str, bits: str, as_json: bool) -> None:
     """Time secure rounds between real processes on this machine.
 
     A round lasts from the first peer being ready to the last one holding the mean.

@@ -1,4 +1,4 @@
-"""`peerd tokenizer`: train a vocabulary, or describe one."""
+"""The commands that prepare for a task: check this site's data, and train a tokenizer."""
 
 import json
 import sys
@@ -6,16 +6,67 @@ from pathlib import Path
 
 import click
 
+from peerd.cli.options import json_option, pass_home
 from peerd.cli.terminal import say
+from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
 
 PROGRESS_STEPS = 10
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+@click.group("data")
+def data() -> None:
+    """Check this site's data against a task.
+
+    \b
+    Example:
+      peerd data check --task task.toml --data patients.csv
+    """
+
+
+@data.command()
+@click.option("--task", "task_file", metavar="FILE", help="Default: the node's current task.")
+@click.option(
+    "--data",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="PATH",
+    help="Default: the node's own data.",
+)
+@click.option("--allow", multiple=True, metavar="FACTORY", help="Let the trial import this model.")
+@click.option("--no-trial", is_flag=True, help="Only read the data; build no model.")
+@json_option
+@pass_home
+def check(
+    home: Home,
+    task_file: str | None,
+    data: Path | None,
+    allow: tuple[str, ...],
+    no_trial: bool,
+    as_json: bool,
+) -> None:
+    """Read all of the data as training would, and try one batch.
+
+    Reports the samples used and skipped, the classes, the missing values, and a fingerprint that
+    is the same however the data was saved. The data is not sent anywhere.
+
+    \b
+    Example:
+      peerd data check --task task.toml --data patients.csv
+    """
+    from peerd.cli import data_check
+
+    with data_check.subject(home, task_file, data, allow) as subject:
+        summary, trial, failure = data_check.examine(subject, trial=not no_trial)
+    if as_json:
+        click.echo(json.dumps(data_check.as_json(summary, trial), indent=2))
+    else:
+        click.echo("\n".join(data_check.as_lines(summary, trial)))
+    if failure:
+        raise failure
 
 
 @click.group("tokenizer")
-def command() -> None:
+def tokenizer() -> None:
     """Train a tokenizer for a text task, or describe one.
 
     \b
@@ -24,7 +75,7 @@ def command() -> None:
     """
 
 
-@command.command(context_settings={"show_default": True})
+@tokenizer.command(context_settings={"show_default": True})
 @click.option(
     "--data",
     type=click.Path(path_type=Path, readable=False),
@@ -49,7 +100,7 @@ def train(data: Path, size: int, output: Path, as_json: bool) -> None:
       peerd tokenizer train --data public.txt --size 4096 --output tokenizer.json
     """
     from peerd.data.text.corpus import Corpus
-    from peerd.data.text.vocabulary import MAX_VOCABULARY, MIN_VOCABULARY, bpe_file
+    from peerd.data.text.tokenizer import MAX_VOCABULARY, MIN_VOCABULARY, bpe_file
 
     if not MIN_VOCABULARY <= size <= MAX_VOCABULARY:
         limits = f"it must be from {MIN_VOCABULARY} to {MAX_VOCABULARY}."
@@ -75,7 +126,7 @@ def train(data: Path, size: int, output: Path, as_json: bool) -> None:
     say("Warning: every member receives this vocabulary, which can reveal words of the text.")
 
 
-@command.command()
+@tokenizer.command()
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
 @json_option
 def show(file: Path, as_json: bool) -> None:
