@@ -21,13 +21,11 @@ import uvloop
 from peerd import __version__
 from peerd.errors import ConfigError, PeerdError
 from peerd.runtime.gate import listen
-from peerd.runtime.logs import configure_logging
-from peerd.runtime.notify import Notifier
+from peerd.runtime.service import Notifier, configure_logging
 from peerd.runtime.sockets import describe, is_loopback, join_address, split_address
-from signaling.metrics import serve_metrics
-from signaling.server import Server
-from signaling.settings import Settings
+from signaling.server import Server, serve_metrics
 from signaling.stun import serve_stun
+from signaling.switchboard import Settings
 
 Address = tuple[str, int]
 Command = Callable[..., None]

@@ -1,4 +1,4 @@
-"""The HTTP side of the server: /healthz, and WebSockets that must prove a seat."""
+"""The HTTP side of the server: /healthz, WebSockets that must prove a seat, and metrics."""
 
 import asyncio
 import secrets
@@ -6,18 +6,26 @@ import socket
 import ssl
 import time
 from collections import Counter
+from collections.abc import Iterator
 
 import structlog
 from aiohttp import ClientError, WSMsgType, web
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Metric,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from peerd.membership.keys import verify
 from peerd.net import wire
 from peerd.runtime.gate import Gate, GateLimits, keep_backlog_short
 from peerd.runtime.pacing import Bucket
 from peerd.runtime.tasks import Tasks
-from signaling.member import Member
-from signaling.settings import Settings
-from signaling.switchboard import Switchboard
+from signaling.switchboard import Member, Settings, Switchboard
 
 STRANGERS = GateLimits(strangers=4096, per_address_per_second=500)
 MAX_STRANGER_BYTES = 1 << 15  # the HTTP request and the login
@@ -25,6 +33,8 @@ SIGNALS_PER_SECOND, SIGNAL_BURST = 50, 1000
 RELAY_PACKETS_PER_SECOND = 20_000
 SERVICES_SECONDS = 600.0  # far below the lifetime of TURN credentials
 DAY_SECONDS = 86_400
+
+METRICS_PREFIX = "peerd_signaling_"
 
 log = structlog.get_logger()
 
@@ -189,3 +199,49 @@ async def _receive(websocket: web.WebSocketResponse) -> bytes:
         raise ConnectionError
     data: bytes = message.data
     return data
+
+
+class _ServerCollector(Collector):
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    def collect(self) -> Iterator[Metric]:
+        switchboard, gate = self._server.switchboard, self._server.gate
+        for name, meaning, level in [
+            ("members", "Connections that have proved a seat.", switchboard.connections),
+            ("swarms", "Swarms with a connected member.", len(switchboard.swarms)),
+            ("strangers", "Connections that have yet to prove a seat.", gate.strangers),
+            ("buffered_bytes", "Bytes that wait to be sent.", switchboard.budget.used_bytes),
+        ]:
+            yield GaugeMetricFamily(METRICS_PREFIX + name, meaning, value=level)
+        for name, meaning, total in [
+            ("relayed_bytes", "Bytes relayed between members.", switchboard.relayed_bytes),
+            ("turned_away", "Connections closed by a limit before a login.", gate.turned_away),
+        ]:
+            yield CounterMetricFamily(METRICS_PREFIX + name, meaning, value=total)
+        for name, meaning, counts, results in [
+            ("logins", "Logins, by result.", self._server.logins, ("admitted", "refused")),
+            ("signals", "Signals, by result.", switchboard.signals, ("forwarded", "dropped")),
+        ]:
+            family = CounterMetricFamily(METRICS_PREFIX + name, meaning, labels=["result"])
+            for result in results:
+                family.add_metric([result], counts[result])
+            yield family
+
+
+async def serve_metrics(server: Server, listener: socket.socket) -> web.AppRunner:
+    """For Prometheus, on a port of their own. They name no swarm and no member."""
+    registry = CollectorRegistry()
+    registry.register(_ServerCollector(server))
+    ProcessCollector(registry=registry)
+
+    async def scrape(request: web.Request) -> web.Response:
+        body = generate_latest(registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    app = web.Application()
+    app.router.add_get("/metrics", scrape)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
+    await runner.setup()
+    await web.SockSite(runner, listener).start()
+    return runner

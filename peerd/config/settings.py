@@ -1,13 +1,14 @@
 """A site's own settings: `config.toml` in its home."""
 # ruff: noqa: RUF012 (msgspec copies an empty default for each instance)
 
+import ipaddress
 import re
 from collections.abc import Iterator, Set
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from msgspec import Meta
 
-from peerd.config.addresses import is_host_and_port, is_ip_address, is_signaling_url
 from peerd.task.fields import Complaint, Count, Port, Positive, Section, unused
 from peerd.task.parse import parse_settings
 
@@ -50,10 +51,10 @@ class NetworkConfig(Section, frozen=True, kw_only=True):
         if self.port_range and not 1 <= self.port_range[0] <= self.port_range[1]:
             yield "port_range", "must be the first and the last port; write it as [50000, 50100]"
         for address in self.bind:
-            if not is_ip_address(address):
+            if not _is_ip_address(address):
                 yield "bind", f'lists "{address}"; give IP addresses with no port, as in "10.0.0.5"'
         for address in self.advertise:
-            if not is_host_and_port(address):
+            if not _is_host_and_port(address):
                 yield "advertise", f'lists "{address}"; write each as "host:port" or "[::1]:port"'
 
 
@@ -89,12 +90,12 @@ class Config(Section, frozen=True, kw_only=True):
     policy: Policy = Policy()
 
     def complaints(self, config: Any, given: Set[str], /) -> Iterator[Complaint]:
-        if self.signaling is not None and not is_signaling_url(self.signaling):
+        if self.signaling is not None and not _is_signaling_url(self.signaling):
             yield (
                 "signaling",
                 'is not a WebSocket URL; write it as "wss://host" or "ws://host:8750"',
             )
-        if self.metrics_listen is not None and not is_host_and_port(self.metrics_listen):
+        if self.metrics_listen is not None and not _is_host_and_port(self.metrics_listen):
             yield "metrics_listen", 'is not a host and a port; write it as "127.0.0.1:9750"'
         for column, own in self.columns.items():
             if not own.strip():
@@ -103,3 +104,33 @@ class Config(Section, frozen=True, kw_only=True):
 
 def parse_config(text: str, source: str) -> Config:
     return parse_settings(text, source, Config)
+
+
+def _is_ip_address(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_signaling_url(text: str) -> bool:
+    return text.startswith(("ws://", "wss://")) and _names_a_host(text)
+
+
+def _is_host_and_port(text: str) -> bool:
+    return bool(re.fullmatch(r"[^/@?]+:[0-9]+", text)) and _names_a_host(f"//{text}")
+
+
+def _names_a_host(url: str) -> bool:
+    """By its form alone: nothing is looked up."""
+    try:
+        parts = urlsplit(url)
+        host, port = parts.hostname or "", parts.port
+    except ValueError:
+        return False
+    if port == 0 or not url.isprintable() or " " in url or "#" in url:
+        return False
+    if re.fullmatch("[0-9.]*", host) or ":" in host:
+        return _is_ip_address(host)
+    return len(host) < 254 and bool(re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", host))

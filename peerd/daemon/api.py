@@ -4,12 +4,13 @@ import asyncio
 import os
 import socket
 import struct
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager, suppress
 from typing import Annotated
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from peerd.daemon.metrics import CONTENT_TYPE, render_metrics
 from peerd.daemon.node import Node
@@ -22,8 +23,7 @@ MAX_LOCAL_CONNECTIONS = 2 * MAX_LISTENERS
 MAX_METRICS_CONNECTIONS = 16
 ROUNDS_A_WRITE = 256
 EVENTS_ROUTE = "/v1/events"
-
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+ACCEPT_RETRY_SECONDS = 0.1  # while the process has no descriptor to spare
 
 
 class RoundsQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -151,3 +151,50 @@ def _json(content: object, status: int = 200) -> web.Response:
 
 def _error(status: int, sentence: str) -> web.Response:
     return _json({"error": sentence}, status)
+
+
+@asynccontextmanager
+async def serving(
+    app: web.Application, listener: socket.socket, limit: int, streams: Collection[str] = ()
+) -> AsyncIterator[None]:
+    """A connection beyond `limit` closes the oldest idle one, or else the oldest busy one.
+
+    Those that read one of the routes in `streams` go last. Every connection costs a descriptor,
+    which the trainer and the store need more. asyncio's own servers accept without limit, so this
+    one accepts by itself.
+    """
+    routes: dict[asyncio.BaseTransport | None, str] = {}  # of the requests being answered
+
+    @web.middleware
+    async def note_route(request: web.Request, handler: Handler) -> web.StreamResponse:
+        routes[transport := request.transport] = request.path
+        try:
+            return await handler(request)
+        finally:
+            routes.pop(transport, None)
+
+    async def accept(server: web.Server) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                connection, _ = await loop.sock_accept(listener)
+                await loop.connect_accepted_socket(server, connection)
+            except OSError:
+                await asyncio.sleep(ACCEPT_RETRY_SECONDS)
+            held = [handler.transport for handler in server.connections if handler.transport]
+            if len(held) > limit:
+                min(held[:-1], key=lambda t: (t in routes, routes.get(t) in streams)).abort()
+
+    app.middlewares.append(note_route)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=False)
+    await runner.setup()
+    assert runner.server is not None
+    listener.setblocking(False)
+    accepting = asyncio.create_task(accept(runner.server))
+    try:
+        yield
+    finally:
+        accepting.cancel()
+        await asyncio.wait([accepting])
+        listener.close()
+        await runner.cleanup()

@@ -29,7 +29,7 @@ from peerd.protocol.events import Opened, Order
 from peerd.protocol.machine import Machine, Stored
 from peerd.protocol.members import Members
 from peerd.protocol.storage import RoundStore, TrainerRecord
-from peerd.runtime.logs import configure_logging
+from peerd.runtime.service import configure_logging
 from peerd.store import statements
 from peerd.weights.layout import ModelLayout, TensorSpec
 from peerd.weights.values import Weights

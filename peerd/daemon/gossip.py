@@ -14,7 +14,7 @@ from peerd.errors import ConfigError, PeerdError, PeerError, printable
 from peerd.membership.seats import Credential, MemberId, Seat
 from peerd.membership.signed_task import Revocation, SignedTask
 from peerd.protocol.messages import News
-from peerd.store import owner_acts, statements
+from peerd.store import admin, statements
 from peerd.store.audit import AuditLog
 from peerd.store.files import listing
 
@@ -80,7 +80,7 @@ class Gossip:
         live = {seat.id: seat for seat in seats if seat.id not in self.registry.revoked}
         with suppress(OSError, PeerdError):  # status must answer on a failing disk
             signed_tasks = filter(None, [self.signed_task, self._other_signed_task])
-            yield from owner_acts.undone(self._home, signed_tasks, live)
+            yield from admin.undone_acts(self._home, signed_tasks, live)
 
     def reread(self) -> None:
         """Take up what the owner's commands have stored in the home."""

@@ -1,7 +1,11 @@
-"""Reading the files that a trainer hands in. All of it is slow, and runs off the event loop."""
+"""What a trainer hands in: messages on its socket, and the files that they name.
 
+Reading those files is slow, and runs off the event loop.
+"""
+
+import asyncio
 import errno
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,13 +15,39 @@ import numpy as np
 from peerd.aggregation.codecs import wide
 from peerd.aggregation.codecs.first import Setup, take_attached
 from peerd.aggregation.update import MAX_WEIGHT, NotFinite, Update
-from peerd.api.trainer_messages import Prepared, Trained
+from peerd.api.trainer_messages import Prepared, ToDaemon, ToTrainer, Trained
 from peerd.errors import PeerdError, printable
 from peerd.net.interface import MAX_MESSAGE_BYTES
 from peerd.privacy.budget import PrivacyBudget
 from peerd.protocol import messages
 from peerd.weights.layout import ModelLayout
 from peerd.weights.values import Bytes, Weights, describe
+
+_decoder: msgspec.json.Decoder[ToDaemon] = msgspec.json.Decoder(ToDaemon)
+
+
+class TrainerConnection:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    def send(self, message: ToTrainer) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(msgspec.json.encode(message) + b"\n")
+
+    async def messages(self) -> AsyncIterator[ToDaemon]:
+        try:
+            while (line := await self._reader.readline()).endswith(b"\n"):
+                yield _decoder.decode(line)
+        except ConnectionError:
+            return
+        except (msgspec.DecodeError, ValueError) as error:
+            raise PeerdError(
+                f"The trainer sent a message that the daemon cannot read ({error});"
+                " use the same version of peerd for both."
+            ) from None
+
+    def close(self) -> None:
+        self._writer.close()
 
 
 class Unfit(PeerdError):

@@ -15,16 +15,19 @@ import uvloop
 
 from peerd.api import warning_kinds as kinds
 from peerd.api.trainer_messages import MAX_LINE_BYTES
-from peerd.config.home import Home
+from peerd.config.home import Home, socket_address
 from peerd.config.settings import Config
-from peerd.daemon.api import EVENTS_ROUTE, MAX_LOCAL_CONNECTIONS, MAX_METRICS_CONNECTIONS, Api
+from peerd.daemon.api import (
+    EVENTS_ROUTE,
+    MAX_LOCAL_CONNECTIONS,
+    MAX_METRICS_CONNECTIONS,
+    Api,
+    serving,
+)
 from peerd.daemon.node import Node
-from peerd.daemon.serving import serving
 from peerd.daemon.status import state_of
-from peerd.daemon.trainer_socket import listen
 from peerd.errors import ConfigError, PeerdError
-from peerd.runtime.logs import configure_logging
-from peerd.runtime.notify import Notifier
+from peerd.runtime.service import Notifier, configure_logging
 from peerd.runtime.sockets import split_address
 from peerd.store import admin, statements
 
@@ -85,7 +88,9 @@ class Daemon:
         node, home = self._node, self._node.home
         async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
             trainers = await asyncio.start_unix_server(
-                node.admit_trainer, sock=listen(home.trainer_socket, 0o600), limit=MAX_LINE_BYTES
+                node.admit_trainer,
+                sock=listen_at(home.trainer_socket, 0o600),
+                limit=MAX_LINE_BYTES,
             )
             stack.callback(trainers.close)
             for work in (node.run(), self._notifier.feed_watchdog(), self._report()):
@@ -192,8 +197,19 @@ def _listen_on(address: str) -> socket.socket:
 
 
 def _local_socket(home: Home) -> socket.socket:
-    listener = listen(home.socket, SOCKET_MODE)
+    listener = listen_at(home.socket, SOCKET_MODE)
     if (alias := home.path / home.socket.name) != home.socket:  # so that --home finds it too
         alias.unlink(missing_ok=True)
         alias.symlink_to(home.socket)
+    return listener
+
+
+def listen_at(path: Path, mode: int) -> socket.socket:
+    """The home's lock is held, so a socket that is already there is a dead daemon's."""
+    path.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    with socket_address(path) as address:
+        listener.bind(address)
+    os.chmod(path, mode)  # nobody can connect before `listen`
+    listener.listen()
     return listener

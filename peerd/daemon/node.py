@@ -13,10 +13,10 @@ from peerd.api.reports import Problem
 from peerd.config.home import Home
 from peerd.config.settings import Config
 from peerd.daemon.gossip import Gossip
+from peerd.daemon.handover import TrainerConnection
 from peerd.daemon.journal import Events
 from peerd.daemon.links import Links
 from peerd.daemon.session import NodeServices, Session
-from peerd.daemon.trainer_socket import TrainerConnection
 from peerd.protocol.messages import News
 from peerd.store import statements
 from peerd.store.audit import AuditLog

@@ -17,15 +17,14 @@ from peerd.api.reports import Problem
 from peerd.api.trainer_messages import TrainerRefused
 from peerd.config.home import Home
 from peerd.config.policy import task_refusal
-from peerd.daemon.data_watch import DataWatch
 from peerd.daemon.driver import Driver
 from peerd.daemon.gossip import Gossip
+from peerd.daemon.handover import TrainerConnection
 from peerd.daemon.journal import Events, Journal
 from peerd.daemon.links import Links
 from peerd.daemon.scheduler import LoopScheduler
-from peerd.daemon.supervisor import Supervisor
+from peerd.daemon.supervisor import DataWatch, Supervisor
 from peerd.daemon.trainer_bridge import TrainerBridge, Work, clear_exchange
-from peerd.daemon.trainer_socket import TrainerConnection
 from peerd.errors import printable
 from peerd.membership.seats import Identity, MemberId
 from peerd.privacy.budget import PrivacyBudget
@@ -38,8 +37,7 @@ from peerd.protocol.members import Members
 from peerd.protocol.phases import Phase
 from peerd.protocol.threshold import Threshold
 from peerd.store.audit import AuditLog
-from peerd.store.round_store import DiskRoundStore
-from peerd.store.spent import read_spent
+from peerd.store.round_store import DiskRoundStore, read_spent
 
 SCRUB_TICKS = 5
 MIN_HIDING_UPDATES = 3  # with fewer in a sum, each of their sites can read the other's

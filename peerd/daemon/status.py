@@ -1,13 +1,22 @@
-"""A node's view of itself and of every other member."""
+"""A node's view of itself and of every other member, and all that it finds wrong.
 
+The table of warning kinds decides which of the problems are shown.
+"""
+
+import errno
 import os
+import shutil
+from collections.abc import Iterator
 
 from peerd import __version__
-from peerd.api.reports import PeerReport, State, StatusReport
-from peerd.daemon.health import problems
+from peerd.api import warning_kinds as kinds
+from peerd.api.reports import PeerReport, Problem, State, StatusReport
 from peerd.daemon.node import Node
+from peerd.daemon.session import Session
+from peerd.daemon.trainer_bridge import SILENT_SECONDS
 from peerd.errors import printable
 from peerd.membership.keys import fingerprint
+from peerd.membership.registry import Registry
 from peerd.membership.seats import Credential
 from peerd.protocol.events import View
 from peerd.protocol.messages import Activity
@@ -24,6 +33,11 @@ STATES: dict[Activity, State] = {
     "finished": "finished",
     "error": "error",
 }
+
+DOMINANT_SHARE = 0.9
+FAILURES_WORTH_A_WARNING = 3
+SPARE_DISK_BYTES = 1 << 20
+ABLE = ("loading", "syncing", "training", "ready", "aggregating", "finished")
 
 
 def status_of(node: Node) -> StatusReport:
@@ -103,3 +117,127 @@ def _peer(node: Node, view: View, member: Credential) -> PeerReport:
     if reason := view.left_out.get(member.id):
         report.left_out, report.awaited = printable(reason), None
     return report
+
+
+def problems(node: Node) -> list[Problem]:
+    session, view = node.session, node.session.view()
+    found = [*_of_disk(node, view), *_of_trainer(session, view), *node.links.mesh.problems()]
+    if view.finished:
+        found += _of_finished_task(session)
+    elif not view.paused:
+        found += _of_swarm(session, view)
+    return kinds.visible([*found, *_of_seats(session), *_of_records(node, view)])
+
+
+def _of_disk(node: Node, view: View) -> Iterator[Problem]:
+    trouble, path = view.trouble, node.home.path
+    needed = SPARE_DISK_BYTES + 2 * view.head_bytes
+    full = isinstance(trouble, OSError) and trouble.errno in (errno.ENOSPC, errno.EDQUOT)
+    if full or (not view.finished and shutil.disk_usage(path).free < needed):
+        yield kinds.DISK_FULL(path=path)
+    if trouble is not None:
+        yield kinds.ROUND_STEP_FAILED(cause=printable(str(trouble)) or "no memory", path=path)
+
+
+def _of_trainer(session: Session, view: View) -> Iterator[Problem]:
+    bridge = session.bridge
+    if held := session.refused or session.exhausted:
+        yield held
+        yield from _mean_refused(session)  # also when paused: it may have used the budget up
+    if (failure := bridge.failure) is not None:
+        remedy = None
+        if bridge.external:
+            remedy = "Fix the cause, then start the training script again."
+        elif failure.permanent:
+            remedy = "Fix the cause, then run `peerd reload`."
+        yield kinds.WORKER_FAILED(remedy, cause=printable(failure.message, 1000))
+    if bridge.silent_seconds >= SILENT_SECONDS:
+        yield kinds.WORKER_SILENT(seconds=bridge.silent_seconds)
+    if session.trains and bridge.activity == "idle" and not view.finished:
+        yield kinds.NO_TRAINER()
+
+
+def _of_swarm(session: Session, view: View) -> Iterator[Problem]:
+    members, needed = session.members, session.task.min_peers
+    able = {m for m, status in view.statuses.items() if status.activity in ABLE or m == members.me}
+    able = {member for member in able if not members.is_hub(member)}
+    for member, difference in view.differences.items():
+        cause = f"{members.names([member])} has another model: {difference}."
+        yield kinds.MODEL_MISMATCH(cause=printable(cause, 600))
+    if view.lacks_source:
+        yield kinds.FILE_MISSING()
+    if members.hub is not None and not any(map(members.is_hub, view.statuses)):
+        yield _hub_missing(members.registry, members.hub)
+    if len(able) < needed:
+        names = printable(members.names(members.trainers() - able))
+        waiting = f" Waiting for {names}." if names else ""
+        yield kinds.BELOW_MIN_PEERS(able=len(able), needed=needed, waiting=waiting)
+    if absent := set(view.statistics_roster or ()) - able:
+        remedy = None
+        if absent & members.registry.revoked.keys():
+            remedy = "Have the owner run `peerd task publish` to start anew."
+        yield kinds.STATISTICS_PINNED(remedy, names=printable(members.names(absent)))
+    if reason := view.left_out.get(members.me):
+        yield kinds.LEFT_OUT(reason=printable(reason))
+    if not (session.refused or session.exhausted):  # or it was found with the trainer's
+        yield from _mean_refused(session)
+    failure, count = session.last_failure, session.failures_in_a_row
+    if failure and count >= FAILURES_WORTH_A_WARNING:
+        yield kinds.ATTEMPTS_FAILING(count=count, reason=printable(failure.reason))
+
+
+def _hub_missing(registry: Registry, hub: str) -> Problem:
+    revoked = any(revocation.name == hub for revocation in registry.revoked.values())
+    if revoked and hub not in map(registry.name, filter(registry.admitted, registry.members)):
+        remedy = "Have the owner invite a new hub under that name, or publish a task without it."
+        return kinds.HUB_MISSING(remedy, hub=printable(hub), cause="was revoked")
+    return kinds.HUB_MISSING(hub=printable(hub), cause="is not connected")
+
+
+def _mean_refused(session: Session) -> Iterator[Problem]:
+    if (failure := session.last_failure) and failure.mean_refused:
+        yield kinds.MEAN_REFUSED(round=failure.round, reason=printable(failure.reason))
+
+
+def _of_finished_task(session: Session) -> Iterator[Problem]:
+    """Every site ends on the final model and says `finished`, whether or not it gave anything."""
+    journal, members = session.journal, session.members
+    sites, me = map(members.registry.name, members.trainers()), members.identity.credential.name
+    absent = {name for name in sites if journal.contributed(name) is False}
+    if me in absent:
+        yield kinds.NEVER_CONTRIBUTED()
+    if names := printable(", ".join(sorted(absent - {me}))):
+        seen, rounds = len(journal.rounds), session.task.training.rounds
+        yield kinds.SITE_NEVER_CONTRIBUTED(names=names, seen=seen, rounds=rounds)
+
+
+def _of_seats(session: Session) -> Iterator[Problem]:
+    registry = session.members.registry
+    if session.members.me in registry.revoked:
+        yield kinds.REVOKED()
+    for member in registry.rivals.keys() - registry.revoked.keys():
+        first, second = registry.members[member], registry.rivals[member]
+        yield kinds.SEAT_CLAIMED_TWICE(
+            name=printable(first.name), first=first.fingerprint, second=second.fingerprint
+        )
+
+
+def _of_records(node: Node, view: View) -> Iterator[Problem]:
+    """What the node's parts have noted along the way."""
+    session = node.session
+    yield from node.gossip.problems()
+    yield from session.bridge.warnings.values()
+    if session.exposed is not None:
+        yield session.exposed
+    if view.forgotten is not None:
+        yield kinds.HOME_RESTORED(round=view.forgotten)
+    if view.withholds_statistics:
+        yield kinds.SPENT_RECORD_LOST(path=node.home.spent)
+    yield from session.data.problems()
+    if node.metrics_problem is not None:
+        yield node.metrics_problem
+    if view.task_conflict:
+        yield kinds.TASK_CONFLICT(version=session.signed_task.version)
+    yield from session.round_store.problems()
+    if session.task.secure and session.share is not None and session.share > DOMINANT_SHARE:
+        yield kinds.DOMINANT_WEIGHT(share=session.share)

@@ -15,9 +15,8 @@ from peerd.api.reports import Problem
 from peerd.config.home import Home
 from peerd.config.settings import Config
 from peerd.daemon import handover
-from peerd.daemon.handover import Unfit
+from peerd.daemon.handover import TrainerConnection, Unfit
 from peerd.daemon.journal import Journal
-from peerd.daemon.trainer_socket import TrainerConnection
 from peerd.errors import PeerdError, printable
 from peerd.membership.signed_task import SignedTask
 from peerd.privacy.budget import PrivacyBudget

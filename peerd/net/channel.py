@@ -1,16 +1,61 @@
-"""One lane as its link sees it: how long it has been quiet, and what we owe the other side."""
+"""The frames of a link, and one lane as its link sees it.
 
+Each frame starts with its kind, and numbers are big-endian.
+"""
+
+import struct
 import time
+from enum import IntEnum
 from typing import Protocol
 
-from peerd.net.frames import PREFIX, SERIAL, Kind, Traffic
-from peerd.net.interface import Buffer, Lane, LaneName
+from peerd.errors import PeerError
+from peerd.net.interface import (
+    MAX_BULK_BYTES,
+    MAX_BULK_HEADER_BYTES,
+    Buffer,
+    Lane,
+    LaneName,
+    Traffic,
+)
 
 # Best first. The window is the credit: how much bulk may be unacknowledged.
 WINDOW_BYTES: dict[LaneName, int] = {"tls": 8 << 20, "webrtc": 4 << 20, "relay": 2 << 20}
 ACKS_PER_WINDOW = 4
 FRAME_COST_BYTES = 256  # charged on top of each frame, so that tiny ones are bounded too
 MAX_PONGS_PER_TICK = 4
+
+
+class Kind(IntEnum):
+    MESSAGE = 1  # its place in the order, then the daemon's bytes
+    GOSSIP = 2  # likewise and in the same order, but for the mesh itself
+    BULK = 3  # a serial number, the header's length, the header, padding, the payload
+    ACK = 4  # how many ordered frames have come, then the serial numbers of bulk frames
+    PING = 5  # the sender's clock in microseconds
+    PONG = 6  # the same number
+    BYE = 7  # zero, then the reason
+
+
+PREFIX = struct.Struct("!BQ")
+SERIAL = struct.Struct("!Q")
+_BULK_PREFIX = struct.Struct("!BQH")
+_PAYLOAD_ALIGNMENT_BYTES = 16  # numpy is slow on unaligned arrays
+
+
+def bulk_prefix(serial: int, header: bytes) -> bytes:
+    start = _BULK_PREFIX.pack(Kind.BULK, serial, len(header)) + header
+    return start + bytes(-len(start) % _PAYLOAD_ALIGNMENT_BYTES)
+
+
+def split_bulk(frame: memoryview) -> tuple[bytes, memoryview]:
+    """A bulk frame's header and payload."""
+    if len(frame) < _BULK_PREFIX.size:
+        raise PeerError("sent a truncated bulk frame")
+    header_size = _BULK_PREFIX.unpack_from(frame)[2]
+    header_end = _BULK_PREFIX.size + header_size
+    start = header_end + -header_end % _PAYLOAD_ALIGNMENT_BYTES
+    if header_size > MAX_BULK_HEADER_BYTES or not 0 <= len(frame) - start <= MAX_BULK_BYTES:
+        raise PeerError("sent a bulk frame of a wrong size")
+    return bytes(frame[_BULK_PREFIX.size : header_end]), frame[start:]
 
 
 class ChannelOwner(Protocol):
@@ -22,6 +67,8 @@ class ChannelOwner(Protocol):
 
 
 class Channel:
+    """How long a lane has been quiet, and what we owe the other side."""
+
     def __init__(self, lane: Lane, owner: ChannelOwner, traffic: Traffic) -> None:
         self.lane = lane
         self.window_bytes = WINDOW_BYTES[lane.name]

@@ -10,7 +10,7 @@ from typing import cast
 
 from peerd.config.settings import NetworkConfig
 from peerd.net.addresses import interface_addresses, may_dial, stays_on_loopback
-from peerd.net.frames import Traffic
+from peerd.net.interface import Traffic
 from peerd.net.signals import MAX_ADDRESS_CHARACTERS, MAX_DIRECT_ADDRESSES
 from peerd.net.tls import TlsCertificate, TlsLane
 from peerd.runtime.gate import Gate, GateLimits, keep_backlog_short, listen

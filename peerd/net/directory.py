@@ -1,6 +1,7 @@
 """Who is there and how a signal gets to them: through the server, or through a neighbour."""
 
 import random
+from collections.abc import Callable
 
 import structlog
 
@@ -8,8 +9,8 @@ from peerd.config.settings import NetworkConfig
 from peerd.errors import PeerError
 from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net import signals, wire
+from peerd.net.channel import Kind
 from peerd.net.client import SignalingClient
-from peerd.net.frames import Kind
 from peerd.net.interface import MeshListener
 from peerd.net.lanes import Lanes
 from peerd.net.peer import RemoteMember
@@ -24,14 +25,17 @@ REVIEW_TICKS = 10
 log = structlog.get_logger()
 
 
-class _ProbeListener:
-    """Stands in for the daemon on a link to another site's probe, which carries nothing."""
+class ProbeListener:
+    """Stands in for the daemon at either end of a probe's link, which carries nothing."""
 
-    def __init__(self, daemon: MeshListener) -> None:
-        self.refusal = daemon.refusal
+    def __init__(self, refusal: Callable[[Credential], str | None], *, calls: bool = False) -> None:
+        self._refusal, self._calls = refusal, calls
+
+    def refusal(self, credential: Credential) -> str | None:
+        return self._refusal(credential)
 
     def wants(self, credential: Credential) -> bool:
-        return False
+        return self._calls
 
     def link_up(self, credential: Credential) -> None: ...
 
@@ -96,7 +100,7 @@ class Directory:
     def _peer(self, credential: Credential, *, of_probe: bool = False) -> RemoteMember:
         peers = self.probes if of_probe else self.peers
         if credential.id not in peers:
-            listener = _ProbeListener(self._listener) if of_probe else self._listener
+            listener = ProbeListener(self._listener.refusal) if of_probe else self._listener
             peers[credential.id] = RemoteMember(
                 credential, self.lanes, listener, self, is_probe=of_probe
             )

@@ -21,6 +21,14 @@ class LinkInfo:
     round_trip_seconds: float | None
 
 
+@dataclass(slots=True)
+class Traffic:
+    """Bytes on all links: ciphertext on the TLS and relay lanes, frames on WebRTC."""
+
+    sent: int = 0
+    received: int = 0
+
+
 class MeshListener(Protocol):
     """The daemon's side of the mesh. Called on the event loop; a `PeerError` drops the link."""
 

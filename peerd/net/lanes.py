@@ -14,8 +14,7 @@ from peerd.membership.keys import verify
 from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net.addresses import bind_addresses, stays_on_loopback
 from peerd.net.direct import Direct
-from peerd.net.frames import Traffic
-from peerd.net.interface import Lane, LaneName
+from peerd.net.interface import Lane, LaneName, Traffic
 from peerd.net.relay import Relay
 from peerd.net.signals import Contact
 from peerd.net.tls import TlsCertificate, TlsLane

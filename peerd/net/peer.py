@@ -19,7 +19,7 @@ import structlog
 from peerd.errors import PeerError, printable
 from peerd.membership.keys import sha256
 from peerd.membership.seats import Credential
-from peerd.net.frames import Kind
+from peerd.net.channel import Kind
 from peerd.net.interface import LaneName, MeshListener
 from peerd.net.lanes import Lanes
 from peerd.net.session import LinkSession

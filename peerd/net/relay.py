@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from peerd.membership.seats import MemberId
-from peerd.net.frames import Traffic
+from peerd.net.interface import Traffic
 from peerd.net.tls import TlsCertificate, TlsLane
 from peerd.net.wire import RELAY_HEADER, RELAY_MARK, RelayKind
 

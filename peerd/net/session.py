@@ -15,8 +15,7 @@ from peerd.errors import PeerError, printable
 from peerd.membership.seats import Credential
 from peerd.net.interface import Lane, LaneName
 from peerd.net.lanes import RELAY_HANDSHAKE_SECONDS, Lanes
-from peerd.net.link import Link, LinkOwner
-from peerd.net.outbox import Outbox
+from peerd.net.link import Link, LinkOwner, Outbox
 from peerd.net.signals import Answer, Body, Contact, Offer
 from peerd.runtime.pacing import Backoff, Bucket
 from peerd.runtime.sockets import describe

@@ -21,8 +21,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from peerd.membership.keys import sha256
-from peerd.net.frames import Traffic
-from peerd.net.interface import MAX_FRAME_BYTES, Buffer, LaneListener, LaneName
+from peerd.net.interface import MAX_FRAME_BYTES, Buffer, LaneListener, LaneName, Traffic
 
 PROOF_BYTES = 32 + 64  # the link's id, and a signature
 PADDING_BYTES = 10_000  # more than a jumbo frame, and one TLS record

@@ -4,10 +4,15 @@ import fcntl
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from peerd.api import warning_kinds as kinds
+from peerd.api.reports import Problem
 from peerd.config.home import Home
 from peerd.config.settings import parse_config
 from peerd.errors import ConfigError, PeerdError, printable
@@ -17,6 +22,7 @@ from peerd.membership.seats import (
     MAX_NAME_CHARACTERS,
     MAX_ROSTER,
     Identity,
+    MemberId,
     Seat,
     claim_seat,
     issue_seat,
@@ -28,9 +34,15 @@ from peerd.membership.signed_task import (
     sign_revocation,
     sign_task,
 )
-from peerd.store import owner_acts, statements
-from peerd.store.files import listing, make_folder, write_atomically
-from peerd.store.records import write_record
+from peerd.store import statements
+from peerd.store.files import (
+    Damaged,
+    listing,
+    make_folder,
+    read_record,
+    write_atomically,
+    write_record,
+)
 from peerd.task.parse import decode_text, parse_task
 from peerd.task.schema import Task
 
@@ -108,7 +120,7 @@ def invite(home: Home, name: str, valid_seconds: int = INVITATION_SECONDS) -> st
         seat_key = SigningKey.generate()
         seat = issue_seat(owner, name, seat_key, min(int(time.time()) + valid_seconds, 2**37))
         invitation = Invitation(signaling, seat, seat_key.secret, statements.load_signed_task(home))
-        owner_acts.note_seat(home, name, seat.id)
+        _note_seat(home, name, seat.id)
         statements.save_seat(home, seat)
         return invitation.line()
 
@@ -129,7 +141,7 @@ def revoke(home: Home, name: str) -> Seat | Revocation:
         for seat in seats:
             statements.save_revocation(home, sign_revocation(owner, seat.id, seat.name))
         if name == seats[0].name:
-            owner_acts.note_seat(home, name, own if own in named else None)
+            _note_seat(home, name, own if own in named else None)
         return seats[0]
 
 
@@ -161,10 +173,8 @@ def publish(
         revoked = statements.load_registry(home).revoked
         signed_task = sign_task(owner, version, task_text, _attach(home, files), revoked)
         statements.save_signed_task(home, signed_task)
-        published = owner_acts.Published(
-            version, signed_task.digest, task.name, task.training.rounds
-        )
-        owner_acts.note_task(home, published)
+        published = Published(version, signed_task.digest, task.name, task.training.rounds)
+        write_record(home.owner_acts, replace(_read_acts(home), published=published))
         return signed_task
 
 
@@ -264,3 +274,67 @@ def _settle(home: Home, config: str, signed_task: SignedTask, identity: Identity
     statements.save_signed_task(home, signed_task)
     write_record(home.credential, identity.credential)  # last: it marks the home as whole
     return identity
+
+
+class Published(Struct, frozen=True):
+    version: int
+    digest: bytes
+    name: str
+    rounds: int
+
+
+class OwnerActs(Struct, frozen=True):
+    """What the owner's commands reported as done here, to be held against what members know.
+
+    The commands need no daemon, so a home that was restored from a backup signs in ignorance.
+    """
+
+    published: Published | None = None  # the last task
+    seats: dict[str, MemberId | None] = {}  # the seat that each name was left with
+
+
+def _read_acts(home: Home) -> OwnerActs:
+    """The record only feeds warnings, so its loss must not stop the owner."""
+    try:
+        return read_record(home.owner_acts, OwnerActs)
+    except (FileNotFoundError, Damaged):
+        return OwnerActs()
+
+
+def _note_seat(home: Home, name: str, member: MemberId | None) -> None:
+    acts = _read_acts(home)
+    write_record(home.owner_acts, replace(acts, seats=acts.seats | {name: member}))
+
+
+def undone_acts(
+    home: Home, signed_tasks: Iterable[SignedTask], live: Mapping[MemberId, Seat]
+) -> Iterator[Problem]:
+    """The acts that did not take effect, given the newest tasks and the seats in force."""
+    acts, path = _read_acts(home), home.owner_acts
+    if own := acts.published:
+        others = [
+            c.version for c in signed_tasks if c.version >= own.version and c.digest != own.digest
+        ]
+        if others and not _finished(home, own):
+            yield kinds.TASK_DISPLACED(
+                name=printable(own.name), version=own.version, theirs=max(others), path=path
+            )
+    for member, seat in live.items():
+        meant = acts.seats.get(seat.name, member)
+        if meant is None or (meant != member and meant in live):
+            act = "invited" if meant else "revoked"
+            yield kinds.SEAT_UNEXPECTED(
+                name=printable(seat.name), act=act, member=member, path=path
+            )
+
+
+def _finished(home: Home, task: Published) -> bool:
+    from peerd.store.checkpoints import committed_checkpoints  # numpy is slow to import
+
+    with suppress(PeerdError):
+        return any(
+            checkpoint.certificate().outcome.task_digest == task.digest
+            for checkpoint in committed_checkpoints(home)
+            if (checkpoint.task_version, checkpoint.round) == (task.version, task.rounds)
+        )
+    return False

@@ -19,8 +19,7 @@ from peerd.errors import ConfigError, PeerdError
 from peerd.membership.keys import sha256
 from peerd.protocol.head import Certificate, Head
 from peerd.store import statements
-from peerd.store.files import is_present, listing
-from peerd.store.records import Damaged, Unreadable, read_record
+from peerd.store.files import Damaged, Unreadable, is_present, listing, read_record
 from peerd.task.schema import Task
 from peerd.weights.header import NewerFormat
 from peerd.weights.values import Weights

@@ -1,8 +1,20 @@
-"""Writes that survive a crash or a power loss: a file is whole or absent."""
+"""Writes that survive a crash or a power loss: a file is whole or absent.
+
+A record is a small JSON file, written that way, that carries the store's format version.
+"""
 
 import os
 import tempfile
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from peerd.errors import ConfigError, PeerdError
+
+FORMAT = 1
+
+T = TypeVar("T")
 
 
 def sync(path: Path) -> None:
@@ -63,3 +75,33 @@ def write_atomically(path: Path, data: bytes | memoryview) -> None:
         draft.unlink(missing_ok=True)
         raise
     sync(path.parent)
+
+
+class Damaged(PeerdError):
+    """A stored file is not what peerd wrote."""
+
+
+class Unreadable(PeerdError):
+    """A stored file may be whole, but cannot be read now. The exit code lets systemd try again."""
+
+
+class _Envelope(msgspec.Struct):
+    format: int
+    content: msgspec.Raw = msgspec.Raw()  # a later format may have none
+
+
+def write_record(path: Path, content: object) -> None:
+    write_atomically(path, msgspec.json.encode({"format": FORMAT, "content": content}) + b"\n")
+
+
+def read_record(path: Path, kind: type[T]) -> T:
+    try:
+        envelope = msgspec.json.decode(path.read_bytes(), type=_Envelope)
+        if envelope.format > FORMAT:
+            raise ConfigError(
+                f"{path} has format {envelope.format}, and this peerd reads format {FORMAT};"
+                " upgrade peerd at this site."
+            )
+        return msgspec.json.decode(envelope.content, type=kind)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Damaged(f"{path} is damaged ({error}); restore it from a backup.") from None

@@ -16,8 +16,15 @@ from peerd.protocol.head import Certificate, Head
 from peerd.protocol.spent import Spent
 from peerd.store import checkpoints
 from peerd.store.checkpoints import CERTIFICATE, LOCAL, MODEL, Checkpoint, checkpoint_of, read_state
-from peerd.store.files import is_present, make_folder, sync, write_atomically
-from peerd.store.records import Damaged, write_record
+from peerd.store.files import (
+    Damaged,
+    is_present,
+    make_folder,
+    read_record,
+    sync,
+    write_atomically,
+    write_record,
+)
 from peerd.weights.values import Weights
 
 Stamp = tuple[Head, list[tuple[int, int]]]  # with each file's size and time of change
@@ -223,3 +230,19 @@ def _link_or_copy(source: Path, target: Path) -> None:
 def _digest(path: Path) -> bytes:
     with open(path, "rb") as stream:
         return hashlib.file_digest(stream, "sha256").digest()
+
+
+def read_spent(home: Home, task_version: int) -> tuple[Spent | None, bool]:
+    """What this site has revealed its seed for, and whether that was found damaged in this task.
+
+    A damaged record is kept under a name with the task's version, so that a restart remembers.
+    """
+    aside = home.spent.with_name(f"{home.spent.name}.damaged-{task_version}")
+    try:
+        return read_record(home.spent, Spent), aside.exists()
+    except FileNotFoundError:
+        return None, aside.exists()
+    except Damaged:
+        home.spent.replace(aside)
+        sync(home.path)
+        return None, True

@@ -16,8 +16,7 @@ from peerd.membership.keys import SigningKey
 from peerd.membership.registry import Registry
 from peerd.membership.seats import Credential, Identity, Seat
 from peerd.membership.signed_task import Revocation, SignedTask
-from peerd.store.files import listing, write_atomically
-from peerd.store.records import Damaged, read_record, write_record
+from peerd.store.files import Damaged, listing, read_record, write_atomically, write_record
 from peerd.task.parse import decode_text, parse_task
 from peerd.task.schema import Task
 

@@ -22,8 +22,15 @@ from peerd.api.reports import RoundReport
 from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
 from peerd.store.checkpoints import MODEL, StoredModel, current_model
-from peerd.store.files import hand_over, listing, make_folder, sync
-from peerd.store.records import Damaged, read_record, write_record
+from peerd.store.files import (
+    Damaged,
+    hand_over,
+    listing,
+    make_folder,
+    read_record,
+    sync,
+    write_record,
+)
 from peerd.store.round_log import read_rounds
 from peerd.task.parse import parse_task
 

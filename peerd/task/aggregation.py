@@ -1,10 +1,14 @@
 """The task's [aggregation] table: how updates become the next shared model."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterator, Set
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from peerd.task.fields import Fraction, Positive, Section
+from peerd.membership.seats import MAX_ROSTER
+from peerd.task.fields import Complaint, Fraction, Positive, Section, only_read, unused
+
+FEWEST_PEERS = {"secure": 3, "mean": 2, "robust": 3}
 
 
 class Outer(Section, frozen=True, kw_only=True):
@@ -25,3 +29,33 @@ class Aggregation(Section, frozen=True, kw_only=True):
     straggler_seconds: Positive = 60.0
     stall_seconds: Positive = 30.0
     outer: Outer | None = None
+
+    def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        if task.scheme == "local":
+            # These values say what one site does anyway; any other would promise more.
+            true = {"min_peers": self.min_peers == 1, "kind": self.kind == "mean"}
+            read = {"outer", "max_update", *filter(true.get, true)}
+            yield from only_read(read, given, 'with scheme = "local"')
+            return
+        if task.scheme != "federated":
+            yield from unused(["hub"], given, 'unless scheme is "federated"')
+        elif not (self.hub or "").strip():
+            yield "hub", "is empty; give the name of the hub's seat"
+        if self.kind != "robust":
+            yield from unused(["trim"], given, 'unless kind is "robust"')
+        else:
+            if self.bits == 16:
+                yield from unused(["bits"], given, 'with kind = "robust"')
+            if self.weights == "samples":
+                yield from unused(
+                    ["weights"], given, 'with kind = "robust", which weighs sites equally'
+                )
+        if self.min_peers < (fewest := FEWEST_PEERS[self.kind]):
+            if self.min_peers == 1:
+                instead = 'scheme = "local" for one site'
+            else:
+                instead = 'kind = "mean", which is not private, for two sites'
+            needs = f'is too low for kind = "{self.kind}"'
+            yield "min_peers", f"{needs}; set {fewest} or more, or use {instead}"
+        if self.min_peers > MAX_ROSTER:
+            yield "min_peers", f"is more than a round can hold; set {MAX_ROSTER} or less"

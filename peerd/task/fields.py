@@ -36,6 +36,13 @@ def unused(keys: Iterable[str], given: Set[str], reason: str) -> Iterator[Compla
     return ((key, f"has no effect {reason}; remove it") for key in keys if key in given)
 
 
+def only_read(read: Set[str], given: Set[str], reason: str) -> Iterator[Complaint]:
+    """Name all the unread keys at once, so that one edit is enough."""
+    if unread := [key for key in given if key not in read]:
+        others = f", and also {', '.join(unread[1:])}" if len(unread) > 1 else ""
+        yield unread[0], f"has no effect {reason}; remove it{others}"
+
+
 def one_of(choices: Iterable[object]) -> str:
     *others, last = (
         f'"{choice}"' if isinstance(choice, str) else str(choice) for choice in choices

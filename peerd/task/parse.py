@@ -2,13 +2,11 @@
 
 import tomllib
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any, TypeVar
 
 import msgspec
 
 from peerd.errors import ConfigError, printable
-from peerd.task.checks import check
 from peerd.task.encoding import LEGACY, detect_encoding
 from peerd.task.fields import Fault, Keys, Section
 from peerd.task.schema import Task
@@ -45,7 +43,7 @@ def parse_settings(text: str, source: str, kind: type[Root]) -> Root:
     if fault is None:
         return root
 
-    from peerd.task.syntax import line_of, spell
+    from peerd.task.diagnose import line_of, spell
 
     keys, sentence = fault
     raise _error(source, line_of(text, keys), f"{spell(keys)} {sentence}".strip())
@@ -68,7 +66,7 @@ def _read_toml(text: str, source: str) -> dict[str, Any]:
         repr(tables)  # a hexadecimal number can be too long for any message to show
         return tables
     except tomllib.TOMLDecodeError as error:
-        from peerd.task.syntax import explain
+        from peerd.task.diagnose import explain
 
         raise _error(source, *explain(text, str(error))) from None
     except RecursionError:
@@ -78,8 +76,7 @@ def _read_toml(text: str, source: str) -> dict[str, Any]:
 
 
 def _complaints(section: Section, root: Section, table: Any, at: Keys) -> Iterator[Fault]:
-    given = table.keys()
-    for key, sentence in chain(check(section, root, given), section.complaints(root, given)):
+    for key, sentence in section.complaints(root, table.keys()):
         # A table's own keys, such as column names, may hold dots.
         yield (*at, *(key.split(".", 1) if key else ())), sentence
     for name in section.__struct_fields__:

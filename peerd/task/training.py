@@ -1,9 +1,22 @@
 """The task's [training] table: what a site does between two rounds."""
 
-from typing import Literal
+from collections.abc import Iterator, Set
+from typing import Any, Literal
 
 from peerd.membership.keys import sha256
-from peerd.task.fields import Count, Fraction, Natural, NonNegative, Positive, Section
+from peerd.task.data import Labelled
+from peerd.task.fields import (
+    Complaint,
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Section,
+    only_read,
+    unused,
+)
+from peerd.task.model import ExternalModel
 
 
 class Training(Section, frozen=True, kw_only=True):
@@ -29,6 +42,21 @@ class Training(Section, frozen=True, kw_only=True):
     label_smoothing: Fraction = 0.0
     proximal: NonNegative = 0.0  # FedProx's mu
     seed: Natural = 0
+
+    def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        if isinstance(task.model, ExternalModel):
+            yield from only_read(
+                {"rounds"}, given, "with an external model, whose script trains it"
+            )
+        bounds = [key for key in given if key in ("round_epochs", "round_steps", "round_seconds")]
+        if len(bounds) > 1:
+            yield bounds[1], f"and {bounds[0]} both set the length of a round; keep one"
+        other = "betas" if self.optimizer == "sgd" else "momentum"
+        yield from unused([other], given, f'with the optimizer "{self.optimizer}"')
+        if (self.min_learning_rate or 0) > self.learning_rate:
+            yield "min_learning_rate", f"is above learning_rate; set {self.learning_rate} or less"
+        if isinstance(task.data, Labelled) and task.data.classes is None:
+            yield from unused(["label_smoothing"], given, "on a task without classes")
 
 
 def derive_seed(*parts: object) -> int:

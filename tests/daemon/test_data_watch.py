@@ -1,7 +1,7 @@
 """What counts as a change of a folder of data."""
 
 from peerd.config.home import Home
-from peerd.daemon.data_watch import DataWatch
+from peerd.daemon.supervisor import DataWatch
 
 
 async def test_a_folder_changes_with_any_file_in_it_but_not_with_the_home(tmp_path):

@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from peerd.cli.status_view import render_status
 from peerd.daemon.metrics import render_metrics
-from peerd.runtime.notify import Notifier
+from peerd.runtime.service import Notifier
 from tests.support.machines import CHECKOUT
 from tests.support.reports import MARKUP, sample_round, sample_status
 
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("no_node_of_this_machine")
 
 LOGGING = """
 import logging, structlog
-from peerd.runtime.logs import configure_logging
+from peerd.runtime.service import configure_logging
 configure_logging()
 log = structlog.get_logger()
 log.debug("hidden")

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import Identity
 from peerd.net import signals, wire
-from peerd.net.frames import PREFIX, Kind, bulk_prefix
+from peerd.net.channel import PREFIX, Kind, bulk_prefix
 from peerd.net.interface import MAX_BULK_BYTES, MAX_MESSAGE_BYTES
 from peerd.net.tls import TlsCertificate
 from peerd.net.webrtc import IceSettings, WebRtcLane

@@ -11,7 +11,7 @@ from structlog.testing import capture_logs
 
 from peerd.config.settings import NetworkConfig
 from peerd.errors import ConfigError
-from peerd.net import direct, link, outbox
+from peerd.net import direct, link
 from peerd.net.addresses import bind_addresses, interface_addresses, may_dial
 from peerd.net.interface import MAX_FRAME_BYTES, MAX_MESSAGE_BYTES
 from peerd.net.lanes import ice_settings
@@ -80,7 +80,7 @@ async def test_messages_for_a_peer_that_takes_none_are_bounded(network, monkeypa
         for _ in range(100):
             a.mesh.send(b.id, message)
         handed_over = sum(len(part) for call in lane.send.call_args_list for part in call.args)
-        assert 0 < handed_over <= outbox.MAX_UNACKNOWLEDGED_MESSAGE_BYTES
+        assert 0 < handed_over <= link.MAX_UNACKNOWLEDGED_MESSAGE_BYTES
         await until(lambda: a.reasons == ["too many messages went unacknowledged"])
 
 

@@ -16,7 +16,7 @@ from peerd.membership.invitation import parse_invitation
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import claim_seat, issue_seat
 from peerd.membership.signed_task import FileRef
-from peerd.privacy.private_update import task_bounds
+from peerd.privacy.budget import task_bounds
 from peerd.protocol.bulk import Bulk
 from peerd.protocol.effects import Send, SendBulk
 from peerd.protocol.events import AttemptFailed

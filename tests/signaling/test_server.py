@@ -12,7 +12,7 @@ from peerd.membership.keys import SigningKey
 from peerd.membership.seats import Identity
 from peerd.net import wire
 from peerd.runtime.gate import GateLimits
-from signaling.turn import turn_credentials
+from signaling.switchboard import turn_credentials
 from tests.support.meshes import Owner, make_blocks, only, send_blocks, talks, ticks
 from tests.support.waiting import until
 
@@ -236,7 +236,7 @@ async def test_a_sender_is_held_back_while_its_recipient_does_not_read(network, 
 
 
 async def test_a_member_that_never_reads_is_cut_off(network, log_in, monkeypatch):
-    monkeypatch.setattr("signaling.member.STALL_SECONDS", 0.2)
+    monkeypatch.setattr("signaling.switchboard.STALL_SECONDS", 0.2)
     switchboard = network.start_server(relay=True).switchboard
     c, d = network.owner.identity("c"), network.owner.identity("d")
     (to_c, _), _unread = await log_in(c), await log_in(d)

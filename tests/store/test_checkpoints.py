@@ -21,7 +21,7 @@ from peerd.store.checkpoints import (
     checkpoint_of,
     committed_checkpoints,
 )
-from peerd.store.records import read_record
+from peerd.store.files import read_record
 from peerd.store.round_store import DiskRoundStore
 from tests.support.simulator.scenario import SIGNED_TASK
 from tests.support.summing import weights_of

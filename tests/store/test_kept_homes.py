@@ -12,7 +12,7 @@ from peerd.local.swarm import LocalSwarm
 from peerd.protocol.spent import Spent
 from peerd.store import admin
 from peerd.store.checkpoints import LOCAL, committed_checkpoints, current_model
-from peerd.store.records import FORMAT, read_record
+from peerd.store.files import FORMAT, read_record
 from peerd.training.trainer import Trainer
 from tests.support.commands import peerd
 from tests.support.standin import task_text

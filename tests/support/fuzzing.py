@@ -16,8 +16,10 @@ from peerd.membership.invitation import Invitation, parse_invitation
 from peerd.membership.keys import SigningKey
 from peerd.membership.seats import claim_seat, issue_seat
 from peerd.membership.signed_task import FileRef, sign_revocation, sign_task
-from peerd.net import frames, signals, wire
-from peerd.net.webrtc import pieces, sdp
+from peerd.net import signals, wire
+from peerd.net.channel import bulk_prefix, split_bulk
+from peerd.net.webrtc import pieces
+from peerd.net.webrtc.connection import checked_sdp
 from peerd.privacy.budget import PrivacyBudget
 from peerd.protocol import messages as m
 from peerd.protocol.bulk import Bulk, BulkHeader
@@ -106,7 +108,7 @@ def read_signal_body(body):
 
 
 def read_bulk(data):
-    return BulkHeader.decode(frames.split_bulk(memoryview(data))[0])
+    return BulkHeader.decode(split_bulk(memoryview(data))[0])
 
 
 def join_pieces(data):
@@ -148,7 +150,7 @@ def targets():
     forward, bad = wire.Forward(ME.id, sealed), wire.MALFORMED
     to_member = packed(forward, wire.Presence(ME.id, [ME.credential]), wire.Services("a", 1))
     gossip = packed(signals.Neighbours([ME.credential]), signals.Carried(sealed))
-    bulk = frames.bulk_prefix(1, BulkHeader(HASH, Bulk.SUM, 1).encode()) + bytes(64)
+    bulk = bulk_prefix(1, BulkHeader(HASH, Bulk.SUM, 1).encode()) + bytes(64)
     three = b"".join(pieces.HEADER.pack(0, 1, index, 3) + b"abc" for index in range(3))
     return {
         "round message": Target(packed(*round_messages()), read_message, PeerError),
@@ -164,7 +166,7 @@ def targets():
         "signal body": Target(packed(*bodies), read_signal_body, PeerError),
         "session description": Target(
             raw(SDP.encode()),
-            lambda data: sdp.checked(data.decode(errors="replace"), ["127.0.0.1"]),
+            lambda data: checked_sdp(data.decode(errors="replace"), ["127.0.0.1"]),
             PeerError,
         ),
         "login": Target(

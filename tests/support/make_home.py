@@ -13,7 +13,7 @@ from pathlib import Path
 from peerd.api.client import Client
 from peerd.local.swarm import LocalSwarm
 from peerd.store import admin
-from peerd.store.records import FORMAT
+from peerd.store.files import FORMAT
 from tests.support.commands import peerd
 from tests.support.trained_homes import write_table
 

@@ -16,7 +16,7 @@ from peerd.net.webrtc.internals import tuning_problem
 from peerd.runtime.gate import listen
 from peerd.runtime.sockets import split_address
 from signaling.server import Server
-from signaling.settings import Settings
+from signaling.switchboard import Settings
 from tests.support.waiting import until
 
 SWITCHES = {"webrtc": "webrtc", "tls": "direct", "relay": "relay"}

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from peerd.daemon.driver import Driver
-from peerd.daemon.health import problems
+from peerd.daemon.main import listen_at
 from peerd.daemon.node import Node
-from peerd.daemon.trainer_socket import listen
+from peerd.daemon.status import problems
 from peerd.local.swarm import LocalSwarm
 from peerd.protocol.bulk import BulkHeader
 from peerd.protocol.effects import Send, SendBulk
@@ -138,7 +138,7 @@ class Nodes:
             stack, home = AsyncExitStack(), self.homes[name]
             node = self.running[name] = Node(home, stack.enter_context(ThreadPoolExecutor(1)))
             server = await asyncio.start_unix_server(
-                node.admit_trainer, sock=listen(home.trainer_socket, 0o600)
+                node.admit_trainer, sock=listen_at(home.trainer_socket, 0o600)
             )
             stack.callback(server.close)
             task = asyncio.create_task(node.run())

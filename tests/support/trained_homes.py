@@ -11,8 +11,7 @@ from peerd.membership.signed_task import FileRef
 from peerd.models.tensors import parameter_names, shared_tensors, write_tensors
 from peerd.protocol.head import Certificate, Head, Outcome
 from peerd.store import admin, checkpoints, statements
-from peerd.store.files import write_atomically
-from peerd.store.records import write_record
+from peerd.store.files import write_atomically, write_record
 from peerd.store.round_log import append_round
 from peerd.training.trainer import Trainer
 from peerd.weights.values import Weights, describe

@@ -48,7 +48,7 @@ def list_models(home: Home, as_json: bool) -> None:
 
 def describe_models(home: Home) -> list[dict[str, Any]]:
     from peerd.store import versions
-    from peerd.store.records import Unreadable
+    from peerd.store.files import Unreadable
 
     found: dict[str, tuple[Any, ...]] = {}
     try:

@@ -5,16 +5,23 @@ from collections.abc import Coroutine
 from typing import Any
 
 from aiortc import RTCConfiguration, RTCPeerConnection, RTCSessionDescription
+from aiortc.sdp import SessionDescription
 
 from peerd.errors import PeerError
-from peerd.net.webrtc import internals, sdp
+from peerd.net.addresses import may_dial
+from peerd.net.webrtc import internals
 from peerd.net.webrtc.ice import IceSettings
+from peerd.net.webrtc.pieces import MAX_PIECE_BYTES
 from peerd.net.webrtc.pipe import Pipe, PipeListener
 
 OPEN_TIMEOUT_SECONDS = 30
 
 # Gathering and closing outlive whoever asked for them, and the loop holds tasks only weakly.
 _unfinished: set[asyncio.Task[None]] = set()
+
+MAX_SDP_BYTES = 16 << 10
+MAX_CANDIDATES = 32
+CANDIDATE = "a=candidate:"
 
 
 class PeerConnection:
@@ -89,14 +96,14 @@ class PeerConnection:
         except Exception as error:  # an odd offer may trip aiortc only now
             raise ConnectionError(f"no session description could be made ({error!r})") from error
         description = self._peer.localDescription.sdp
-        if sdp.CANDIDATE not in description:
+        if CANDIDATE not in description:
             self._fail(str(self._gatherer.problems.get("host", "this machine has no address")))
         self._require_alive()
         return description
 
     async def _learn(self, description: str, kind: str) -> None:
         self._require_alive()
-        remote = RTCSessionDescription(sdp.checked(description, self._bound), kind)
+        remote = RTCSessionDescription(checked_sdp(description, self._bound), kind)
         try:
             await self._peer.setRemoteDescription(remote)
         except Exception as error:  # aiortc raises whatever it trips over
@@ -133,3 +140,39 @@ def _run_to_the_end(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
     _unfinished.add(task)
     task.add_done_callback(_unfinished.discard)
     return task
+
+
+def checked_sdp(sdp: str, bound: list[str]) -> str:
+    """A peer's description without the candidates that must not be tried, or `PeerError`."""
+    if len(sdp) > MAX_SDP_BYTES:
+        raise PeerError(f"its session description is over {MAX_SDP_BYTES} bytes")
+    lines = sdp.splitlines()
+    lines = [line for line in lines if not line.startswith(CANDIDATE) or _is_usable(line, bound)]
+    if sum(line.startswith(CANDIDATE) for line in lines) > MAX_CANDIDATES:
+        raise PeerError(f"its session description has over {MAX_CANDIDATES} candidates")
+    cleaned = "\r\n".join(lines) + "\r\n"
+    try:
+        session = SessionDescription.parse(cleaned)
+        (media,) = session.media
+    except Exception:  # the parser raises whatever it trips over
+        raise PeerError("its session description is malformed") from None
+    if media.kind != "application" or not media.sctp_port or not 0 < media.sctp_port < 1 << 16:
+        raise PeerError("its session description is not that of a data channel")
+    if any(group.items != [media.rtp.muxId] for group in session.group):
+        raise PeerError("its session description bundles a stream that it does not have")
+    if not media.dtls or not media.dtls.fingerprints:
+        raise PeerError("its session description has no certificate fingerprint")
+    if media.sctpCapabilities and 0 != media.sctpCapabilities.maxMessageSize < MAX_PIECE_BYTES:
+        raise PeerError(f"it does not take messages of {MAX_PIECE_BYTES} bytes")
+    return cleaned
+
+
+def _is_usable(line: str, bound: list[str]) -> bool:
+    """Only one host's IP address will do: a name would make aioice query the local network."""
+    try:
+        _, component, transport, _, host, port, *_ = line.split()
+        if not may_dial(host, bound):
+            return False
+        return component == "1" and transport.lower() == "udp" and 0 < int(port) < 1 << 16
+    except ValueError:
+        return False

@@ -16,8 +16,8 @@ from OpenSSL import SSL
 from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.net.webrtc.ice import COMPONENT, Gatherer, IceSettings
-from peerd.net.webrtc.packets import CHUNK_AT, TSN_MODULUS, Association
 from peerd.net.webrtc.pipe import Pipe, PipeListener, StockPipe
+from peerd.net.webrtc.sctp import CHUNK_AT, TSN_MODULUS, Association
 from peerd.net.webrtc.tuned import TunedPipe
 
 TUNED_AIORTC = "1.17."

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from time import monotonic
 
 from peerd.errors import PeerError
-from peerd.net.webrtc.packets import (
+from peerd.net.webrtc.pipe import PipeListener
+from peerd.net.webrtc.sctp import (
     CHECKSUM_AT,
     CHUNK,
     CHUNK_AT,
@@ -20,11 +21,10 @@ from peerd.net.webrtc.packets import (
     SACK,
     SACK_CHUNK,
     Association,
+    Receiver,
+    Sender,
     seal,
 )
-from peerd.net.webrtc.pipe import PipeListener
-from peerd.net.webrtc.receiver import Receiver
-from peerd.net.webrtc.sender import Sender
 
 PACKETS_PER_ACKNOWLEDGEMENT = 16
 ACKNOWLEDGEMENT_DELAY_SECONDS = 0.002

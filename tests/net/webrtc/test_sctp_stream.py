@@ -9,9 +9,14 @@ import pytest
 from aiortc.rtcsctptransport import parse_packet
 
 from peerd.errors import PeerError
-from peerd.net.webrtc.packets import FRAGMENT_BYTES, MAX_AHEAD_PACKETS, TSN_MODULUS, Association
-from peerd.net.webrtc.receiver import Receiver
-from peerd.net.webrtc.sender import Sender
+from peerd.net.webrtc.sctp import (
+    FRAGMENT_BYTES,
+    MAX_AHEAD_PACKETS,
+    TSN_MODULUS,
+    Association,
+    Receiver,
+    Sender,
+)
 
 NEAR_THE_WRAP = Association(5000, 5000, 1, TSN_MODULUS - 100, TSN_MODULUS - 100)
 

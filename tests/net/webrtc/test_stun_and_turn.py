@@ -10,7 +10,7 @@ from aioice import stun
 from peerd.local.swarm import free_port
 from peerd.net.webrtc import IceSettings
 from signaling import stun as server
-from signaling.turn import CREDENTIAL_SECONDS, turn_credentials
+from signaling.switchboard import TURN_CREDENTIAL_SECONDS, turn_credentials
 from tests.support import coturn
 from tests.support.waiting import until
 from tests.support.webrtc_lanes import Inbox
@@ -81,7 +81,7 @@ async def test_frames_pass_through_coturn(turn_port, lanes, transport):
     assert a.route == b.route == "turn"
 
 
-@pytest.mark.parametrize("fault", [{"secret": "another"}, {"age": CREDENTIAL_SECONDS + 60}])
+@pytest.mark.parametrize("fault", [{"secret": "another"}, {"age": TURN_CREDENTIAL_SECONDS + 60}])
 async def test_coturn_refuses_wrong_and_expired_credentials(turn_port, lanes, fault):
     offer = await lanes.new(await turn_settings(turn_port, **fault)).offer()
     assert "typ host" in offer and "typ relay" not in offer

@@ -14,7 +14,7 @@ from aiortc import rtcsctptransport
 
 from peerd.errors import PeerError
 from peerd.net.interface import MAX_FRAME_BYTES
-from peerd.net.webrtc import IceSettings, internals, packets, pieces
+from peerd.net.webrtc import IceSettings, internals, pieces, sctp
 from peerd.net.webrtc import lane as lane_module
 from peerd.net.webrtc.pipe import StockPipe
 from tests.support.waiting import until
@@ -185,7 +185,7 @@ async def test_bad_pieces_close_the_lane(lanes, messages, reason):
 
 @needs_tuning
 async def test_a_packet_lost_as_the_sequence_number_wraps_is_resent(lanes, monkeypatch):
-    last = packets.TSN_MODULUS - 1
+    last = sctp.TSN_MODULUS - 1
     monkeypatch.setattr(rtcsctptransport, "random32", lambda: last - 20)
     a, b = await lanes.pair()
     dropped = []
@@ -270,8 +270,8 @@ async def test_a_control_chunk_may_share_a_packet_with_data(lanes, monkeypatch, 
         return serialize(*parts)
 
     def bundle(packet, send):
-        chunks = [bytes(heartbeat), packet[packets.CHUNK_AT :]][:: 1 if control_first else -1]
-        send(packets.seal(packet[: packets.CHECKSUM_AT], b"".join(chunks)))
+        chunks = [bytes(heartbeat), packet[sctp.CHUNK_AT :]][:: 1 if control_first else -1]
+        send(sctp.seal(packet[: sctp.CHECKSUM_AT], b"".join(chunks)))
 
     a, b = await lanes.pair()
     monkeypatch.setattr(rtcsctptransport, "serialize_packet", note_answers)
@@ -291,10 +291,10 @@ async def test_data_may_share_the_packet_that_ends_the_handshake(lanes, monkeypa
         packet = serialize(*parts)
         if not isinstance(parts[-1], getattr(rtcsctptransport, chunk)):
             return packet
-        data = rtcsctptransport.DataChunk(flags=packets.FIRST_FRAGMENT | packets.LAST_FRAGMENT)
-        data.tsn, data.protocol = first_tsn, packets.BINARY_MESSAGE
+        data = rtcsctptransport.DataChunk(flags=sctp.FIRST_FRAGMENT | sctp.LAST_FRAGMENT)
+        data.tsn, data.protocol = first_tsn, sctp.BINARY_MESSAGE
         data.user_data = piece(0, 0, 1, payload=b"!")
-        return packets.seal(packet[: packets.CHECKSUM_AT], packet[packets.CHUNK_AT :] + bytes(data))
+        return sctp.seal(packet[: sctp.CHECKSUM_AT], packet[sctp.CHUNK_AT :] + bytes(data))
 
     monkeypatch.setattr(rtcsctptransport, "random32", lambda: first_tsn)
     monkeypatch.setattr(rtcsctptransport, "serialize_packet", with_data)

@@ -13,7 +13,7 @@ from peerd.membership.keys import sha256
 from peerd.membership.registry import Registry
 from peerd.membership.signed_task import SignedTask
 from peerd.net.interface import MAX_MESSAGE_BYTES
-from peerd.privacy.private_update import private_update
+from peerd.privacy.budget import private_update
 from peerd.protocol import messages
 from peerd.protocol.bulk import BulkHeader
 from peerd.protocol.effects import Send, SendBulk

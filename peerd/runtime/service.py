@@ -1,7 +1,13 @@
-"""Logs on standard error: one line an event, with priorities when the journal reads them."""
+"""What a long-running process tells whoever runs it: logs, and notices to systemd.
 
+Logs go to standard error, one line an event, with priorities when the journal reads them.
+"""
+
+import asyncio
+import contextlib
 import logging
 import os
+import socket
 import sys
 import time
 from collections.abc import MutableMapping
@@ -17,6 +23,8 @@ MAX_VALUE_CHARACTERS = 1000
 LEVELS = {"debug": 10, "info": 20, "warning": 30, "error": 40}
 JOURNAL_PRIORITIES = {"debug": 7, "info": 6, "warning": 4, "error": 3, "critical": 2}
 COLOURS = {"debug": "2", "info": "32", "warning": "33", "error": "31", "critical": "1;31"}
+
+FEEDS_PER_TIMEOUT = 4
 
 
 def configure_logging() -> None:
@@ -108,3 +116,56 @@ def shown(value: object) -> str:
     if text and not any(character in text for character in ' "='):
         return text
     return '"' + text.replace('"', '\\"') + '"'
+
+
+class Notifier:
+    """systemd's notify protocol: readiness, a status line and the watchdog. Silent without it."""
+
+    def __init__(self) -> None:
+        address = os.environ.get("NOTIFY_SOCKET", "")
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self._status: str | None = None
+
+    def ready(self) -> None:
+        """Start-up or a reload is over."""
+        self._send("READY=1")
+
+    def status(self, text: str) -> None:
+        """Set the line that `systemctl status` shows."""
+        # A line break in a peer's name would start a command of its own.
+        if text != self._status and self._send(f"STATUS={printable(text)}"):
+            self._status = text
+
+    def reloading(self) -> None:
+        """`ready` must follow, also when the reload fails."""
+        self._send(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+
+    def stopping(self) -> None:
+        self._send("STOPPING=1")
+
+    async def feed_watchdog(self) -> None:
+        """Run until cancelled, on the event loop, so that a stuck loop starves the watchdog."""
+        timeout_seconds = watchdog_seconds()
+        while self._address and timeout_seconds:
+            self._send("WATCHDOG=1")
+            await asyncio.sleep(timeout_seconds / FEEDS_PER_TIMEOUT)
+
+    def _send(self, message: str) -> bool:
+        if self._address:
+            # A busy or restarting manager must neither block nor stop the daemon.
+            with (
+                contextlib.suppress(OSError),
+                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager,
+            ):
+                manager.settimeout(1.0)
+                manager.sendto(message.encode(), self._address)
+                return True
+        return False
+
+
+def watchdog_seconds() -> float | None:
+    microseconds = os.environ.get("WATCHDOG_USEC", "")
+    watched = os.environ.get("WATCHDOG_PID", str(os.getpid()))
+    if watched != str(os.getpid()) or not microseconds.isdecimal():
+        return None
+    return int(microseconds) / 1e6
