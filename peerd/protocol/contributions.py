@@ -136,7 +136,7 @@ class Contributions:
         self._may_repeat &= not fresh
 
     def note_committed(self) -> None:
-        self.own = self.order = self.setup = None
+        self.own = self.order = self.setup = self._told = None
 
     def note_proven(self, number: int, roster: Roster) -> None:
         """A peer has proven a head above ours."""

@@ -455,6 +455,8 @@ class Machine:
             return  # the sender will see from our status that the ticket is gone
         if not self._allows(Trigger.ENTERED) or self._activity() != "ready":
             return
+        if self._layout is None or self._layout.digest != self._status.layout:
+            return  # the ticket was for the model that the trainer had before
         own = replace(self._status, head=self.head, pinned=self._contributions.pinned)
         if reason := self._threshold.objection(sender, proposal, own):
             self._outbox.send([sender], Abort(proposal.id, reason, refused=True))

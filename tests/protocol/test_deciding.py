@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from msgspec import structs
+from msgspec import msgpack, structs
 
-from peerd.aggregation.codecs import plain
+from peerd.aggregation.codecs import choose_codec, plain
 from peerd.errors import PeerError
 from peerd.membership.keys import SigningKey, sha256
 from peerd.membership.seats import claim_seat
@@ -19,7 +19,8 @@ from peerd.protocol.cliques import largest_clique
 from peerd.protocol.head import Certificate
 from peerd.protocol.sum import exchange
 from peerd.protocol.threshold import Threshold
-from peerd.weights.layout import TensorSpec
+from peerd.weights.layout import ModelLayout, TensorSpec
+from peerd.weights.values import Weights
 from tests.support.simulator.scenario import HUB, OWNER, identity
 from tests.support.simulator.stories import failures, reached, rosters, swarm
 from tests.support.simulator.transcript import step_of
@@ -182,3 +183,29 @@ def test_a_lack_of_memory_costs_an_attempt_and_not_the_node(monkeypatch, kind, m
     assert world.run(lambda: any(node.machine.view().trouble for node in world.nodes))
     assert world.run(world.converged)
     assert len(rosters(world.nodes[0])[1]) == 3
+
+
+def test_a_declaration_with_more_in_it_is_malformed():
+    world = swarm("abc")
+    codec = choose_codec(world.scenario.task, world.nodes[0].setup.first)
+    bounds = [0] * len(world.scenario.tensors)
+    assert codec.objection(msgpack.encode([1, bounds]), None) is None
+    with pytest.raises(PeerError, match="malformed"):
+        codec.objection(msgpack.encode([1, bounds, [[]]]), None)
+
+
+def test_a_ticket_does_not_serve_for_a_model_that_came_after_it():
+    world = swarm("abc", rounds=1)
+    node = world.nodes[1]
+    receive, layout = node.driver.receive, ModelLayout((TensorSpec("x", "F32", (99,), True),))
+
+    def with_another_model(sender, message):
+        if isinstance(message, messages.Proposal):
+            node.setup = replace(node.setup, first=Weights.blank(layout))
+            node.prepare()
+        receive(sender, message)
+
+    node.driver.receive = with_another_model
+    assert not world.run(world.converged, 3)
+    assert world.referee.proposals
+    assert not any(node.id in pledges for pledges in world.referee.pledges.values())

@@ -80,7 +80,9 @@ class Codec(ABC, Generic[Values, Sum]):
         """Raises `BadMean` for a sum that must not be used."""
 
 
-class Declaration(Struct, frozen=True, array_like=True):
+class Declaration(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    """Nothing may follow, since members could differ on how deep a nesting they can skip."""
+
     weight: Annotated[int, Meta(ge=1, le=MAX_WEIGHT)]
     bounds: tuple[Annotated[int, Meta(ge=MIN_BOUND, le=MAX_BOUND)], ...]  # as in `Update`
 
