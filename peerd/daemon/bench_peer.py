@@ -26,7 +26,7 @@ from peerd.daemon.links import Links
 from peerd.daemon.scheduler import LoopScheduler
 from peerd.protocol.effects import MachineEvent
 from peerd.protocol.events import Opened, Order
-from peerd.protocol.machine import Machine, Stored
+from peerd.protocol.machine import Machine, Restored
 from peerd.protocol.members import Members
 from peerd.protocol.storage import RoundStore, TrainerRecord
 from peerd.runtime.service import configure_logging
@@ -54,7 +54,7 @@ class BenchPeer:
         self._local = Weights.blank(ModelLayout((TensorSpec("values", "F32", (size,), True),)))
         np.random.default_rng(index).standard_normal(dtype=np.float32, out=self._local.arrays[0])
         members = Members(identity, gossip.registry, None, self._links.allowed)
-        self._machine = Machine(members, gossip.signed_task, gossip.task, Stored(), os.urandom)
+        self._machine = Machine(members, gossip.signed_task, gossip.task, Restored(), os.urandom)
         self._machine.report("training", {})
         self._jobs, self._others = ThreadPoolExecutor(1), gossip.task.min_peers - 1
         self._scheduler = LoopScheduler(self._links.mesh, self._jobs)

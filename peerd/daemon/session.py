@@ -24,7 +24,7 @@ from peerd.daemon.journal import Events, Journal
 from peerd.daemon.links import Links
 from peerd.daemon.scheduler import LoopScheduler
 from peerd.daemon.supervisor import DataWatch, Supervisor
-from peerd.daemon.trainer_bridge import TrainerBridge, Work, clear_exchange
+from peerd.daemon.trainer_bridge import SiteTask, TrainerBridge, clear_exchange
 from peerd.errors import printable
 from peerd.membership.seats import Identity, MemberId
 from peerd.privacy.budget import PrivacyBudget
@@ -32,7 +32,7 @@ from peerd.protocol import events
 from peerd.protocol.effects import MachineEvent
 from peerd.protocol.events import View
 from peerd.protocol.head import Certificate
-from peerd.protocol.machine import Machine, Stored
+from peerd.protocol.machine import Machine, Restored
 from peerd.protocol.members import Members
 from peerd.protocol.phases import Phase
 from peerd.protocol.threshold import Threshold
@@ -71,13 +71,13 @@ class Session:
         self,
         node: NodeServices,
         links: Links,
-        work: Work,
+        site: SiteTask,
         round_store: DiskRoundStore,
-        stored: Stored,
+        stored: Restored,
     ) -> None:
         self._node, self._links, self.round_store = node, links, round_store
-        self.config, self.signed_task, self.task = work.config, work.signed_task, work.task
-        self.members, self.budget, self._head = work.members, work.budget, stored.head
+        self.config, self.signed_task, self.task = site.config, site.signed_task, site.task
+        self.members, self.budget, self._head = site.members, site.budget, stored.head
         refusal = task_refusal(self.task, self.config.policy)
         self.refused = refusal and kinds.TASK_HELD(cause=refusal[0], advice=refusal[1])
         self.failed_attempts = self.failures_in_a_row = 0
@@ -96,7 +96,7 @@ class Session:
         version = self.signed_task.version
         self.journal = Journal(node.home, version, node.events, links.mesh, self._sites)
         self.bridge = TrainerBridge(
-            node.home, work, machine, self._driver.wake, self.journal, self._off_loop
+            node.home, site, machine, self._driver.wake, self.journal, self._off_loop
         )
         self.data = DataWatch(node.home, self.config.data)
         self.supervisor = Supervisor(node.home, self.bridge, self.data.worker_starts)
@@ -113,14 +113,14 @@ class Session:
         budget = PrivacyBudget(task, config.policy, home.ledger, text=signed_task.task)
         store = DiskRoundStore(home, signed_task, config.keep_rounds, budget.charge)
 
-        def read() -> tuple[Stored, list[object]]:
+        def read() -> tuple[Restored, list[object]]:
             clear_exchange(home)
             head = store.restore(Threshold(members, signed_task, task).is_genuine)
-            stored = Stored(head, *read_spent(home, signed_task.version), serial)
+            stored = Restored(head, *read_spent(home, signed_task.version), serial)
             return stored, AuditLog(home.audit).values("round", "digest") if head else []
 
         stored, audited = await asyncio.get_running_loop().run_in_executor(node.jobs, read)
-        self = cls(node, links, Work(config, signed_task, task, members, budget), store, stored)
+        self = cls(node, links, SiteTask(config, signed_task, task, members, budget), store, stored)
         if stored.head is not None:
             certificate = stored.head[0]
             self.journal.restored(certificate.head, self._participants(certificate))

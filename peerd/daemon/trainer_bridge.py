@@ -41,7 +41,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Work:
+class SiteTask:
     """A task as this site runs it."""
 
     config: Config
@@ -60,16 +60,16 @@ class TrainerBridge:
     def __init__(
         self,
         home: Home,
-        work: Work,
+        site: SiteTask,
         machine: Machine,
         wake: Callable[[], None],
         journal: Journal,
         off_loop: OffLoop,
     ) -> None:
-        self._home, self._work, self._machine, self._wake = home, work, machine, wake
+        self._home, self._site, self._machine, self._wake = home, site, machine, wake
         self._journal, self._off_loop = journal, off_loop
-        self.external = isinstance(work.task.model, ExternalModel)
-        self.files = statements.attached_files(home, work.signed_task)
+        self.external = isinstance(site.task.model, ExternalModel)
+        self.files = statements.attached_files(home, site.signed_task)
         self.exhausted: Problem | None = None  # why another round cannot be paid for
         self.connection: TrainerConnection | None = None
         self.failure: trainer_messages.Failed | None = None
@@ -97,7 +97,7 @@ class TrainerBridge:
 
     def changed(self) -> None:
         """Tell the machine how the trainer is doing."""
-        shared = self._work.budget.shareable(self._journal.metrics).items()
+        shared = self._site.budget.shareable(self._journal.metrics).items()
         self._machine.report(self.activity, {k: float(v) for k, v in shared if abs(v) < 1e300})
         self._wake()
 
@@ -146,8 +146,8 @@ class TrainerBridge:
                 self._refuse(error(f"This site's model is not the swarm's: {how}; use the same."))
 
     def _check_budget(self) -> bool:
-        finished = self.head is not None and self.head.round >= self._work.task.training.rounds
-        self.exhausted = None if finished else self._work.budget.exhausted(self._round_cost)
+        finished = self.head is not None and self.head.round >= self._site.task.training.rounds
+        self.exhausted = None if finished else self._site.budget.exhausted(self._round_cost)
         self._machine.hold(self.exhausted is not None)
         self._wake()
         return self.exhausted is None
@@ -165,12 +165,12 @@ class TrainerBridge:
         self.changed()
 
     def _assignment(self) -> trainer_messages.Assignment:
-        work = self._work
+        site = self._site
         return trainer_messages.Assignment(
-            name=work.members.identity.credential.name,
-            task=work.signed_task.task,
-            task_version=work.signed_task.version,
-            config=work.config,
+            name=site.members.identity.credential.name,
+            task=site.signed_task.task,
+            task_version=site.signed_task.version,
+            config=site.config,
             files={role: str(path) for role, path in self.files.items()},
             exchange=str(self._home.exchange),
             cache=str(self._home.cache),
@@ -205,7 +205,7 @@ class TrainerBridge:
                     self._remove(Path(message.weights))
             case trainer_messages.Evaluated():
                 self._journal.evaluated(message)
-                if message.round >= self._work.task.training.rounds:
+                if message.round >= self._site.task.training.rounds:
                     self.done.set()
             case trainer_messages.Logged(event):
                 self._journal.logged(event)
@@ -230,11 +230,11 @@ class TrainerBridge:
         self._remove(self._local)
         self._local = local
         update = await self._off_loop(
-            handover.read_update, trained, order.weights, self._work.budget
+            handover.read_update, trained, order.weights, self._site.budget
         )
         number = order.head.round + 1
-        if update.idle and self._work.task.secure:
-            refused = self._work.config.policy.refuse_idle
+        if update.idle and self._site.task.secure:
+            refused = self._site.config.policy.refuse_idle
             outcome = "was not contributed" if refused else "hides no other site's update"
             self._warn(kinds.UPDATE_UNCHANGED(round=number, outcome=outcome))
             if refused:

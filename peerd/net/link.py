@@ -37,7 +37,7 @@ GOODBYE_SECONDS = 0.2
 MAX_REASON_BYTES = 300
 
 
-class Outbox:
+class SendQueue:
     """What waits to go to one member: kept until acknowledged, and in order, for the next lane."""
 
     def __init__(self, throttle: Throttle, progress: asyncio.Event) -> None:
@@ -143,7 +143,7 @@ class LinkOwner(Protocol):
 
 
 class Link:
-    def __init__(self, owner: LinkOwner, outbox: Outbox, traffic: Traffic) -> None:
+    def __init__(self, owner: LinkOwner, outbox: SendQueue, traffic: Traffic) -> None:
         self.outbox = outbox
         self.messages_received = 0
         self._owner = owner

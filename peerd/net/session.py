@@ -15,7 +15,7 @@ from peerd.errors import PeerError, printable
 from peerd.membership.seats import Credential
 from peerd.net.interface import Lane, LaneName
 from peerd.net.lanes import RELAY_HANDSHAKE_SECONDS, Lanes
-from peerd.net.link import Link, LinkOwner, Outbox
+from peerd.net.link import Link, LinkOwner, SendQueue
 from peerd.net.signals import Answer, Body, Contact, Offer
 from peerd.runtime.pacing import Backoff, Bucket
 from peerd.runtime.sockets import describe
@@ -60,7 +60,7 @@ class LinkSession:
         self.credential = peer
         self.contact = contact
         self.shared_lanes = [name for name in lanes.enabled if name in contact.lanes]
-        self.link = Link(owner, Outbox(lanes.throttle, lanes.progress), lanes.traffic)
+        self.link = Link(owner, SendQueue(lanes.throttle, lanes.progress), lanes.traffic)
         self.is_up = False
         self.failures: dict[LaneName, str] = {
             name: "it is turned off at that site"

@@ -57,7 +57,7 @@ AT_REST = ("idle", "loading", "training", "finished", "paused")
 
 
 @dataclass(frozen=True)
-class Stored:
+class Restored:
     """What a node holds of a task when it starts."""
 
     head: tuple[Certificate, Weights] | None = None
@@ -82,7 +82,7 @@ class Machine:
         members: Members,
         signed_task: SignedTask,
         task: Task,
-        stored: Stored,
+        stored: Restored,
         random: Callable[[int], bytes],
     ) -> None:
         self._members, self._task, self._random = members, task, random

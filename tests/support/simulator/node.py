@@ -18,7 +18,7 @@ from peerd.protocol import messages
 from peerd.protocol.bulk import BulkHeader
 from peerd.protocol.effects import Send, SendBulk
 from peerd.protocol.events import Order, TimeCalled
-from peerd.protocol.machine import Machine, Stored
+from peerd.protocol.machine import Machine, Restored
 from peerd.protocol.members import Members
 from peerd.protocol.storage import TrainerRecord
 from peerd.weights.layout import ModelLayout
@@ -112,7 +112,7 @@ class Node:
         registry.note_task(disk.signed_task)
         self.members = Members(identity(self.name), registry, task.aggregation.hub, lambda _: True)
         current = disk.committed and disk.committed[0].head.task == disk.signed_task.version
-        stored = Stored(disk.committed if current else None, disk.spent, disk.marks_lost, serial)
+        stored = Restored(disk.committed if current else None, disk.spent, disk.marks_lost, serial)
         self.machine = Machine(
             self.members, disk.signed_task, task, stored, lambda size: self.entropy(size)
         )
