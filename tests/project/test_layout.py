@@ -15,7 +15,6 @@ NOT_SHARED = re.compile(r"benchmarks\b|tests\.(?!support\b)")
 PRIVATE_PATH = re.compile(r"(peerd|signaling)(\.\w+)*\._(?!_)")
 PRIVATE_NAME = re.compile(r"_(?!_)\w+$")
 BY_NAME = {"setattr", "getattr", "delattr", "hasattr", "patch", "object"}
-EXEMPT = {"models/test_pretrained.py"}
 
 
 def offences(source):
@@ -36,9 +35,8 @@ def offences(source):
 
 def test_no_test_imports_a_test_or_a_benchmark_or_names_what_is_private():
     found = {
-        name: list(offences(path.read_text("utf-8")))
+        str(path.relative_to(TESTS)): list(offences(path.read_text("utf-8")))
         for path in TESTS.rglob("*.py")
-        if (name := str(path.relative_to(TESTS))) not in EXEMPT
     }
     assert {name: paths for name, paths in found.items() if paths} == {}
 
