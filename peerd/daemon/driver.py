@@ -6,9 +6,8 @@ from typing import Any, Protocol
 
 from peerd.errors import PeerdError
 from peerd.membership.seats import MemberId
-from peerd.protocol import messages
-from peerd.protocol.bulk import Bulk, BulkHeader
-from peerd.protocol.effects import Computation, Job, MachineEvent, Send, SendBulk, Unsend
+from peerd.protocol import effects, messages
+from peerd.protocol.effects import Bulk, BulkHeader, Job, MachineEvent, Send, SendBulk, Unsend
 from peerd.protocol.machine import Machine
 from peerd.protocol.storage import DiskJob, RoundStore
 
@@ -77,14 +76,14 @@ class Driver:
             self.wake()
 
     def step(self) -> None:
-        effects = self._machine.step(self._scheduler.now())
+        output = self._machine.step(self._scheduler.now())
         self._scheduler.step_at(self._machine.wake_at)
-        for job in effects.jobs:
+        for job in output.jobs:
             work, then = partial(self._run, job), partial(self._finish, job)
             self._scheduler.run_job(work, then, paced=job.paced)
-        for event in effects.events:
+        for event in output.events:
             self._listener(event)
-        for send in effects.sends:
+        for send in output.sends:
             self._transmit(send)
 
     def _transmit(self, send: Send | SendBulk | Unsend) -> None:
@@ -97,7 +96,7 @@ class Driver:
                 self._network.discard_bulk(subject)
 
     def _run(self, job: Job[Any]) -> tuple[object, Exception | None]:
-        assert isinstance(job, DiskJob | Computation)
+        assert isinstance(job, DiskJob | effects.Computation)
         try:
             return job.run(self._store) if isinstance(job, DiskJob) else job.run(), None
         except JOB_ERRORS as error:

@@ -73,11 +73,11 @@ class Session:
         links: Links,
         site: SiteTask,
         round_store: DiskRoundStore,
-        stored: Restored,
+        restored: Restored,
     ) -> None:
         self._node, self._links, self.round_store = node, links, round_store
         self.config, self.signed_task, self.task = site.config, site.signed_task, site.task
-        self.members, self.budget, self._head = site.members, site.budget, stored.head
+        self.members, self.budget, self._head = site.members, site.budget, restored.head
         refusal = task_refusal(self.task, self.config.policy)
         self.refused = refusal and kinds.TASK_HELD(cause=refusal[0], advice=refusal[1])
         self.failed_attempts = self.failures_in_a_row = 0
@@ -86,7 +86,7 @@ class Session:
         self.exposed: Problem | None = None
 
         self._machine = machine = Machine(
-            self.members, self.signed_task, self.task, stored, os.urandom
+            self.members, self.signed_task, self.task, restored, os.urandom
         )
         machine.pause(node.home.paused.exists())
         machine.hold(self.refused is not None)
@@ -116,13 +116,15 @@ class Session:
         def read() -> tuple[Restored, list[object]]:
             clear_exchange(home)
             head = store.restore(Threshold(members, signed_task, task).is_genuine)
-            stored = Restored(head, *read_spent(home, signed_task.version), serial)
-            return stored, AuditLog(home.audit).values("round", "digest") if head else []
+            restored = Restored(head, *read_spent(home, signed_task.version), serial)
+            return restored, AuditLog(home.audit).values("round", "digest") if head else []
 
-        stored, audited = await asyncio.get_running_loop().run_in_executor(node.jobs, read)
-        self = cls(node, links, SiteTask(config, signed_task, task, members, budget), store, stored)
-        if stored.head is not None:
-            certificate = stored.head[0]
+        restored, audited = await asyncio.get_running_loop().run_in_executor(node.jobs, read)
+        self = cls(
+            node, links, SiteTask(config, signed_task, task, members, budget), store, restored
+        )
+        if restored.head is not None:
+            certificate = restored.head[0]
             self.journal.restored(certificate.head, self._participants(certificate))
             if certificate.head.digest.hex() not in audited:  # it died just after the commit
                 self._audit_round(certificate)

@@ -1,16 +1,46 @@
 """What the protocol asks of its driver, as plain data, in the manner of etcd raft's `Ready`."""
 
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from enum import IntEnum
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from msgspec import Struct
 
+from peerd.errors import PeerError
 from peerd.membership.seats import MemberId
-from peerd.protocol.bulk import BulkHeader
 
 T = TypeVar("T")
+
+
+class Bulk(IntEnum):
+    """What a bulk frame carries."""
+
+    SHARE = 0  # one member's masked block, for the block's owner
+    SUM = 1  # the owner's sum of that block
+    CHUNK = 2  # part of a file
+
+
+_BULK_HEADER = struct.Struct("<32sBI")
+
+
+class BulkHeader(NamedTuple):
+    subject: bytes  # an attempt's id or a file's digest
+    kind: Bulk
+    number: int
+
+    def encode(self) -> bytes:
+        return _BULK_HEADER.pack(*self)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        try:
+            subject, kind, number = _BULK_HEADER.unpack(data)
+            return cls(subject, Bulk(kind), number)
+        except (struct.error, ValueError):
+            raise PeerError("it sent a malformed block header") from None
 
 
 @dataclass(frozen=True, slots=True)

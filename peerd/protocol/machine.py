@@ -14,27 +14,13 @@ from peerd.aggregation.update import Update
 from peerd.errors import PeerError
 from peerd.membership.seats import MemberId
 from peerd.membership.signed_task import SignedTask
-from peerd.protocol import events
-from peerd.protocol.bulk import Bulk, BulkHeader
+from peerd.protocol import events, messages
 from peerd.protocol.catchup import Catchup
 from peerd.protocol.contributions import Contributions
-from peerd.protocol.effects import Effects, Job, Outbox
-from peerd.protocol.events import View
+from peerd.protocol.effects import Bulk, BulkHeader, Effects, Job, Outbox
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.members import Members
-from peerd.protocol.messages import (
-    Abort,
-    Activity,
-    Fetch,
-    HaveLayout,
-    Message,
-    Missing,
-    Proposal,
-    RelayedStatuses,
-    Status,
-    Votes,
-    WantLayout,
-)
+from peerd.protocol.messages import Activity, Message, Proposal, Status
 from peerd.protocol.peers import Peers
 from peerd.protocol.phases import TRANSITIONS, Phase, Trigger
 from peerd.protocol.planner import Planner
@@ -82,28 +68,28 @@ class Machine:
         members: Members,
         signed_task: SignedTask,
         task: Task,
-        stored: Restored,
+        restored: Restored,
         random: Callable[[int], bytes],
     ) -> None:
         self._members, self._task, self._random = members, task, random
         self._is_hub, digest = members.is_hub(members.me), signed_task.digest
-        self._certificate = stored.head[0] if stored.head else None
-        self._weights = stored.head[1] if stored.head else None
+        self._certificate = restored.head[0] if restored.head else None
+        self._weights = restored.head[1] if restored.head else None
         self._outbox, self._peers = Outbox(), Peers(digest)
         self._threshold = Threshold(members, signed_task, task)
         self._planner = Planner(members, signed_task, task, self._peers, random)
         self._catchup = Catchup(signed_task.files.values(), self._peers, self._outbox)
-        self._marks = SpentMarks(signed_task, stored.spent, lost=stored.marks_lost)
-        resumed = stored.head is not None
+        self._marks = SpentMarks(signed_task, restored.spent, lost=restored.marks_lost)
+        resumed = restored.head is not None
         self._contributions = Contributions(task, members, self._marks, random, resumed=resumed)
         self._status = Status(
-            task=signed_task.version, serial=stored.serial, task_digest=digest, activity="idle"
+            task=signed_task.version, serial=restored.serial, task_digest=digest, activity="idle"
         )
         self._phase = Phase.TRAINING
         self._summing: Summing | None = None
         self._signing: Signing | None = None
         self._stalls: StallDetector | None = None
-        self._unfinished = stored.spent if stored.spent and stored.spent.marks else None
+        self._unfinished = restored.spent if restored.spent and restored.spent.marks else None
         self._trainer: Activity = "idle"
         self._trainer_layout: ModelLayout | None = None  # while a trainer is prepared
         self._paused = self._held = self._had_files = False
@@ -131,13 +117,13 @@ class Machine:
     def has_effects(self) -> bool:
         return self._outbox.has_effects
 
-    def view(self) -> View:
+    def view(self) -> events.View:
         peers, own, status, gives = self._peers, self._layout, self._status, self._contributions
         current = self._summing.attempt if self._summing else self._signing
         recent = self._now < self._troubled_until + TROUBLE_SHOWN_SECONDS
         differing = peers.differing(own).items()
         others = (each for m, each in peers.heard.items() if m not in peers.statuses)
-        return View(
+        return events.View(
             head=self.head,
             head_bytes=len(self._weights.data) if self._weights else 0,
             finished=self._finished,
@@ -219,20 +205,20 @@ class Machine:
                 self._on_status(sender, message)
             case Proposal():
                 self._on_proposal(sender, message)
-            case Abort() if self._summing and self._stalls:
+            case messages.Abort() if self._summing and self._stalls:
                 self._stalls.receive_abort(self._summing.attempt, sender, message, now)
-            case Votes() if message.certificate.head.outranks(self.head):
+            case messages.Votes() if message.certificate.head.outranks(self.head):
                 self._on_votes(sender, message.certificate)
-            case Fetch():
+            case messages.Fetch():
                 is_head = self.head is not None and self.head.digest == message.digest
                 self._catchup.serve(sender, message, self._weights if is_head else None)
-            case Missing():
+            case messages.Missing():
                 self._catchup.receive_missing(sender, message)
-            case WantLayout() if layout := self._layout:
-                self._outbox.send([sender], HaveLayout(layout))
-            case HaveLayout():
+            case messages.WantLayout() if layout := self._layout:
+                self._outbox.send([sender], messages.HaveLayout(layout))
+            case messages.HaveLayout():
                 self._peers.layouts[sender] = message.layout
-            case RelayedStatuses() if self._members.is_hub(sender):
+            case messages.RelayedStatuses() if self._members.is_hub(sender):
                 self._peers.relayed = message.statuses
             case _ if isinstance(message, SumMessage):
                 if self._summing and message.attempt == self._summing.attempt.plan.id:
@@ -459,7 +445,7 @@ class Machine:
             return  # the ticket was for the model that the trainer had before
         own = replace(self._status, head=self.head, pinned=self._contributions.pinned)
         if reason := self._threshold.objection(sender, proposal, own):
-            self._outbox.send([sender], Abort(proposal.id, reason, refused=True))
+            self._outbox.send([sender], messages.Abort(proposal.id, reason, refused=True))
         else:
             self._enter(proposal)
 
@@ -475,7 +461,7 @@ class Machine:
     def _ask_for_layouts(self) -> None:
         """So that a difference is named rather than averaged."""
         if (own := self._layout) is not None or self._is_hub:
-            self._outbox.send(self._peers.unknown(own), WantLayout())
+            self._outbox.send(self._peers.unknown(own), messages.WantLayout())
 
     # What this node says of itself
 
@@ -534,12 +520,8 @@ class Machine:
         return "ready" if gives.own else self._trainer
 
     def _announce(self, *, beat: bool) -> None:
-        old, activity, linked, layout = (
-            self._status,
-            self._activity(),
-            self._peers.linked,
-            self._layout,
-        )
+        old, activity, layout = self._status, self._activity(), self._layout
+        linked = self._peers.linked
         current, digest = self._summing or self._signing, layout.digest if layout else None
         same_offer = old.ticket is not None and (old.head, old.layout) == (self.head, digest)
         new = replace(
@@ -560,7 +542,7 @@ class Machine:
             self._status = replace(new, serial=old.serial + 1, progress=progress)
             self._outbox.send(sorted(linked), self._status)
         if beat and self._is_hub:
-            self._outbox.send(sorted(linked), RelayedStatuses.of(self._peers.statuses))
+            self._outbox.send(sorted(linked), messages.RelayedStatuses.of(self._peers.statuses))
 
     def _report_changes(self) -> None:
         before, known = self._reported

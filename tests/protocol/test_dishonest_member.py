@@ -17,8 +17,7 @@ from peerd.membership.keys import SigningKey
 from peerd.membership.seats import claim_seat, issue_seat
 from peerd.membership.signed_task import FileRef
 from peerd.privacy.budget import task_bounds
-from peerd.protocol.bulk import Bulk
-from peerd.protocol.effects import Send, SendBulk
+from peerd.protocol.effects import Bulk, Send, SendBulk
 from peerd.protocol.events import AttemptFailed
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.messages import (

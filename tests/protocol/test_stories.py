@@ -2,7 +2,7 @@
 
 import pytest
 
-from peerd.protocol import download, planner, storage
+from peerd.protocol import catchup, planner, storage
 from peerd.protocol.effects import SendBulk
 from peerd.protocol.messages import Fetch
 from tests.support.simulator.scenario import HUB
@@ -131,9 +131,9 @@ def test_a_late_joiner_turns_to_another_holder_when_one_stays_silent():
 
 
 def test_a_late_joiner_on_a_slow_link_is_awaited_while_its_download_moves(monkeypatch):
-    for module in (download, planner, storage):
+    for module in (catchup, planner, storage):
         monkeypatch.setattr(module, "CHUNK_BYTES", 16)
-    monkeypatch.setattr(download, "WINDOW_CHUNKS", 1)
+    monkeypatch.setattr(catchup, "WINDOW_CHUNKS", 1)
     world = swarm("abcd", rounds=4)
     world.kill(late := world.nodes[3])
     assert world.run(reached(world.nodes[0], 1))

@@ -22,7 +22,7 @@ from peerd.net.webrtc import pieces
 from peerd.net.webrtc.connection import checked_sdp
 from peerd.privacy.budget import PrivacyBudget
 from peerd.protocol import messages as m
-from peerd.protocol.bulk import Bulk, BulkHeader
+from peerd.protocol.effects import Bulk, BulkHeader
 from peerd.protocol.head import Certificate, Head, Outcome
 from peerd.protocol.sum.messages import Confirm, KeyProof, Keys, Pledge, Seeds, WantSum
 from peerd.task.catalogue import template, template_names

@@ -14,8 +14,7 @@ from peerd.daemon.main import listen_at
 from peerd.daemon.node import Node
 from peerd.daemon.status import problems
 from peerd.local.swarm import LocalSwarm
-from peerd.protocol.bulk import BulkHeader
-from peerd.protocol.effects import Send, SendBulk
+from peerd.protocol.effects import BulkHeader, Send, SendBulk
 from peerd.protocol.events import Committed
 from peerd.protocol.messages import Proposal, Votes, decode, encode
 from peerd.protocol.sum.messages import Keys, Seeds

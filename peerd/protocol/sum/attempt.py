@@ -12,8 +12,7 @@ from peerd.errors import PeerError
 from peerd.membership.keys import Plain
 from peerd.membership.registry import Registry
 from peerd.membership.seats import Identity, MemberId
-from peerd.protocol.bulk import Bulk, BulkHeader
-from peerd.protocol.effects import Computation, Outbox
+from peerd.protocol.effects import Bulk, BulkHeader, Computation, Outbox
 from peerd.protocol.sum.exchange import Exchange, HashSum, Plan, check_seeds
 from peerd.protocol.sum.messages import Confirm, KeyProof, Keys, Pledge, Seeds, SumMessage
 from peerd.protocol.sum.opening import Opening

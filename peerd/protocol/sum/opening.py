@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from peerd.aggregation import masks
 from peerd.aggregation.ring import Words
 from peerd.membership.seats import MemberId
-from peerd.protocol.bulk import Bulk, BulkHeader
-from peerd.protocol.effects import Outbox, Send
+from peerd.protocol.effects import Bulk, BulkHeader, Outbox, Send
 from peerd.protocol.sum.exchange import Exchange, HashSum, Plan, Pledges, check_seeds
 from peerd.protocol.sum.messages import Seeds, SumMessage, WantSum
 

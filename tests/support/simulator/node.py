@@ -15,8 +15,7 @@ from peerd.membership.signed_task import SignedTask
 from peerd.net.interface import MAX_MESSAGE_BYTES
 from peerd.privacy.budget import private_update
 from peerd.protocol import messages
-from peerd.protocol.bulk import BulkHeader
-from peerd.protocol.effects import Send, SendBulk
+from peerd.protocol.effects import BulkHeader, Send, SendBulk
 from peerd.protocol.events import Order, TimeCalled
 from peerd.protocol.machine import Machine, Restored
 from peerd.protocol.members import Members

@@ -4,8 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from peerd.protocol.bulk import Bulk
-from peerd.protocol.effects import Send, SendBulk
+from peerd.protocol.effects import Bulk, Send, SendBulk
 from peerd.protocol.events import AttemptFailed, Committed
 from peerd.protocol.messages import Proposal, Votes
 from peerd.protocol.sum.messages import Confirm, Keys, Seeds
