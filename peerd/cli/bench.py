@@ -6,13 +6,13 @@ import socket
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
 
+from peerd.cli.terminal import say
 from peerd.errors import PeerdError
 from peerd.local.process_group import orderly_exit
 from peerd.local.swarm import LocalSwarm
@@ -28,9 +28,7 @@ aggregation = {{ min_peers = {peers}, bits = {bits}, straggler_seconds = {wait} 
 """
 
 
-def run_bench(
-    peers: int, size: int, rounds: int, lane: str, bits: int, progress: Callable[[str], None]
-) -> dict[str, Any]:
+def run_bench(peers: int, size: int, rounds: int, lane: str, bits: int) -> dict[str, Any]:
     task = TASK.format(rounds=rounds, peers=peers, bits=bits, wait=STEP_SECONDS)
     switches = "".join(
         f"{key} = {json.dumps(name == lane)}\n" for name, key in LANE_SWITCHES.items()
@@ -55,7 +53,7 @@ def run_bench(
             seconds.append(max(ended) - min(began))
             wire.append(sum(r["sent"] for r in reports) - sum(r["sent"] for r in before))
             errors.append(float(np.abs(mean - exact).max()))
-            progress(f"round {number}: {seconds[-1]:.3f} s")
+            say(f"round {number}: {seconds[-1]:.3f} s")
     return {
         "peers": peers,
         "params": size,
@@ -70,10 +68,7 @@ def run_bench(
 
 
 def _start(swarm: LocalSwarm, size: int, stack: ExitStack) -> list[TextIO]:
-    address = f"127.0.0.1:{swarm.signaling_port}"
-    server = [sys.executable, "-m", "signaling", "--listen", address, "--relay"]
-    swarm.signaling_process = swarm.spawn(server, swarm.folder / "signaling.log")
-    swarm.start_signaling()
+    swarm.start_signaling("--relay")
     listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     peers = []
     for index, name in enumerate(swarm.names):

@@ -59,12 +59,8 @@ def facts(status: Json, rounds: Sequence[Json]) -> list[tuple[str, str]]:
     if privacy := status.get("privacy"):
         budget = "" if privacy["budget"] is None else f" of {privacy['budget']:g}"
         spent = "unbounded" if privacy["epsilon"] is None else f"{privacy['epsilon']:.3g}"
-        rows.append(
-            (
-                "Privacy",
-                f"epsilon {spent}{budget} spent per {privacy['unit']}, delta {privacy['delta']:g}",
-            )
-        )
+        text = f"epsilon {spent}{budget} spent per {privacy['unit']}, delta {privacy['delta']:g}"
+        rows.append(("Privacy", text))
     if status["scheme"] != "local":
         signaling = "connected" if status["signaling_connected"] else "not connected"
         traffic = f"sent {size(status['bytes_sent'])}, received {size(status['bytes_received'])}"

@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -12,7 +11,7 @@ from typing import Protocol, SupportsFloat
 
 from msgspec.structs import replace
 
-from peerd.api.reports import Metrics
+from peerd.api.reports import Metrics, finite
 from peerd.api.trainer_messages import Prepared, Train, Trained
 from peerd.client.trainer import Orders, SocketClosed, TrainerClient, TrainerSocket, Write
 from peerd.config.home import Home
@@ -85,8 +84,7 @@ class DaemonConnection:
         if len(metrics) > MAX_METRICS:
             raise PeerdError(f"There are {len(metrics)} metrics; give at most {MAX_METRICS}.")
         weights = self._model.update()
-        # JSON has no NaN and no infinity.
-        figures = {str(name): x for name, v in metrics.items() if math.isfinite(x := float(v))}
+        figures = finite({str(name): float(value) for name, value in metrics.items()})
         self._update = weights, samples, {"samples": float(samples)} | figures
 
     def advance(self) -> Train | None:

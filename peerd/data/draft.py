@@ -122,10 +122,11 @@ def draft_data(path: Path | str, label: str | None = None, kind: str | None = No
 def _is_list_of_images(table: Path, kind: str | None, *, in_folder: bool) -> bool:
     if kind == "table":
         return False
+    with open_sheet(table) as sheet:
+        if any(map(is_image_name, next(sheet.rows, sheet.header)[1])):
+            return True
     # Names without a suffix do not look like images, so the images beside the table decide.
-    return lists_images(table) or (
-        (in_folder or kind == "image") and any(image_files(table.parent))
-    )
+    return (in_folder or kind == "image") and any(image_files(table.parent))
 
 
 def _draft_table(path: Path, label: str | None) -> list[str]:
@@ -190,11 +191,6 @@ def _role(name: str, profile: Profile) -> str:
 
 def _key(name: str) -> str:
     return name if re.fullmatch("[A-Za-z0-9_-]+", name) else toml(name)
-
-
-def lists_images(path: Path) -> bool:
-    with open_sheet(path) as sheet:
-        return any(map(is_image_name, next(sheet.rows, sheet.header)[1]))
 
 
 def draft_images(layout: Layout, path: Path, label: str | None) -> list[str]:

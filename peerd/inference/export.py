@@ -25,8 +25,8 @@ from peerd.config.home import Home
 from peerd.data.scaling import Scaling
 from peerd.errors import PeerdError, printable
 from peerd.extras import install_command
-from peerd.inference.loading import TrainedModel, rebuild_at, whole_tensors
-from peerd.models.tensors import read_tensors, write_tensors
+from peerd.inference.loading import TrainedModel, rebuild_at
+from peerd.models.tensors import read_tensors, whole_tensors, write_tensors
 from peerd.objectives.choose import objective_for
 from peerd.objectives.objective import Objective
 from peerd.store import versions
@@ -107,15 +107,16 @@ def preprocessing(
             data.scaled, scaling.centres, scaling.spreads, strict=True
         )
     }
-    output = objective.describe_output(scales)
-    if isinstance(data, ImageData):
-        inputs = {"kind": "image", "shape": [data.channels, *data.size], "divide_by": 255}
-        return {
-            "format": PREPROCESSING_FORMAT,
-            **inputs,
-            "fit": "stretch, bilinear",
-            "output": output,
-        }
+    inputs = table_inputs(data, scales) if isinstance(data, TableData) else image_inputs(data)
+    return {"format": PREPROCESSING_FORMAT, **inputs, "output": objective.describe_output(scales)}
+
+
+def image_inputs(data: ImageData) -> dict[str, Any]:
+    shape = [data.channels, *data.size]
+    return {"kind": "image", "shape": shape, "divide_by": 255, "fit": "stretch, bilinear"}
+
+
+def table_inputs(data: TableData, scales: dict[str, dict[str, float]]) -> dict[str, Any]:
     features: list[dict[str, Any]] = [
         *({"column": column, "kind": "scaled", **scales[column]} for column in data.numeric),
         *({"column": column, "kind": "missing"} for column in data.numeric),
@@ -123,8 +124,7 @@ def preprocessing(
     for column, values in data.categorical.items():
         features += [{"column": column, "kind": "equals", "value": value} for value in values]
         features.append({"column": column, "kind": "missing"})
-    inputs = {"kind": "table", "missing": data.missing, "features": features}
-    return {"format": PREPROCESSING_FORMAT, **inputs, "output": output}
+    return {"kind": "table", "missing": data.missing, "features": features}
 
 
 def write_json(path: Path, content: object) -> None:

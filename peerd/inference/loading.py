@@ -18,14 +18,12 @@ from peerd.data.open import open_examples, part_to_score
 from peerd.errors import ConfigError, PeerdError, printable
 from peerd.models.build import build_model
 from peerd.models.tensors import (
-    Tensors,
-    all_tensors,
     copy_into,
     frozen_digests,
     load_given,
-    plain,
     read_tensors,
     shared_tensors,
+    whole_tensors,
 )
 from peerd.objectives.choose import objective_for
 from peerd.objectives.objective import Objective
@@ -184,7 +182,3 @@ def check_frozen(model: nn.Module, trained_on: Mapping[str, str]) -> None:
                 "differs); put back the folder or the code that the node used, or set HF_HOME "
                 "to its hub cache."
             )
-
-
-def whole_tensors(model: nn.Module) -> Tensors:
-    return {name: plain(tensor) for name, tensor in all_tensors(model).items()}

@@ -105,11 +105,11 @@ class LocalSwarm:
         self._group = self._group or ProcessGroup()
         return self._group.spawn(command, log, self.environment)
 
-    def start_signaling(self) -> None:
+    def start_signaling(self, *flags: str) -> None:
         """Start the server, or start it again on the same port, and wait until it answers."""
         if self.signaling_process is None or self.signaling_process.poll() is not None:
             listen = f"127.0.0.1:{self.signaling_port}"
-            command = [sys.executable, "-m", "signaling", "--listen", listen]
+            command = [sys.executable, "-m", "signaling", "--listen", listen, *flags]
             self.signaling_process = self.spawn(command, self.folder / "signaling.log")
         self._wait_until_up(self.signaling_process, lambda: is_healthy(self.signaling_port))
 
@@ -119,14 +119,8 @@ class LocalSwarm:
             self.start_signaling()
         for name in names or self.names:
             if name not in self._processes or self.process(name).poll() is not None:
-                command = [
-                    sys.executable,
-                    "-m",
-                    "peerd",
-                    "run",
-                    "--home",
-                    str(self.home(name).path),
-                ]
+                home = str(self.home(name).path)
+                command = [sys.executable, "-m", "peerd", "run", "--home", home]
                 self._processes[name] = self.spawn(command, self._log_path(name))
         for name in (names or self.names) if wait else ():
             self._wait_until_up(self.process(name), functools.partial(self.status, name))

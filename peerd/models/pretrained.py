@@ -1,7 +1,6 @@
 """A model of the installed timm library, by name, with its published weights."""
 
 import difflib
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -51,7 +50,7 @@ class FrozenBody(nn.Module):
         return outputs
 
 
-def import_timm() -> ModuleType:
+def import_timm() -> Any:
     try:
         import timm
     except (ImportError, RuntimeError) as error:  # RuntimeError: torchvision for another torch
@@ -59,8 +58,7 @@ def import_timm() -> ModuleType:
             f"The task's model needs timm, which cannot be imported ({printable(str(error))}); "
             f"run `{install_command('timm')}`, with the package index that your torch came from."
         ) from None
-    module: ModuleType = timm
-    return module
+    return timm
 
 
 def fetch_weights(name: str, repository: str | None) -> str:

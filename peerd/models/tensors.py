@@ -82,6 +82,10 @@ def plain(tensor: Tensor) -> Tensor:
     return torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
 
 
+def whole_tensors(model: nn.Module) -> Tensors:
+    return {name: plain(tensor) for name, tensor in all_tensors(model).items()}
+
+
 def shared_tensors(model: nn.Module) -> Tensors:
     """What the swarm averages. These are views: writing to one changes the model."""
     return {name: plain(t) for name, t in _distinct(model).items() if not _is_frozen(t)}
@@ -108,8 +112,7 @@ def as_bytes(tensor: Tensor) -> Tensor:
 
 def digest(tensors: Mapping[str, Tensor], preamble: str = "") -> str:
     """SHA-256 of names, types, shapes and values."""
-    running = hashlib.sha256()
-    running.update(preamble.encode())
+    running = hashlib.sha256(preamble.encode())
     for name, tensor in sorted(tensors.items()):
         running.update(f"\0{name}\0{_describe(tensor)}\0".encode())
         running.update(as_bytes(tensor.cpu()).numpy().data)
@@ -177,7 +180,7 @@ def load_given(model: nn.Module, path: Path | str) -> list[str]:
 
     Returns the shared tensors that the file lacks, such as a new last layer.
     """
-    own = {name: plain(tensor) for name, tensor in all_tensors(model).items()}
+    own = whole_tensors(model)
     given = read_tensors(path)
     targets = {name: own[name] for name in given if name in own}
     cast = {name: t.to(own[name].dtype) if name in own else t for name, t in given.items()}

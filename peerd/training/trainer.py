@@ -83,7 +83,11 @@ class Trainer:
         self.task, training = task, task.training
         self.team = team = team or Team(choose_devices("auto")[0])
         self.examples = open_examples(task, data, site)
+        method = Gradients
         if task.privacy and task.privacy.unit == "record":
+            from peerd.training.private import PrivateGradients  # opacus is an extra
+
+            method = PrivateGradients
             self.examples = self.examples.as_records()
         self.indices, self.held_out = self.examples.split(getattr(task.data, "validation_split", 0))
         if not len(self.indices):
@@ -103,7 +107,7 @@ class Trainer:
             )
         self.model.to(team.device)
         self.optimizer = Optimizer(self.model, training)
-        self.gradients = _method(task)(self.objective, self.model, self.indices, team)
+        self.gradients = method(self.objective, self.model, self.indices, team)
         self.position = Position()
         self.work = Work(self.objective.sums())  # of the latest round
         self._seed = derive_seed(training.seed, name)
@@ -121,8 +125,9 @@ class Trainer:
             try:
                 self.position = read_local(Path(local), self.optimizer)
                 return
-            except UnusableState as error:
-                warn(kinds.OPTIMIZER_RESET(cause=printable(str(error), 700).rstrip(".")))
+            except (OSError, ValueError, SafetensorError, msgspec.DecodeError, PeerdError) as error:
+                cause = printable(f"{Path(local)}: {error}", 700).rstrip(".")
+                warn(kinds.OPTIMIZER_RESET(cause=cause))
         self.position = Position()
         self.optimizer.reset()
 
@@ -204,14 +209,6 @@ class Trainer:
                 return
 
 
-def _method(task: Task) -> type[Gradients]:
-    if task.privacy is None or task.privacy.unit != "record":
-        return Gradients
-    from peerd.training.private import PrivateGradients  # opacus is an extra
-
-    return PrivateGradients
-
-
 def tensor_statistics(model: nn.Module) -> Metrics:
     """For each trained tensor, a summary of its weights and of its latest gradient."""
     metrics: Metrics = {}
@@ -235,10 +232,6 @@ def peak_memory(device: torch.device) -> Metrics:
     return peak
 
 
-class UnusableState(PeerdError):
-    """The file is missing, damaged, or not for this model. The message says which."""
-
-
 def write_local(path: Path, optimizer: Optimizer, position: Position) -> None:
     tensors, text = optimizer.state(), msgspec.json.encode(position).decode()
     metadata = {"format": LOCAL_STATE_FORMAT, "position": text, "checksum": digest(tensors, text)}
@@ -246,17 +239,14 @@ def write_local(path: Path, optimizer: Optimizer, position: Position) -> None:
 
 
 def read_local(path: Path, optimizer: Optimizer) -> Position:
-    """Restore the optimizer, or leave it as it was and raise UnusableState."""
-    try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-        if metadata.get("format") != LOCAL_STATE_FORMAT:
-            raise ValueError("its format is not one that this version reads")
-        tensors, text = read_tensors(path), metadata.get("position", "")
-        if digest(tensors, text) != metadata.get("checksum"):
-            raise ValueError("its checksum is wrong")
-        position = msgspec.json.decode(text, type=Position)
-        copy_into(optimizer.state(), tensors, "the file")
-    except (OSError, ValueError, SafetensorError, msgspec.DecodeError, PeerdError) as error:
-        raise UnusableState(f"{path}: {error}") from None
+    """Restore the optimizer, or leave it as it was and raise an error that says why."""
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+    if metadata.get("format") != LOCAL_STATE_FORMAT:
+        raise ValueError("its format is not one that this version reads")
+    tensors, text = read_tensors(path), metadata.get("position", "")
+    if digest(tensors, text) != metadata.get("checksum"):
+        raise ValueError("its checksum is wrong")
+    position = msgspec.json.decode(text, type=Position)
+    copy_into(optimizer.state(), tensors, "the file")
     return position

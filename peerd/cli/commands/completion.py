@@ -1,17 +1,11 @@
 """`peerd completion`."""
 
 import click
-from click.shell_completion import BashComplete, FishComplete, ShellComplete, ZshComplete
-
-SHELLS: dict[str, type[ShellComplete]] = {
-    "bash": BashComplete,
-    "fish": FishComplete,
-    "zsh": ZshComplete,
-}
+from click.shell_completion import get_completion_class
 
 
 @click.command("completion")
-@click.argument("shell", type=click.Choice(list(SHELLS)))
+@click.argument("shell", type=click.Choice(["bash", "fish", "zsh"]))
 @click.pass_context
 def command(context: click.Context, shell: str) -> None:
     """Print the script that completes peerd's commands and options.
@@ -20,4 +14,6 @@ def command(context: click.Context, shell: str) -> None:
     Example:
       eval "$(peerd completion bash)"
     """
-    click.echo(SHELLS[shell](context.find_root().command, {}, "peerd", "_PEERD_COMPLETE").source())
+    completion = get_completion_class(shell)
+    assert completion is not None
+    click.echo(completion(context.find_root().command, {}, "peerd", "_PEERD_COMPLETE").source())

@@ -63,7 +63,7 @@ def bench(peers: int, params: int, rounds: int, lane: str, bits: str, as_json: b
         )
     from peerd.cli.bench import run_bench
 
-    result = run_bench(peers, params, rounds, lane, int(bits), lambda s: click.echo(s, err=True))
+    result = run_bench(peers, params, rounds, lane, int(bits))
     click.echo(
         json.dumps(result)
         if as_json

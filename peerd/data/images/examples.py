@@ -63,10 +63,8 @@ def _shift(images: Pixels, random: np.random.Generator) -> Pixels:
     down, across = height // 8, width // 8
     padded = np.pad(images, ((0, 0), (0, 0), (down, down), (across, across)), mode="reflect")
     windows = sliding_window_view(padded, (height, width), axis=(2, 3))
-    top, left = (
-        random.integers(2 * down + 1, size=count),
-        random.integers(2 * across + 1, size=count),
-    )
+    top = random.integers(2 * down + 1, size=count)
+    left = random.integers(2 * across + 1, size=count)
     return windows[np.arange(count), :, top, left]
 
 

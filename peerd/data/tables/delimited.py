@@ -67,10 +67,8 @@ def split_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row
                 sentence = 'a quote (") opens a cell and is never closed; close or remove it'
                 raise problem(f"{path}, line {number}", sentence)
             if len(taken) > 1 and _each_is_a_row(taken, delimiter, len(cells)):
-                lines_joined = (
-                    f'quotes (") join this line and the next {len(taken) - 1} into one row'
-                )
-                raise problem(f"{path}, line {number}", f"{lines_joined}; remove them")
+                joined = f'quotes (") join this line and the next {len(taken) - 1} into one row'
+                raise problem(f"{path}, line {number}", f"{joined}; remove them")
             yield number, cells
             number += len(taken)
             taken.clear()
