@@ -67,6 +67,7 @@ class Member:
     ) -> None:
         self.credential = credential
         self.id = credential.id
+        self.swarm = credential.seat.swarm
         self.is_probe = is_probe
         self.address = address
         self._transport = transport
@@ -185,7 +186,7 @@ class Switchboard:
         return None
 
     def join(self, member: Member) -> ServedSwarm:
-        key, rate = member.credential.seat.swarm, self._settings.relay_mb_per_second
+        key, rate = member.swarm, self._settings.relay_mb_per_second
         if key not in self.swarms:
             bucket = Bucket(rate * 1e6, rate * 1e6 * RELAY_BURST_SECONDS) if rate else None
             self.swarms[key] = ServedSwarm(bucket)
@@ -201,13 +202,12 @@ class Switchboard:
         return swarm
 
     def leave(self, member: Member) -> None:
-        key = member.credential.seat.swarm
-        swarm = self.swarms[key]
+        swarm = self.swarms[member.swarm]
         swarm.seats[member.id].remove(member)
         if not swarm.seats[member.id]:
             del swarm.seats[member.id]
         if not swarm.seats:
-            del self.swarms[key]
+            del self.swarms[member.swarm]
         self.connections -= 1
         self._addresses[member.address] -= 1
         if not self._addresses[member.address]:
@@ -220,14 +220,12 @@ class Switchboard:
 
     def forward(self, sender: Member, packet: bytes) -> None:
         """The signal stays sealed: it is for the recipient to check."""
-        holders = self.swarms[sender.credential.seat.swarm].seats.get(
-            wire.decode_forward(packet).to
-        )
-        delivered = [holder.offer(sender, packet) for holder in holders or []]
+        holders = self.swarms[sender.swarm].seats.get(wire.decode_forward(packet).to, [])
+        delivered = [holder.offer(sender, packet) for holder in holders]
         self.signals["forwarded" if any(delivered) else "dropped"] += 1
 
     def relay(self, sender: Member, packet: bytes) -> None:
-        key = sender.credential.seat.swarm
+        key = sender.swarm
         if not self._settings.relay or self._quota_is_spent(key):
             return
         swarm = self.swarms[key]
@@ -259,7 +257,7 @@ class Switchboard:
             turn_username=username,
             turn_password=password,
             relay=settings.relay,
-            relay_quota_spent=self._quota_is_spent(member.credential.seat.swarm),
+            relay_quota_spent=self._quota_is_spent(member.swarm),
         )
         member.tell("services", wire.encode(services))
 
@@ -279,11 +277,10 @@ class Switchboard:
                 member.tell(subject.id, packet)
 
 
-def turn_credentials(secret: str | bytes, member: str | bytes, now: float) -> tuple[str, str]:
+def turn_credentials(secret: str, member: MemberId, now: float) -> tuple[str, str]:
     """A username and a password that coturn, run with `use-auth-secret`, accepts for a while."""
-    name = member.hex() if isinstance(member, bytes) else member
-    username = f"{int(now) + TURN_CREDENTIAL_SECONDS}:{name}"
+    username = f"{int(now) + TURN_CREDENTIAL_SECONDS}:{member}"
     # coturn prescribes SHA-1, which is still sound inside an HMAC.
-    mac = hmac.HMAC(secret.encode() if isinstance(secret, str) else secret, hashes.SHA1())
+    mac = hmac.HMAC(secret.encode(), hashes.SHA1())
     mac.update(username.encode())
     return username, base64.b64encode(mac.finalize()).decode()

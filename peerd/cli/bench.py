@@ -16,10 +16,10 @@ from peerd.cli.terminal import say
 from peerd.errors import PeerdError
 from peerd.local.process_group import orderly_exit
 from peerd.local.swarm import LocalSwarm
+from peerd.net.interface import LANE_SWITCHES
 
 STEP_SECONDS = 900.0
 PEER_LOST = "A peer of the benchmark died or hung; memory may have run out, so try fewer --params."
-LANE_SWITCHES = {"webrtc": "webrtc", "tls": "direct", "relay": "relay"}
 TASK = """
 name = "bench"
 model = {{ kind = "external" }}

@@ -33,6 +33,8 @@ class Home:
         self.damaged = self.rounds / "damaged"  # set aside, and never pruned
         self.unverified = self.rounds / "unverified"  # likewise: their signatures did not hold
         self.round_log = path / "rounds.jsonl"
+        self.models = path / "models"  # saved versions
+        self.chosen_model = path / "chosen-model.json"
         self.spent = path / "spent.json"
         self.paused = path / "paused"
         self.ledger = path / "ledger.json"

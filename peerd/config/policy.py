@@ -21,10 +21,9 @@ def model_names(task: Task) -> list[str]:
     model = task.model
     if isinstance(model, CustomModel):
         return [model.factory]  # never the kind, which would let the owner name any function
-    kind = str(model.__struct_config__.tag)
     if isinstance(model, GptModel) and model.pretrained:
-        return [model.pretrained] if _reads_this_machine(task) else [model.pretrained, kind]
-    return [f"timm/{model.name}", kind] if isinstance(model, TimmModel) else [kind]
+        return [model.pretrained] if _reads_this_machine(task) else [model.pretrained, model.tag]
+    return [f"timm/{model.name}", model.tag] if isinstance(model, TimmModel) else [model.tag]
 
 
 def _reads_this_machine(task: Task) -> bool:

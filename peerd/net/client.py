@@ -149,13 +149,11 @@ class SignalingClient:
             writer.cancel()
 
     async def _write(self, socket: aiohttp.ClientWebSocketResponse) -> None:
-        try:
+        with contextlib.suppress(aiohttp.ClientError, OSError):  # the reader sees the same failure
             while True:
                 packet = await self._queue.get()
                 self._queued_bytes -= len(packet)
                 await socket.send_bytes(packet)
-        except (aiohttp.ClientError, OSError):
-            return  # the reader sees the same failure
 
     def _handle(self, data: bytes) -> None:
         if wire.is_relayed(data):

@@ -10,7 +10,7 @@ from typing import cast
 
 from peerd.config.settings import NetworkConfig
 from peerd.net.addresses import interface_addresses, may_dial, stays_on_loopback
-from peerd.net.interface import Traffic
+from peerd.net.interface import Traffic, closed_on_failure
 from peerd.net.signals import MAX_ADDRESS_CHARACTERS, MAX_DIRECT_ADDRESSES
 from peerd.net.tls import TlsCertificate, TlsLane
 from peerd.runtime.gate import Gate, GateLimits, keep_backlog_short, listen
@@ -168,14 +168,11 @@ class Direct:
         lane = await self._carry(connection, "outgoing", self._certificate.dialing)
         self.handshakes.append(certificate)
         try:
-            async with asyncio.timeout(HANDSHAKE_SECONDS):
-                await lane.introduce(certificate, proof)
+            with closed_on_failure(lane):
+                async with asyncio.timeout(HANDSHAKE_SECONDS):
+                    await lane.introduce(certificate, proof)
         except TimeoutError:
-            lane.close()
             raise ConnectionError(STALLS) from None
-        except BaseException:
-            lane.close()
-            raise
         finally:
             self.handshakes.remove(certificate)
         return lane

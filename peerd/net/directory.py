@@ -78,7 +78,8 @@ class Directory:
             peer.tick()
         for member, peer in list(self.peers.items()):
             if not peer.linked:
-                sightings = self._sightings(member)
+                gossiped = [carrier.neighbours[member] for carrier in self._carriers(member)]
+                sightings = self.present.get(member, []) + gossiped
                 peer.missed_ticks = peer.missed_ticks + 1 if sightings else 0
                 if sightings and peer.is_due:
                     peer.consider(sightings[self._ticks % len(sightings)])
@@ -89,10 +90,6 @@ class Directory:
                 if probe.linked:
                     probe.review()
         self._tell_neighbours()
-
-    def _sightings(self, member: MemberId) -> list[Credential]:
-        gossiped = [peer.neighbours[member] for peer in self._carriers(member)]
-        return self.present.get(member, []) + gossiped
 
     def _carriers(self, member: MemberId) -> list[RemoteMember]:
         return [peer for peer in self.peers.values() if member in peer.neighbours]

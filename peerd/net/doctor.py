@@ -21,7 +21,7 @@ from peerd.net import signals
 from peerd.net.client import SignalingClient, SignalingError, proxy_for
 from peerd.net.direct import STALL_REMEDY, STALLS
 from peerd.net.directory import ProbeListener
-from peerd.net.interface import LaneName
+from peerd.net.interface import LANE_SWITCHES, LaneName
 from peerd.net.lanes import ice_settings
 from peerd.net.mesh import Mesh
 from peerd.net.webrtc import IceSettings, tuning_problem
@@ -29,7 +29,6 @@ from peerd.net.webrtc.ice import Survey, survey
 from peerd.net.wire import Services
 from peerd.runtime.sockets import describe, join_address
 
-SWITCHES: dict[LaneName, str] = {"webrtc": "webrtc", "tls": "direct", "relay": "relay"}
 POLL_SECONDS = 0.05
 PRESENCE_SECONDS = 0.5  # the list of members follows the welcome, with no end mark
 # After our own try has failed, the other side's may still succeed.
@@ -51,20 +50,20 @@ class Visit:
     def __init__(self) -> None:
         self.services = Services()
         self.present: dict[MemberId, Credential] = {}
-        self._welcomed = asyncio.Event()
+        self._is_welcomed = False
 
     async def make(self, identity: Identity, url: str, config: NetworkConfig) -> None:
         """Raises `SignalingError`."""
         client = SignalingClient(identity, url, config.ca_file, self, probe=True)
         async with _running(client.connect_once()) as connection:
-            while not connection.done() and not self._welcomed.is_set():
+            while not connection.done() and not self._is_welcomed:
                 await asyncio.sleep(POLL_SECONDS)
             await asyncio.wait([connection], timeout=PRESENCE_SECONDS)
 
     def services_changed(self, services: Services | None) -> None:
         if services is not None:
             self.services = services
-            self._welcomed.set()
+            self._is_welcomed = True
 
     def presence(self, member: MemberId, credentials: list[Credential]) -> None:
         if credentials:
@@ -87,7 +86,7 @@ async def try_lane(
     notice: Callable[[Mesh], None],
 ) -> dict[MemberId, LaneResult]:
     """Opens a link to each member with only this lane allowed. `notice` sees the mesh last."""
-    alone = structs.replace(config, **{key: name == lane for name, key in SWITCHES.items()})
+    alone = structs.replace(config, **{key: name == lane for name, key in LANE_SWITCHES.items()})
     caller = ProbeListener(
         lambda c: None if c.id in members else "this is only a probe", calls=True
     )
@@ -276,7 +275,7 @@ class Doctor:
         }
         results = {
             lane: await self._try(lane, set(online))
-            for lane, switch in SWITCHES.items()
+            for lane, switch in LANE_SWITCHES.items()
             if online
             and getattr(self._config, switch)
             and (lane != "relay" or self._visit.services.relay)
@@ -316,16 +315,14 @@ class Doctor:
             )
             if services.turn_url is None:
                 self._advise("If a NAT is symmetric, ask the server's operator to add --turn-url.")
-        stalled = [peer for peer in slow if peer.stalls]
-        if stalled:
-            names = [peer.name for peer in stalled]
+        if names := [peer.name for peer in slow if peer.stalls]:
             self._advise(
                 f"The path to {', '.join(names)} seems to drop large packets. {STALL_REMEDY}"
             )
-        if config.direct and (closed := [peer for peer in slow if not peer.stalls]):
+        if config.direct and (names := [peer.name for peer in slow if not peer.stalls]):
             port = f"port {config.direct_port}" if config.direct_port else "one port"
             self._advise(
-                f"For the faster direct lane to {', '.join(peer.name for peer in closed)}, either"
+                f"For the faster direct lane to {', '.join(names)}, either"
                 f" site can allow incoming TCP on {port}, named as `network.direct_port`."
             )
         if not services.relay and any(peer.is_cut_off for peer in slow):

@@ -1,5 +1,7 @@
 """What the mesh promises the daemon, and what a lane promises the mesh."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -11,6 +13,8 @@ MAX_BULK_BYTES = 1 << 18
 MAX_FRAME_BYTES = MAX_MESSAGE_BYTES + 1024
 
 LaneName = Literal["webrtc", "tls", "relay"]
+# The key of [network] that turns each lane on.
+LANE_SWITCHES: dict[LaneName, str] = {"webrtc": "webrtc", "tls": "direct", "relay": "relay"}
 Buffer = bytes | bytearray | memoryview
 
 
@@ -79,3 +83,13 @@ class Lane(Protocol):
         """Queue one frame, the concatenation of `parts`. Never blocks or raises."""
 
     def close(self) -> None: ...
+
+
+@contextmanager
+def closed_on_failure(lane: Lane) -> Iterator[None]:
+    """For a lane that is being opened. Cancellation counts as a failure."""
+    try:
+        yield
+    except BaseException:
+        lane.close()
+        raise

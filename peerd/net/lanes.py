@@ -3,6 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 from urllib.parse import urlsplit
 
@@ -14,7 +15,7 @@ from peerd.membership.keys import verify
 from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net.addresses import bind_addresses, stays_on_loopback
 from peerd.net.direct import Direct
-from peerd.net.interface import Lane, LaneName, Traffic
+from peerd.net.interface import LANE_SWITCHES, Lane, LaneName, Traffic, closed_on_failure
 from peerd.net.relay import Relay
 from peerd.net.signals import Contact
 from peerd.net.tls import TlsCertificate, TlsLane
@@ -89,12 +90,7 @@ class Lanes:
             self._expects_relay,
             lambda lane: self.tasks.start(self._admit_relayed(lane)),
         )
-        switches: dict[LaneName, bool] = {
-            "webrtc": config.webrtc,
-            "tls": config.direct,
-            "relay": config.relay,
-        }
-        self.enabled = [name for name, is_on in switches.items() if is_on]
+        self.enabled = [name for name, switch in LANE_SWITCHES.items() if getattr(config, switch)]
         self.untuned: Problem | None = None
         if config.webrtc:
             # It is slow and large to load, so do that before any heartbeat is due, or never.
@@ -134,7 +130,7 @@ class Lanes:
         return link + self.identity.key.sign("lane", (link, contact.certificate))
 
     async def _admit(self, lane: TlsLane) -> None:
-        try:
+        with closed_on_failure(lane):
             proof = await lane.read_proof()
             link, signature = proof[:LINK_ID_BYTES], proof[LINK_ID_BYTES:]
             expectant, signed = self.expected.get(link), (link, self._certificate.digest)
@@ -145,17 +141,12 @@ class Lanes:
             ):
                 raise ConnectionError("no link waits for this lane")
             await lane.accept()
-        except BaseException:
-            lane.close()
-            raise
         expectant.attach(lane)
 
     def _expects_relay(self, member: MemberId, link: bytes) -> bool:
         return link in self.expected and self.expected[link].credential.id == member
 
     async def _admit_relayed(self, lane: TlsLane) -> None:
-        try:
+        with suppress(OSError):  # the dialer reports it, and tries again
             async with asyncio.timeout(RELAY_HANDSHAKE_SECONDS):
                 await self._admit(lane)
-        except OSError:
-            return  # the dialer reports it, and tries again

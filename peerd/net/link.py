@@ -153,12 +153,12 @@ class Link:
         self._next_probe_tick = 0
         self._silent_ticks = 0
         self._patience_ticks = NO_PROGRESS_TICKS
-        self._last_info = LinkInfo("webrtc", "", None)
+        self._last_lane: LaneName = "webrtc"
 
     @property
     def info(self) -> LinkInfo:
         if (channel := self.outbox.channel) is None:
-            return LinkInfo(self._last_info.lane, "reconnecting", None)
+            return LinkInfo(self._last_lane, "reconnecting", None)
         return LinkInfo(channel.lane.name, channel.lane.route, channel.round_trip_seconds)
 
     @property
@@ -249,7 +249,7 @@ class Link:
     def _choose(self) -> None:
         best = min(self.channels, key=lambda channel: channel.rank, default=None)
         if best is not self.outbox.channel:
-            self._last_info = self.info
+            self._last_lane = self.info.lane
             if best is not None:
                 best.ticks_since_heard = 0  # a lane in reserve carries no heartbeats
                 best.ping()

@@ -190,12 +190,12 @@ class RemoteMember:
         if reason is None and self.linked and is_twin:
             reason = "another process holds a link with the same seat"
         if reason is not None:
-            self._around.route(self, Refusal(nonce, printable(reason, 100)))
+            self.signal(Refusal(nonce, printable(reason, 100)))
         return reason is None
 
     def _greet(self, echo: bytes | None) -> None:
         link = self.session.id if self.session else None
-        self._around.route(self, Greeting(self._nonce, echo, link, self._lanes.contact()))
+        self.signal(Greeting(self._nonce, echo, link, self._lanes.contact()))
 
     def _start(self, sender: Credential, nonce: bytes, contact: Contact) -> LinkSession:
         if self.session is not None and self.session.contact.certificate != contact.certificate:
@@ -209,7 +209,7 @@ class RemoteMember:
         self.session = session = LinkSession(self, self._lanes, link_id, sender, contact)
         self.lane_failures = session.failures
         self.shares_no_lane = not session.shared_lanes
-        self._around.route(self, Start(ours, nonce, self._lanes.contact()))
+        self.signal(Start(ours, nonce, self._lanes.contact()))
         return session
 
     def drop(self, reason: str) -> None:

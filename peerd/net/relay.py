@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from peerd.membership.seats import MemberId
-from peerd.net.interface import Traffic
+from peerd.net.interface import Traffic, closed_on_failure
 from peerd.net.tls import TlsCertificate, TlsLane
 from peerd.net.wire import RELAY_HEADER, RELAY_MARK, RelayKind
 
@@ -86,11 +86,8 @@ class Relay:
     ) -> TlsLane:
         stream = self._add(member, secrets.token_bytes(8), self._certificate.dialing)
         stream.send(RelayKind.OPEN, link)
-        try:
+        with closed_on_failure(stream.lane):
             await stream.lane.introduce(certificate, proof)
-        except BaseException:
-            stream.lane.close()
-            raise
         return stream.lane
 
     def received(self, packet: bytes) -> None:

@@ -13,7 +13,7 @@ import structlog
 
 from peerd.errors import PeerError, printable
 from peerd.membership.seats import Credential
-from peerd.net.interface import Lane, LaneName
+from peerd.net.interface import Lane, LaneName, closed_on_failure
 from peerd.net.lanes import RELAY_HANDSHAKE_SECONDS, Lanes
 from peerd.net.link import Link, LinkOwner, SendQueue
 from peerd.net.signals import Answer, Body, Contact, Offer
@@ -182,7 +182,7 @@ class LinkSession:
 
     async def _offer(self) -> Lane:
         lane = self._lanes.new_webrtc()
-        try:
+        with closed_on_failure(lane):
             sdp = await lane.offer()
             self._attempt += 1
             self._answer = asyncio.get_running_loop().create_future()
@@ -191,17 +191,11 @@ class LinkSession:
                 answer = await self._answer
             await lane.accept(answer)
             await lane.opened()
-        except BaseException:
-            lane.close()
-            raise
         return lane
 
     async def _answer_offer(self, offer: Offer) -> Lane:
         lane = self._lanes.new_webrtc()
-        try:
+        with closed_on_failure(lane):
             self._owner.signal(Answer(self.id, offer.attempt, await lane.answer(offer.sdp)))
             await lane.opened()
-        except BaseException:
-            lane.close()
-            raise
         return lane

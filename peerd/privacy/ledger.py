@@ -123,6 +123,7 @@ class LedgerFiles:
 
     def __init__(self, path: Path, complete: Callable[[Ledger], Ledger]) -> None:
         self._path, self._complete = path, complete
+        self._paths = path, path.with_suffix(".kept.json")
         self._known = Ledger()
 
     def read(self) -> Ledger:
@@ -136,16 +137,13 @@ class LedgerFiles:
     def change(self, change: Callable[[Ledger], Ledger]) -> Ledger:
         with self._writing():
             ledger = change(self._gather()[0])
-            for path in self._paths():
+            for path in self._paths:
                 _write(path, ledger)
             self._known = ledger
         return ledger
 
-    def _paths(self) -> tuple[Path, Path]:
-        return self._path, self._path.with_suffix(".kept.json")
-
     def _gather(self) -> tuple[Ledger, bool]:
-        first, second = map(read_ledger, self._paths())
+        first, second = map(read_ledger, self._paths)
         self._known = ledger = self._complete(first.joined(second).joined(self._known))
         return ledger, first == second == ledger
 

@@ -4,7 +4,6 @@ Logs go to standard error, one line an event, with priorities when the journal r
 """
 
 import asyncio
-import contextlib
 import logging
 import os
 import socket
@@ -33,7 +32,8 @@ def configure_logging() -> None:
     if name not in LEVELS:
         raise ConfigError(f"PEERD_LOG is {printable(name)!r}; use one of {', '.join(LEVELS)}.")
     stream = sys.stderr or open(os.devnull, "w")  # noqa: SIM115  none if it was closed
-    render = Renderer(journal=is_journal(stream), colour=wants_colour(stream))
+    colour = stream.isatty() and not os.environ.get("NO_COLOR")
+    render = Renderer(journal=is_journal(stream), colour=colour)
     structlog.configure(
         processors=[
             structlog.processors.add_log_level,
@@ -55,10 +55,6 @@ def is_journal(stream: TextIO) -> bool:
     except (OSError, ValueError):
         return False
     return os.environ.get("JOURNAL_STREAM") == f"{file.st_dev}:{file.st_ino}"
-
-
-def wants_colour(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR")
 
 
 class LineWriter:
@@ -153,10 +149,7 @@ class Notifier:
     def _send(self, message: str) -> bool:
         if self._address:
             # A busy or restarting manager must neither block nor stop the daemon.
-            with (
-                contextlib.suppress(OSError),
-                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager,
-            ):
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
                 manager.settimeout(1.0)
                 manager.sendto(message.encode(), self._address)
                 return True

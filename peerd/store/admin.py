@@ -206,20 +206,15 @@ def _revoke_damaged(home: Home, owner: SigningKey, member: str, live: list[Seat]
 @contextmanager
 def _as_owner(home: Home) -> Iterator[SigningKey]:
     """One act at a time, or two would take the same version or name."""
-    key = _owner_key(home)
-    with open(home.owner_key, "rb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield key
-
-
-def _owner_key(home: Home) -> SigningKey:
     swarm = statements.load_credential(home).seat.swarm
     if not home.owner_key.exists() or (key := statements.read_key(home.owner_key)).public != swarm:
         raise PeerdError(
             f"Only the swarm's owner can do this, and {home.owner_key} does not hold its key;"
             " run it at the site that ran `peerd create`."
         )
-    return key
+    with open(home.owner_key, "rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield key
 
 
 def _check_name(name: str) -> None:

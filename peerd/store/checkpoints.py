@@ -121,12 +121,8 @@ def checkpoint_of(home: Home, head: Head) -> Checkpoint:
     return Checkpoint(home.rounds / name, head.task, head.round)
 
 
-def all_checkpoints(home: Home) -> list[Checkpoint]:
-    """Candidates too, the highest rank first."""
-    return checkpoints_in(home.rounds)
-
-
 def checkpoints_in(*places: Path) -> list[Checkpoint]:
+    """Candidates too, the highest rank first."""
     found = []
     for folder in (folder for place in places for folder in listing(place)):
         with suppress(ValueError):
@@ -136,7 +132,7 @@ def checkpoints_in(*places: Path) -> list[Checkpoint]:
 
 
 def committed_checkpoints(home: Home) -> list[Checkpoint]:
-    return [checkpoint for checkpoint in all_checkpoints(home) if checkpoint.committed]
+    return [checkpoint for checkpoint in checkpoints_in(home.rounds) if checkpoint.committed]
 
 
 def best_checkpoint(checkpoints: list[Checkpoint]) -> Checkpoint | None:
@@ -172,7 +168,7 @@ def standing_statistics(home: Home, task: Task) -> list[float]:
 
 def prune(home: Home, head: Head, keep: int) -> None:
     """Keep the best and the last round of every task, and of this one the newest up to `keep`."""
-    everything = all_checkpoints(home)
+    everything = checkpoints_in(home.rounds)
     committed = [checkpoint for checkpoint in everything if checkpoint.committed]
     kept = {c for c in everything if (c.task_version, c.round) > (head.task, head.round)}
     for version in {checkpoint.task_version for checkpoint in committed}:

@@ -3,6 +3,7 @@
 A record is a small JSON file, written that way, that carries the store's format version.
 """
 
+import hashlib
 import os
 import tempfile
 from pathlib import Path
@@ -42,6 +43,11 @@ def is_present(path: Path) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return False
     return True
+
+
+def file_digest(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def hand_over(path: Path) -> None:

@@ -3,7 +3,7 @@
 import os
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -71,14 +71,13 @@ class RoundIndex:
         """Safe in any thread."""
         if not places:
             return []
+        reports = []
         with open(self._path, "rb") as file:
-
-            def lines() -> Iterator[bytes]:
-                for place in places:
-                    file.seek(place)
-                    yield file.readline()
-
-            return [report for report in map(self._parse, lines()) if report]
+            for place in places:
+                file.seek(place)
+                if report := self._parse(file.readline()):
+                    reports.append(report)
+        return reports
 
     def catch_up(self) -> None:
         """Take in the lines that were added since the last call."""

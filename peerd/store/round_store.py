@@ -1,6 +1,5 @@
 """The round machine's storage, in a node's home. Every method may be slow, and runs in a job."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,6 +17,7 @@ from peerd.store import checkpoints
 from peerd.store.checkpoints import CERTIFICATE, LOCAL, MODEL, Checkpoint, checkpoint_of, read_state
 from peerd.store.files import (
     Damaged,
+    file_digest,
     is_present,
     make_folder,
     read_record,
@@ -156,7 +156,8 @@ class DiskRoundStore:
 
     def keep(self, file: FileRef) -> bool:
         for path in (self._home.file(file.digest), self._partial(file.digest)):
-            if path.exists() and path.stat().st_size == file.size and _digest(path) == file.digest:
+            is_complete = path.exists() and path.stat().st_size == file.size
+            if is_complete and file_digest(path) == file.digest.hex():
                 _move(path, self._home.file(file.digest))
                 return True
         return False
@@ -225,11 +226,6 @@ def _link_or_copy(source: Path, target: Path) -> None:
         os.link(source, target)
     except OSError:
         write_atomically(target, source.read_bytes())
-
-
-def _digest(path: Path) -> bytes:
-    with open(path, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").digest()
 
 
 def read_spent(home: Home, task_version: int) -> tuple[Spent | None, bool]:

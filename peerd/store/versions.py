@@ -4,7 +4,6 @@ Both are a folder with a manifest, the task, the weights and the files attached 
 Neither has any effect on the swarm's head.
 """
 
-import hashlib
 import os
 import re
 import shutil
@@ -24,6 +23,7 @@ from peerd.errors import PeerdError, printable
 from peerd.store.checkpoints import MODEL, StoredModel, current_model
 from peerd.store.files import (
     Damaged,
+    file_digest,
     hand_over,
     listing,
     make_folder,
@@ -77,7 +77,7 @@ def open_version(home: Home, name: str | None = None, round: int | None = None) 
 def saved(home: Home) -> dict[str, Manifest | None]:
     """Each saved version by name, with None for one that is damaged."""
     found: dict[str, Manifest | None] = {}
-    for folder in filter(Path.is_dir, listing(_shelf(home))):
+    for folder in filter(Path.is_dir, listing(home.models)):
         try:
             found[folder.name] = read_record(folder / MANIFEST, Manifest)
         except (Damaged, FileNotFoundError):
@@ -86,16 +86,16 @@ def saved(home: Home) -> dict[str, Manifest | None]:
 
 
 def is_saved(home: Home, name: str) -> bool:
-    return bool(_NAME.fullmatch(name)) and os.path.isdir(_shelf(home) / name)
+    return bool(_NAME.fullmatch(name)) and os.path.isdir(home.models / name)
 
 
 def chosen(home: Home) -> str:
-    return read_record(_choice(home), str) if _choice(home).exists() else WORKING
+    return read_record(home.chosen_model, str) if home.chosen_model.exists() else WORKING
 
 
 def choose(home: Home, name: str) -> Version:
     version = open_version(home, name)
-    write_record(_choice(home), name)
+    write_record(home.chosen_model, name)
     return version
 
 
@@ -107,7 +107,7 @@ def save(home: Home, name: str, version: Version) -> None:
         )
     if is_saved(home, name):
         raise PeerdError(f"'{name}' is already saved; choose another name, or delete it first.")
-    with new_folder(make_folder(_shelf(home)) / name) as draft:
+    with new_folder(make_folder(home.models) / name) as draft:
         hand_over(draft)
         shutil.copyfile(version.stored.weights, draft / MODEL)
         seal(draft, version, MODEL, version.stored.files, whole=False)
@@ -120,7 +120,7 @@ def delete(home: Home, name: str) -> None:
         raise PeerdError("The working model is the swarm's; only saved versions can be deleted.")
     folder = _existing(home, name)
     if chosen(home) == name:
-        _choice(home).unlink()
+        home.chosen_model.unlink()
     shutil.rmtree(folder)
 
 
@@ -166,7 +166,7 @@ def seal(
         weights=weights,
         whole=whole,
         files=names,
-        sha256={name: _digest(folder / name) for name in (TASK, weights, *names.values())},
+        sha256={name: file_digest(folder / name) for name in (TASK, weights, *names.values())},
         rounds=version.rounds,
     )
     write_record(folder / MANIFEST, manifest)
@@ -177,7 +177,7 @@ def read_folder(folder: Path) -> Version:
         raise PeerdError(f"{folder} holds no {MANIFEST}; name a folder that `peerd export` wrote.")
     manifest = read_record(folder / MANIFEST, Manifest)
     for name in (TASK, manifest.weights, *manifest.files.values()):
-        if not (folder / name).is_file() or _digest(folder / name) != manifest.sha256.get(name):
+        if not (folder / name).is_file() or file_digest(folder / name) != manifest.sha256.get(name):
             raise Damaged(f"{folder / name} is missing or was changed; copy the folder again.")
     text = (folder / TASK).read_bytes().decode(errors="replace")
     stored = StoredModel(
@@ -193,22 +193,9 @@ def read_folder(folder: Path) -> Version:
     return Version(stored, manifest.rounds, folder.name, manifest.whole)
 
 
-def _digest(path: Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def _existing(home: Home, name: str) -> Path:
     if not is_saved(home, name):
         raise PeerdError(
             f"No saved version is named '{printable(name)}'; `peerd model list` shows the names."
         )
-    return _shelf(home) / name
-
-
-def _shelf(home: Home) -> Path:
-    return home.path / "models"
-
-
-def _choice(home: Home) -> Path:
-    return home.path / "chosen-model.json"
+    return home.models / name

@@ -64,7 +64,7 @@ class Association:
     remote_tag: int
     first_sent_tsn: int
     first_received_tsn: int
-    remote_window_bytes: int = MAX_AHEAD_PACKETS * FRAGMENT_BYTES
+    remote_window_bytes: int = WINDOW_BYTES
 
     @property
     def header(self) -> bytes:

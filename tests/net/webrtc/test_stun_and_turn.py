@@ -66,7 +66,7 @@ async def turn_settings(port, transport="udp", secret=coturn.SECRET, age=0):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     await until(listening)
-    username, password = turn_credentials(secret, b"member", time.time() - age)
+    username, password = turn_credentials(secret, "member", time.time() - age)
     url = f"turn:127.0.0.1:{port}?transport={transport}"
     return IceSettings(["127.0.0.1"], turn_url=url, turn_username=username, turn_password=password)
 
