@@ -146,9 +146,10 @@ class Attempt:
                     self._confirmed[message.member] = message.digest
                     self._compare()
             case Seeds():  # another member had all confirmations a moment before us
-                check_seeds(self.pledges, message.seeds)
-                self._early_seeds |= message.seeds
-                self._forward(sender, message)
+                seeds = {m: seed for m, seed in message.seeds.items() if m in self.pledges}
+                check_seeds(self.pledges, seeds)
+                self._early_seeds |= seeds
+                self._forward(sender, Seeds(self.plan.id, seeds))
 
     def receive_block(self, sender: MemberId, header: BulkHeader, payload: memoryview) -> None:
         if self.failure is not None:
