@@ -64,7 +64,8 @@ def _in_spare_bits(
 ) -> Floats:
     """The usual case, in a third of the time: a float64 has 29 bits below a float32's last."""
     draws >>= 3
-    draws *= (after != before) & (after != 0)
+    if (kept := (after == before) | (after == 0)).any():
+        draws *= ~kept
     moved = after.astype(np.float64)
     bits = moved.view(np.int64)
     bits += draws

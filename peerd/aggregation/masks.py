@@ -49,10 +49,11 @@ class Masks:
         self._streams = [(np.add, s) for s in added] + [(np.subtract, s) for s in subtracted]
         self._scratch = scratch_for_block()
 
-    def apply(self, words: Words) -> Words:
+    def apply(self, words: Words, out: Words) -> Words:
+        """The masked words are written to `out`, unless there is no stream."""
         for operation, stream in self._streams:
             mask = stream.read_into(self._scratch, words.nbytes).view(words.dtype)
-            operation(words, mask, out=words)
+            words = operation(words, mask, out=out)
         return words
 
 

@@ -29,6 +29,7 @@ from peerd.protocol.events import Opened, Order
 from peerd.protocol.machine import Machine, Restored
 from peerd.protocol.members import Members
 from peerd.protocol.storage import RoundStore, TrainerRecord
+from peerd.runtime.memory import reuse_freed_memory
 from peerd.runtime.service import configure_logging
 from peerd.store import statements
 from peerd.weights.layout import ModelLayout, TensorSpec
@@ -127,6 +128,7 @@ class BenchPeer:
 
 async def main(port: str, home: str, index: str, size: str) -> None:
     configure_logging()
+    reuse_freed_memory()
     await BenchPeer(Home(Path(home)), int(index), int(size)).run(port)
 
 

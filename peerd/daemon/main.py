@@ -27,6 +27,7 @@ from peerd.daemon.api import (
 from peerd.daemon.node import Node
 from peerd.daemon.status import state_of
 from peerd.errors import ConfigError, PeerdError
+from peerd.runtime.memory import reuse_freed_memory
 from peerd.runtime.service import Notifier, configure_logging
 from peerd.runtime.sockets import split_address
 from peerd.store import admin, statements
@@ -41,6 +42,7 @@ def run(home: Home) -> None:
     _join_on_first_start(home)
     statements.load_credential(home)
     os.umask(0o077)
+    reuse_freed_memory()
     with _locked(home), ThreadPoolExecutor(1, "peerd-jobs") as jobs:
         configure_logging()
         try:

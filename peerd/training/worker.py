@@ -18,12 +18,12 @@ from typing import NoReturn
 from peerd.client.trainer import SocketClosed, TrainerClient, TrainerSocket
 from peerd.config.home import Home
 from peerd.errors import PeerdError
+from peerd.runtime.memory import reuse_freed_memory
 from peerd.training.failures import explain, fail
 
 NICENESS = 5
-LARGEST_REUSED_BYTES = 32 << 20  # glibc allows no more
+LARGEST_REUSED_BYTES = 32 << 20  # for a step's activations; glibc allows no more
 MAX_IDLE_HEAP_BYTES = 256 << 20
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _PR_SET_PDEATHSIG = 1
 
 
@@ -57,7 +57,7 @@ def run(daemon: TrainerSocket, work: Callable[[TrainerClient], None]) -> NoRetur
     """Do `work` until it fails or the socket closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the daemon, which hangs up
     logging.basicConfig(format="worker %(levelname)s: %(message)s")
-    _reuse_freed_memory()
+    reuse_freed_memory(largest_bytes=LARGEST_REUSED_BYTES, idle_bytes=MAX_IDLE_HEAP_BYTES)
     try:
         client = TrainerClient(daemon)
         threading.Thread(target=_listen, args=(client,), daemon=True).start()
@@ -67,13 +67,6 @@ def run(daemon: TrainerSocket, work: Callable[[TrainerClient], None]) -> NoRetur
     except Exception as error:
         fail(daemon, explain(error))
     os._exit(0)
-
-
-def _reuse_freed_memory() -> None:
-    """By default glibc returns a step's activations to the kernel, and faults them in again."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, LARGEST_REUSED_BYTES)
-        mallopt(_M_TRIM_THRESHOLD, MAX_IDLE_HEAP_BYTES)
 
 
 def _listen(client: TrainerClient) -> None:

@@ -46,7 +46,7 @@ def test_the_readme():
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     with contextlib.ExitStack() as stack:
         processes = ProcessGroup()
-        stack.callback(processes.cut)
+        stack.callback(processes.kill)
 
         def shell(script, log):
             return processes.spawn(

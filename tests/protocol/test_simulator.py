@@ -59,7 +59,7 @@ def adopt_any_other_head(monkeypatch):
 
 
 def mask_nothing(monkeypatch):
-    monkeypatch.setattr(masks.Masks, "apply", lambda masks, words: words)
+    monkeypatch.setattr(masks.Masks, "apply", lambda masks, words, out: words)
 
 
 def leave_out_the_own_mask(monkeypatch):

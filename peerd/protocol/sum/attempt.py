@@ -34,7 +34,7 @@ class MaskBlocks(Computation[list[Words]]):
     masks: Masks
 
     def run(self) -> list[Words]:
-        return [self.masks.apply(words) for words in islice(self.blocks, BLOCKS_PER_JOB)]
+        return [self.masks.apply(words, words) for words in islice(self.blocks, BLOCKS_PER_JOB)]
 
 
 class Attempt:

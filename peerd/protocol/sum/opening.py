@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+
 from peerd.aggregation import masks
 from peerd.aggregation.ring import Words
 from peerd.membership.seats import MemberId
@@ -57,7 +59,7 @@ class Opening:
         own = masks.unmasking(
             self._seeds.values() if plan.masked else (), plan.context(self.pledges)
         )
-        return ((block, own.apply(total[block].copy())) for block in plan.blocks)
+        return ((b, own.apply(total[b], np.empty_like(total[b]))) for b in plan.blocks)
 
     def receive(self, sender: MemberId, message: SumMessage) -> None:
         if isinstance(message, Seeds):
