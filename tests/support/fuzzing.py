@@ -5,6 +5,7 @@ import random
 import re
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from peerd.aggregation.codecs import choose_codec
@@ -139,7 +140,9 @@ def task_seeds():
 def read_task(data):
     """As far as a daemon goes with a new task before its site has agreed to it."""
     task = parse_task(decode_text(data, "task.toml"), "task.toml")
-    return task_refusal(task, Policy(max_epsilon=1)), PrivacyBudget(task, Policy(), None)
+    return task_refusal(task, Policy(max_epsilon=1)), PrivacyBudget(
+        task, Policy(), Path("ledger.json")
+    )
 
 
 def targets():
