@@ -18,6 +18,7 @@ from peerd.task.model import (
     TimmModel,
 )
 from peerd.task.privacy import Privacy
+from peerd.task.study import Study
 from peerd.task.training import Training
 
 MAX_NAME_CHARACTERS = 100
@@ -43,6 +44,7 @@ class Task(Section, frozen=True, kw_only=True):
     training: Training
     aggregation: Aggregation = Aggregation()
     privacy: Privacy | None = None
+    study: Study = Study()
 
     @property
     def min_peers(self) -> int:

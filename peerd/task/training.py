@@ -21,6 +21,7 @@ from peerd.task.model import ExternalModel
 
 class Training(Section, frozen=True, kw_only=True):
     rounds: Count
+    patience: Count | None = None  # rounds without a lower pooled loss, after which all stop
     # At most one of these three; one epoch if none is given.
     round_epochs: Count | None = None
     round_steps: Count | None = None
@@ -48,6 +49,8 @@ class Training(Section, frozen=True, kw_only=True):
             yield from only_read(
                 {"rounds"}, given, "with an external model, whose script trains it"
             )
+        if self.patience and not task.study.evaluate:
+            yield "patience", "goes by the pooled loss; set evaluate = true under [study]"
         bounds = [key for key in given if key in ("round_epochs", "round_steps", "round_seconds")]
         if len(bounds) > 1:
             yield bounds[1], f"and {bounds[0]} both set the length of a round; keep one"

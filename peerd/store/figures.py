@@ -1,0 +1,99 @@
+"""Pooled figures on disk: a folder for each task, which is never pruned."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from peerd.aggregation.totals import Totals
+from peerd.config.home import Home
+from peerd.protocol.figures.record import Best, Figure, FigureMark, Kind
+from peerd.store import statements
+from peerd.store.files import Damaged, listing, read_record, write_record
+
+log = logging.getLogger("peerd")
+
+
+@dataclass(frozen=True)
+class PooledFigure:
+    """As a reader needs it."""
+
+    kind: Kind
+    round: int | None  # none for the cohort
+    model_digest: str | None
+    sites: list[str]
+    totals: Totals
+
+
+class FigureFolder:
+    def __init__(self, home: Home, task_version: int) -> None:
+        self.path = home.path / "figures" / str(task_version)
+
+    def store(self, figure: Figure) -> None:
+        head = figure.subject.head
+        name = f"scores-{head.round:010}-{head.digest.hex()[:16]}" if head else "describe"
+        write_record(self.path / f"{name}.json", figure)
+
+    def store_mark(self, mark: FigureMark) -> None:
+        write_record(self._mark("scores" if mark.head else "describe"), mark)
+
+    def mark(self, kind: Kind) -> FigureMark | None:
+        """Raises `Damaged`, since a mark that is lost is not the same as none."""
+        try:
+            return read_record(self._mark(kind), FigureMark)
+        except FileNotFoundError:
+            return None
+
+    def cohort(self) -> Figure | None:
+        return _whole(self.path / "describe.json")
+
+    def scores(self) -> list[Figure]:
+        """The oldest first."""
+        return [figure for path in self._scores() if (figure := _whole(path))]
+
+    def newest_scores(self, round: int | None = None) -> Figure | None:
+        prefix = "" if round is None else f"scores-{round:010}-"
+        paths = (path for path in reversed(self._scores()) if path.name.startswith(prefix))
+        return next(filter(None, map(_whole, paths)), None)
+
+    def best(self) -> Best | None:
+        newest = self.newest_scores()
+        return newest.best if newest else None
+
+    def _scores(self) -> list[Path]:
+        return [path for path in listing(self.path, ".json") if path.name.startswith("scores-")]
+
+    def _mark(self, kind: Kind) -> Path:
+        return self.path / f"mark-{kind}.json"
+
+
+def read_figures(home: Home, task_version: int) -> list[PooledFigure]:
+    """The cohort if there is one, and then each scored round in order."""
+    folder, registry = FigureFolder(home, task_version), statements.load_registry(home)
+    found = {}
+    for figure in filter(None, [folder.cohort(), *folder.scores()]):
+        head, sites = figure.subject.head, sorted(map(registry.name, figure.roster))
+        number, digest = (head.round, head.model_digest.hex()) if head else (None, None)
+        found[number] = PooledFigure(figure.subject.kind, number, digest, sites, figure.totals)
+    return list(found.values())
+
+
+def best_round(home: Home, task_version: int) -> int | None:
+    """By the pooled loss, so it is the same at every site."""
+    best = FigureFolder(home, task_version).best()
+    return best.head.round if best else None
+
+
+def own_cohort(home: Home, task_version: int) -> Totals | None:
+    """What this site added to the cohort."""
+    mark = FigureFolder(home, task_version).mark("describe")
+    return mark.own if mark else None
+
+
+def _whole(path: Path) -> Figure | None:
+    try:
+        return read_record(path, Figure)
+    except FileNotFoundError:
+        return None
+    except Damaged as error:
+        log.warning("A pooled figure is passed over: %s", error)
+        return None

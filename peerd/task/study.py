@@ -1,0 +1,32 @@
+"""The task's [study] table: figures that are pooled over all sites."""
+
+from collections.abc import Iterator, Set
+from typing import Any
+
+from peerd.task.aggregation import FEWEST_PEERS
+from peerd.task.data import Labelled
+from peerd.task.fields import Complaint, Count, Section, only_read
+
+
+class Study(Section, frozen=True, kw_only=True):
+    describe: bool = False
+    evaluate: bool = False
+    min_cell: Count = 5
+
+    @property
+    def pools(self) -> bool:
+        return self.describe or self.evaluate
+
+    def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        if not self.pools:
+            yield from only_read({"describe", "evaluate"}, given, "unless figures are pooled")
+            return
+        key = "describe" if self.describe else "evaluate"
+        if task.data is None:
+            yield key, "needs data that peerd reads itself, and not a script's; remove it"
+        if task.privacy is not None:
+            yield key, "gives exact figures, which [privacy] does not cover; remove one of them"
+        if self.describe and not isinstance(task.data, Labelled):
+            yield "describe", "is for tables and images; remove it"
+        if task.scheme != "local" and task.min_peers < (fewest := FEWEST_PEERS["secure"]):
+            yield key, f"needs a secure sum; set aggregation.min_peers to {fewest} or more"
