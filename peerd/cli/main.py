@@ -17,7 +17,7 @@ from peerd.errors import PeerdError, printable
 MAX_ERROR_CHARACTERS = 2000
 
 SECTIONS = {
-    "Try it": ("demo", "bench"),
+    "Try it": ("demo", "simulate", "bench"),
     "Set up a swarm": ("task", "data", "tokenizer", "create", "invite", "join", "revoke"),
     "Run a node": ("run", "service", "pause", "resume", "reload"),
     "Watch it": ("status", "dashboard", "members", "doctor", "audit"),

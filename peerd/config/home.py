@@ -8,6 +8,7 @@ from typing import Self
 
 SYSTEM_HOME = Path("/var/lib/peerd")
 SYSTEM_RUNTIME = Path("/run")
+FIRST_SITE = ".first-site"  # in a folder that `peerd simulate` kept: the name of a home in it
 MAX_SOCKET_PATH_BYTES = 100  # 107 on Linux, 103 on macOS
 
 
@@ -46,7 +47,10 @@ class Home:
     def locate(cls, named: str | os.PathLike[str] | None = None) -> Self:
         """The named home; else systemd's directories, the user's own node or the system's."""
         if named := named or os.environ.get("PEERD_HOME"):
-            return cls(Path(named).expanduser())
+            path = Path(named).expanduser()
+            if os.path.isfile(path / FIRST_SITE):
+                path /= os.fsdecode((path / FIRST_SITE).read_bytes())
+            return cls(path)
         # Any service's children inherit these variables, not only ours.
         if "peerd" in (state := os.environ.get("STATE_DIRECTORY", "")):
             runtime = os.environ.get("RUNTIME_DIRECTORY")
