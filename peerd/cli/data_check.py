@@ -58,10 +58,12 @@ def subject(
         task, files = parse_task(*read_settings(task_file)), {}
     if task.data is None:
         raise PeerdError("The task's model is external, so peerd reads no data; check your script.")
+    validation = None
     if data is None:
         if config.data is None:
             raise click.UsageError("Say which data to check, with --data PATH.")
         data = home.resolve(config.data)
+        validation = home.resolve(config.validation) if config.validation else None
 
     from peerd.data.examples import Site
 
@@ -72,11 +74,13 @@ def subject(
         if task_file is not None:
             attached = attachments(task, Path(task_file).parent, data, None)
             files = write_files(attached, Path(scratch))
-        yield Subject(task, Site(files, config.columns, allowed), data, config.worker.device)
+        site = Site(files, config.columns, allowed, encoding=config.encoding, validation=validation)
+        yield Subject(task, site, data, config.worker.device)
 
 
 def examine(subject: Subject, trial: bool) -> tuple["Summary", Trial | None, PeerdError | None]:
     """The summary, and the trial or why it failed. Bad data raises instead."""
+    from peerd.data.held_out import open_parts
     from peerd.data.open import open_examples
 
     failure = None
@@ -96,6 +100,12 @@ def examine(subject: Subject, trial: bool) -> tuple["Summary", Trial | None, Pee
                 return trainer.examples.summary(), _one_step(trainer), None
             except PeerdError as error:
                 return trainer.examples.summary(), None, error
+    if subject.site.validation:
+        return (
+            open_parts(subject.task, subject.data, subject.site).training.summary(),
+            None,
+            failure,
+        )
     return open_examples(subject.task, subject.data, subject.site).summary(), None, failure
 
 
@@ -120,6 +130,7 @@ def as_json(summary: "Summary", trial: Trial | None) -> dict[str, Any]:
         "skipped_reasons": dict(summary.skipped),
         "class_counts": dict(summary.class_counts),
         "missing": dict(summary.missing),
+        "notes": list(summary.notes),
         "fingerprint": summary.fingerprint,
         "trial": trial and asdict(trial),
     }
@@ -130,6 +141,8 @@ def as_lines(summary: "Summary", trial: Trial | None) -> list[str]:
     lines += _counts("Skipped", summary.skipped, 0)
     lines += _counts("Classes", summary.class_counts, summary.samples)
     lines += _counts("Missing", summary.missing, summary.samples)
+    for number, note in enumerate(summary.notes):
+        lines.append(f"{'' if number else 'Notes':<13}{printable(note, 700)}")
     lines.append(f"Fingerprint  {summary.fingerprint}")
     if trial:
         loss = "not finite" if trial.loss is None else f"{trial.loss:.3f}"

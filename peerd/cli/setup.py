@@ -24,6 +24,11 @@ data_option = click.option(
     type=click.Path(path_type=Path, readable=False),
     help="This site's training data. Left out for an external model or a hub.",
 )
+validation_option = click.option(
+    "--validation",
+    type=click.Path(path_type=Path, readable=False),
+    help="This site's own held-out data. All of --data is then trained on.",
+)
 weights_option = click.option(
     "--weights",
     type=click.Path(path_type=Path, readable=False),

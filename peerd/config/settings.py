@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta
 
+from peerd.task.encoding import is_encoding
 from peerd.task.fields import Complaint, Count, Port, Positive, Section, unused
 from peerd.task.parse import parse_settings
 
@@ -82,6 +83,8 @@ class Policy(Section, frozen=True, kw_only=True):
 class Config(Section, frozen=True, kw_only=True):
     signaling: str | None = None  # absent for a local task
     data: Location | None = None
+    validation: Location | None = None  # held-out data, in place of the task's split
+    encoding: str | None = None  # of data files that are not Unicode
     columns: dict[str, str] = {}  # the task's column name -> this site's
     keep_rounds: Count = 5
     metrics_listen: str | None = None
@@ -97,6 +100,8 @@ class Config(Section, frozen=True, kw_only=True):
             )
         if self.metrics_listen is not None and not _is_host_and_port(self.metrics_listen):
             yield "metrics_listen", 'is not a host and a port; write it as "127.0.0.1:9750"'
+        if self.encoding is not None and not is_encoding(self.encoding):
+            yield "encoding", 'is not the name of an encoding; write it like "cp1251" or "gbk"'
         for column, own in self.columns.items():
             if not own.strip():
                 yield f"columns.{column}", "is empty; give the column's name in this site's file"

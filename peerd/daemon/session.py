@@ -98,7 +98,7 @@ class Session:
         self.bridge = TrainerBridge(
             node.home, site, machine, self._driver.wake, self.journal, self._off_loop
         )
-        self.data = DataWatch(node.home, self.config.data)
+        self.data = DataWatch(node.home, self.config.data, self.config.validation)
         self.supervisor = Supervisor(node.home, self.bridge, self.data.worker_starts)
         self._files_ready = asyncio.Event()
         self._trainers: asyncio.Queue[TrainerConnection] = asyncio.Queue()

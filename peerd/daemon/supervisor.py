@@ -113,10 +113,11 @@ def _cause_of(code: int) -> str:
 class DataWatch:
     """For one session. It goes by the names, sizes and times of files, and reads none."""
 
-    def __init__(self, home: Home, data: str | None) -> None:
+    def __init__(self, home: Home, data: str | None, validation: str | None = None) -> None:
         self._home, self._record = home, home.cache / "data.stamp"
-        self._path = None if data is None else home.resolve(data)
+        self._paths = [home.resolve(path) for path in (data, validation) if path]
         self._stamp: bytes | None = None  # as the newest worker found it
+        self._named = " or ".join(map(str, self._paths))
         self.unacknowledged = False  # a worker took up changed data, and nobody had asked for that
 
     async def worker_starts(self, has_trained: bool) -> None:
@@ -124,7 +125,7 @@ class DataWatch:
         with suppress(OSError):  # the worker reports a disk that it cannot use
             earlier = self._record.read_bytes() if self._record.exists() else None
             if earlier not in (stamp, None):
-                log.warning("the data has changed since it was last read", path=str(self._path))
+                log.warning("the data has changed since it was last read", path=self._named)
                 self.unacknowledged |= has_trained
             if earlier != stamp:
                 await asyncio.to_thread(write_atomically, self._record, stamp)
@@ -134,12 +135,12 @@ class DataWatch:
 
     def problems(self) -> Iterator[Problem]:
         if self.unacknowledged:
-            yield kinds.DATA_CHANGED(path=printable(str(self._path)))
+            yield kinds.DATA_CHANGED(path=printable(self._named))
 
     def _take_stamp(self) -> bytes:
         digest = hashlib.sha256()
         seen = {self._home.path.stat()[1:3]}  # the home may lie inside the data's folder
-        for path, found in _files(self._path, seen) if self._path else ():
+        for path, found in (file for root in self._paths for file in _files(root, seen)):
             digest.update(repr((str(path), found.st_size, found.st_mtime_ns)).encode())
         return digest.hexdigest().encode()
 

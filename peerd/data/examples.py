@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from peerd.data.scaling import Scaling
+from peerd.data.splits import NO_GROUP, Keys, by_key, key_of, remembered
 from peerd.task.data import Labelled
 
 IGNORED = -100  # a label that counts in neither loss nor accuracy
+
+KEYED_AT_ONCE = 64  # samples
 
 Indices = NDArray[np.int64]
 
@@ -31,6 +34,8 @@ class Site:
     columns: Mapping[str, str] = field(default_factory=dict)
     allowed_models: Sequence[str] | None = None
     cache: Path | None = None
+    encoding: str | None = None  # of text that is not Unicode
+    validation: Path | None = None  # the site's own held-out data, in place of a split
 
 
 @dataclass(frozen=True)
@@ -42,12 +47,14 @@ class Summary:
     skipped: Mapping[str, int] = field(default_factory=dict)  # reason -> count
     class_counts: Mapping[str, int] = field(default_factory=dict)
     missing: Mapping[str, int] = field(default_factory=dict)  # column -> count
+    notes: Sequence[str] = ()  # whole sentences: how the data was read, and what looks wrong
 
 
 class Examples:
     """A site's samples, in a fixed order, with access by index."""
 
     vocabulary = 0  # of text: how many different tokens there can be
+    groups: Keys | None = None  # from `group_keys`, where the task names a group
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -66,8 +73,11 @@ class Examples:
         """The data with each record in exactly one sample, as privacy per record needs it."""
         return self
 
-    def split(self, validation: float) -> tuple[Indices, Indices]:
-        """Training and validation indices; the same on every call."""
+    def split(self, validation: float, memory: Path | None = None) -> tuple[Indices, Indices]:
+        """Training and validation indices; the same on every call.
+
+        A split that added samples would move is kept in the file `memory`.
+        """
         order = np.random.default_rng(0).permutation(len(self))
         held_out = int(len(self) * validation)
         return np.sort(order[held_out:]), np.sort(order[:held_out])
@@ -93,11 +103,36 @@ class LabelledExamples(Examples):
     """What tables and images share: a class or a number for each sample."""
 
     def __init__(
-        self, data: Labelled, labels: NDArray[Any] | None, numeric: Sequence[NDArray[Any]] = ()
+        self,
+        data: Labelled,
+        labels: NDArray[Any] | None,
+        numeric: Sequence[NDArray[Any]] = (),
+        groups: Keys | None = None,
     ) -> None:
         self.labels = labels  # none where they were not asked for
         self.scaling = Scaling(data)
-        self._numeric = numeric
+        self.groups = groups
+        self._numeric, self._hashed = numeric, data.split == "hash"
+
+    def keys(self) -> Keys:
+        """A hash of each sample's content, which does not depend on the other samples."""
+        parts = np.array_split(np.arange(len(self)), len(self) // KEYED_AT_ONCE + 1)
+        samples = (sample for part in parts for sample in self.batch(part).inputs.numpy())
+        return np.fromiter((key_of(sample.tobytes()) for sample in samples), np.uint64)
+
+    def split(self, validation: float, memory: Path | None = None) -> tuple[Indices, Indices]:
+        if self.groups is not None:
+            alone = self.groups == NO_GROUP
+            keys = np.where(alone, self.keys(), self.groups) if alone.any() else self.groups
+            held_out = by_key(keys, validation)
+        elif self._hashed:
+            held_out = by_key(self.keys(), validation)
+        else:
+            held_out = np.zeros(len(self), bool)
+            held_out[super().split(validation)[1]] = True
+            if memory and validation:
+                held_out = remembered(self.keys(), validation, held_out, memory)
+        return np.flatnonzero(~held_out), np.flatnonzero(held_out)
 
     def statistics(self, indices: Indices) -> list[float]:
         labels = np.broadcast_to(np.nan, len(self)) if self.labels is None else self.labels

@@ -70,13 +70,14 @@ def create(
     data: Path | None,
     name: str = "owner",
     files: Mapping[str, bytes] = {},
+    validation: Path | None = None,
 ) -> Identity:
     """Found a swarm. `files` go with the task to every member: "tokenizer" and "weights"."""
     task = parse_task(task_text, source)
     if signaling is None and task.scheme != "local":
         raise ConfigError(f"{source} is for a swarm, so give its server with --signaling URL.")
     _check_name(name)
-    config = _prepare(home, task, name, signaling, data)
+    config = _prepare(home, task, name, signaling, data, validation)
     owner, seat_key, now = SigningKey.generate(), SigningKey.generate(), int(time.time())
     seat = issue_seat(owner, name, seat_key, now)
     statements.write_key(home.owner_key, owner)
@@ -87,14 +88,16 @@ def create(
     )
 
 
-def join(home: Home, text: str, source: str, *, data: Path | None) -> Identity:
+def join(
+    home: Home, text: str, source: str, *, data: Path | None, validation: Path | None = None
+) -> Identity:
     invitation = parse_invitation(text, source)
     seat, now = invitation.seat, int(time.time())
     if now > seat.expires:
         ended = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seat.expires))
         raise ConfigError(f"{source} expired on {ended}; ask the owner for a new invitation.")
     task = statements.task_of(invitation.signed_task)
-    config = _prepare(home, task, seat.name, invitation.signaling, data)
+    config = _prepare(home, task, seat.name, invitation.signaling, data, validation)
     identity = claim_seat(seat, SigningKey(invitation.secret), SigningKey.generate(), now)
     return _settle(home, config, invitation.signed_task, identity)
 
@@ -225,16 +228,27 @@ def _check_name(name: str) -> None:
         )
 
 
-def _prepare(home: Home, task: Task, name: str, signaling: str | None, data: Path | None) -> str:
+def _prepare(
+    home: Home,
+    task: Task,
+    name: str,
+    signaling: str | None,
+    data: Path | None,
+    validation: Path | None,
+) -> str:
     """Check everything before the first write. Returns the text of the config."""
     if home.credential.exists():
         raise PeerdError(f"{home.path} already holds a node; name another home with --home.")
     reads_data = task.data is not None and name != task.aggregation.hub
-    if data is not None and not reads_data:
-        raise ConfigError("A hub or an external model reads no data through peerd; drop --data.")
-    if data is not None and not data.exists():
-        raise ConfigError(f"{data} does not exist; give this site's data with --data PATH.")
-    for path in filter(None, [home.path, data and data.absolute()]):
+    paths = {key: path for key, path in (("data", data), ("validation", validation)) if path}
+    for key, path in paths.items():
+        if not reads_data:
+            raise ConfigError(
+                f"A hub or an external model reads no data through peerd; drop --{key}."
+            )
+        if not path.exists():
+            raise ConfigError(f"{path} does not exist; give this site's data with --{key} PATH.")
+    for path in [home.path, *map(Path.absolute, paths.values())]:
         if re.search("[\ud800-\udfff]", str(path)):
             raise ConfigError(f"The path {printable(str(path))} is not UTF-8; rename it.")
     raw = home.config.read_bytes() if home.config.exists() else b""
@@ -243,7 +257,7 @@ def _prepare(home: Home, task: Task, name: str, signaling: str | None, data: Pat
     if reads_data and data is None and given.data is None:
         raise ConfigError(f"The task '{printable(task.name)}' trains on data; give --data PATH.")
     # An operator may have written a config beforehand. It stays, and its settings win.
-    settings = {"signaling": signaling, "data": data and str(data.absolute())}
+    settings = {"signaling": signaling} | {key: str(path.absolute()) for key, path in paths.items()}
     config = "".join(
         f"{key} = {json.dumps(value, ensure_ascii=False)}\n"
         for key, value in settings.items()

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from peerd.task.cells import MAX_MAGNITUDE, Cell, cell_key, text_of
-from peerd.task.fields import Complaint, Fraction, Section
+from peerd.task.fields import Complaint, Fraction, Section, unused
 
 MAX_SIDE_PIXELS = 4096
 MAX_VALUES = 30_000  # classes, or values of one categorical column
@@ -25,6 +25,8 @@ class Labelled(Section, frozen=True, kw_only=True):
     classes: Classes | None = None  # absent for regression
     scaling: dict[str, tuple[Centre, Spread]] = {}  # fixed, in place of the swarm's statistics
     validation_split: Fraction = 0.1
+    split: Literal["shuffle", "hash"] = "shuffle"
+    group: str | None = None  # a column; samples with one value in it are held out together
 
     @property
     def class_values(self) -> dict[str, list[Cell]]:
@@ -56,6 +58,12 @@ class Labelled(Section, frozen=True, kw_only=True):
                 yield "classes", "has a class with no label values; list them or remove the class"
             listed = self.classes if isinstance(self.classes, list) else sum(groups, [])  # noqa: RUF017
             yield from _distinct("classes", listed)
+        if self.group is not None:
+            if not self.group.strip():
+                yield "group", "is empty; give the name of the column, such as a patient's number"
+            yield from unused(["split"], given, "with a group, which is always split by its hash")
+        if not self.validation_split:
+            yield from unused(["split"], given, "with validation_split = 0")
         for column in self.scaling:
             if column not in self.scaled:
                 yield f"scaling.{column}", "is not a numeric column; list it as one or remove it"
@@ -65,7 +73,10 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
     label: str
     numeric: list[str] = []
     categorical: dict[str, list[Cell]] = {}
-    missing: list[Cell] = []
+    missing: list[Cell] | dict[str, list[Cell]] = []  # for every column, or by column
+
+    def missing_in(self, column: str) -> list[Cell]:
+        return self.missing.get(column, []) if isinstance(self.missing, dict) else self.missing
 
     @property
     def scaled(self) -> list[str]:
@@ -91,6 +102,9 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
             if column in seen:
                 yield key, f'uses the column "{column}" a second time; give each column one role'
             seen.add(column)
+        for column in self.missing if isinstance(self.missing, dict) else ():
+            if column not in seen:
+                yield f"missing.{column}", "is not a column of the task; correct or remove it"
         for column, values in self.categorical.items():
             if not values:
                 yield f"categorical.{column}", "is empty; list the values that the column can hold"

@@ -25,3 +25,10 @@ def detect_encoding(start: bytes) -> str:
     if abs(even - odd) * 8 > len(start[:1024]):
         return "utf-16-be" if even > odd else "utf-16-le"
     return "utf-8-sig"
+
+
+def is_encoding(name: str) -> bool:
+    try:
+        return isinstance(b"text".decode(name, "replace"), str)
+    except (LookupError, ValueError):
+        return False

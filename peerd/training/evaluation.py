@@ -32,9 +32,16 @@ class Evaluator:
     size, and with no complaint about values that are not finite.
     """
 
-    def __init__(self, objective: Objective, model: nn.Module, *, as_trained: bool = False) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        model: nn.Module,
+        examples: Examples | None = None,
+        *,
+        as_trained: bool = False,
+    ) -> None:
         self.objective, self.model, self._as_trained = objective, model, as_trained
-        self.examples: Examples = objective.examples
+        self.examples = objective.examples if examples is None else examples
         # Any other batch is as large as in training, which is known to fit in memory.
         small = isinstance(objective.task.data, TableData) and not as_trained
         self._size = TABLE_BATCH_ROWS if small else objective.task.training.batch_size

@@ -32,7 +32,8 @@ def serve(home: Home, client: TrainerClient) -> None:
     config = client.assignment.config
     if config.data is None:
         raise ConfigError(f"{home.config} names no data; set `data` there, then `peerd reload`.")
-    config = replace(config, data=str(home.resolve(config.data)))
+    validation = config.validation and str(home.resolve(config.validation))
+    config = replace(config, data=str(home.resolve(config.data)), validation=validation)
     assignment = replace(client.assignment, config=config)
     devices = choose_devices(config.worker.device, partial(warn, client))
     team = Team(devices[0]) if len(devices) == 1 else lead(client.socket, assignment, devices)
@@ -71,6 +72,8 @@ def build_trainer(assignment: Assignment, team: Team) -> Trainer:
         columns=config.columns,
         allowed_models=config.policy.allowed_models,
         cache=Path(assignment.cache),
+        encoding=config.encoding,
+        validation=Path(config.validation) if config.validation else None,
     )
     task = parse_task(assignment.task, "the swarm's task")
     return Trainer(task, site, Path(config.data or ""), assignment.name, team)

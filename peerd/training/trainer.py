@@ -22,7 +22,7 @@ from torch import nn
 from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Event, Metrics, Problem, finite
 from peerd.data.examples import Site
-from peerd.data.open import open_examples
+from peerd.data.held_out import open_parts
 from peerd.errors import ConfigError, DataError, PeerdError, printable
 from peerd.models.build import build_model
 from peerd.models.tensors import (
@@ -82,14 +82,13 @@ class Trainer:
         """`name` is the site's, and gives it a shuffle of its own."""
         self.task, training = task, task.training
         self.team = team = team or Team(choose_devices("auto")[0])
-        self.examples = open_examples(task, data, site)
+        # `indices` are of `examples`, and `held_out` are of `validation`.
+        self.examples, self.indices, self.validation, self.held_out = open_parts(task, data, site)
         method = Gradients
         if task.privacy and task.privacy.unit == "record":
             from peerd.training.private import PrivateGradients  # opacus is an extra
 
             method = PrivateGradients
-            self.examples = self.examples.as_records()
-        self.indices, self.held_out = self.examples.split(getattr(task.data, "validation_split", 0))
         if not len(self.indices):
             raise DataError(f"{data} leaves nothing to train on; give this site more data.")
         if min(len(self.indices), training.batch_size) < team.size:
@@ -118,6 +117,7 @@ class Trainer:
     def use_statistics(self, totals: Sequence[float]) -> None:
         if self.statistics:
             self.examples.use_statistics(totals)
+            self.validation.use_statistics(totals)
 
     def restore(self, local: str | None, warn: Callable[[Problem], None] = log_problem) -> None:
         """Go on from a stored optimizer and position, or start afresh."""
@@ -135,7 +135,7 @@ class Trainer:
         write_local(local, self.optimizer, self.position)
 
     def evaluate(self, abandoned: Callable[[], bool] = _never) -> Validation:
-        evaluator = Evaluator(self.objective, self.model, as_trained=True)
+        evaluator = Evaluator(self.objective, self.model, self.validation, as_trained=True)
         return evaluator.validate(self.held_out, abandoned)
 
     def train_round(

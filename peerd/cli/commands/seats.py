@@ -21,6 +21,7 @@ LONGEST_FILE_NAME = 200
 @click.argument("task_file", metavar="TASK", type=click.Path(allow_dash=True, readable=False))
 @click.option("--signaling", metavar="URL", help="The signaling server. A local task needs none.")
 @setup.data_option
+@setup.validation_option
 @click.option("--name", default="owner", show_default=True, help="This site's name in the swarm.")
 @setup.weights_option
 @pass_home
@@ -29,6 +30,7 @@ def create(
     task_file: str,
     signaling: str | None,
     data: Path | None,
+    validation: Path | None,
     name: str,
     weights: Path | None,
 ) -> None:
@@ -47,7 +49,14 @@ def create(
     files = attachments(task, Path(task_file).parent, data, weights)
     setup.check_model(home, task, files)
     identity = admin.create(
-        home, text, source, signaling=signaling, data=data, name=name, files=files
+        home,
+        text,
+        source,
+        signaling=signaling,
+        data=data,
+        name=name,
+        files=files,
+        validation=validation,
     )
     say(f"Created '{printable(task.name)}' in {home.path}.")
     say(f"This site is '{name}', with key {identity.credential.fingerprint}.")
@@ -95,8 +104,9 @@ def invite(home: Home, name: str, expires: int | None) -> None:
 @click.command("join")
 @click.argument("invitation", type=click.Path(allow_dash=True, readable=False))
 @setup.data_option
+@setup.validation_option
 @pass_home
-def join(home: Home, invitation: str, data: Path | None) -> None:
+def join(home: Home, invitation: str, data: Path | None, validation: Path | None) -> None:
     """Join a swarm with an invitation, making this node's key.
 
     INVITATION is a file, the line itself, or - for standard input.
@@ -112,7 +122,7 @@ def join(home: Home, invitation: str, data: Path | None) -> None:
         text, source = invitation, "The line you gave"
     else:
         text, source = read_settings(invitation)
-    credential = admin.join(home, text, source, data=data).credential
+    credential = admin.join(home, text, source, data=data, validation=validation).credential
     task = statements.task_of(statements.load_signed_task(home))
     say(f"Joined '{printable(task.name)}' in {home.path}.")
     say(f"This site is '{printable(credential.name)}', with key {credential.fingerprint}.")

@@ -9,13 +9,14 @@ import torch
 
 from peerd.data.examples import Batch, Indices, LabelledExamples, Summary
 from peerd.data.labels import MISSING, count_classes
+from peerd.data.splits import NO_GROUP, Keys, copy_numbers, mixed
 from peerd.data.tables.read import Table
 from peerd.task.data import TableData
 
 
 class TableExamples(LabelledExamples):
     def __init__(self, data: TableData, table: Table) -> None:
-        super().__init__(data, table.labels, list(table.numbers))
+        super().__init__(data, table.labels, list(table.numbers), table.groups)
         self._data, self._table, self._width = data, table, data.width
         self._slots = np.array([len(values) + 1 for values in data.categorical.values()], np.int64)
         self._starts = 2 * len(data.numeric) + np.cumsum(self._slots) - self._slots
@@ -25,6 +26,11 @@ class TableExamples(LabelledExamples):
 
     def name(self, index: int) -> str:
         return str(self._table.lines[index])
+
+    def keys(self) -> Keys:
+        # Two patients can agree in every column, so each copy of a row is a sample of its own.
+        keys = self._table.keys()
+        return mixed(keys, copy_numbers(keys))
 
     def batch(self, indices: Indices, augment: np.random.Generator | None = None) -> Batch:
         count = len(self._data.numeric)
@@ -43,11 +49,13 @@ class TableExamples(LabelledExamples):
         data, table = self._data, self._table
         counts = [int(np.isnan(column).sum()) for column in table.numbers]
         counts += [int((column == MISSING).sum()) for column in table.codes]
-        missing = zip([*data.numeric, *data.categorical], counts, strict=True)
+        missing = dict(zip([*data.numeric, *data.categorical], counts, strict=True))
+        if data.group and table.groups is not None:
+            missing[data.group] = int((table.groups == NO_GROUP).sum())
         return Summary(
             samples=len(self),
             fingerprint=table.fingerprint(),
             skipped=dict(table.skipped),
             class_counts=count_classes(data.class_names, table.labels),
-            missing={column: count for column, count in missing if count},
+            missing={column: count for column, count in missing.items() if count},
         )

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from peerd.data.files import MAX_SAMPLES, Fingerprint, problem, too_large
 from peerd.data.labels import MISSING, UNKNOWN, Vocabulary
+from peerd.data.splits import Keys, group_keys, mixed
 from peerd.data.tables.numbers import NumberColumn
 from peerd.data.tables.sheet import Sheet, locate, open_sheet, records, whole_rows
 from peerd.task.cells import heading_key, text_of
@@ -28,6 +29,12 @@ class Table:
     labels: NDArray[Any] | None  # class numbers, or values for regression
     lines: NDArray[np.int64]
     skipped: Mapping[str, int]
+    groups: Keys | None = None
+
+    def keys(self) -> Keys:
+        """Equal for rows with the same values and labels."""
+        labels = [] if self.labels is None else self.labels.reshape(len(self.lines), -1).T
+        return mixed(np.zeros(len(self.lines), np.uint64), *self.numbers, *self.codes, *labels)
 
     def fingerprint(self) -> str:
         fingerprint = Fingerprint().add(self.numbers).add(self.codes)
@@ -57,21 +64,40 @@ class CodeColumn:
         return codes
 
 
-Column = NumberColumn | CodeColumn
+class GroupColumn:
+    """Keeps a hash of each value, and never the value, which may be a patient's number."""
+
+    def __init__(self) -> None:
+        self._keys = array("Q")
+
+    def is_missing(self, cell: str) -> bool:
+        return False
+
+    def extend(self, cells: Sequence[str], lines: Sequence[int]) -> None:
+        self._keys.frombytes(group_keys(cells).tobytes())
+
+    def finish(self, file_mark: str) -> Keys:
+        return np.frombuffer(self._keys, np.uint64)
+
+
+Column = NumberColumn | CodeColumn | GroupColumn
 
 
 def read_table(
     data: TableData, path: Path, renamed: Mapping[str, str], *, labelled: bool = True
 ) -> Table:
     names = [*data.numeric, *data.categorical, *([data.label] if labelled else [])]
-    with open_sheet(path, {heading_key(renamed.get(name, name)) for name in names}) as sheet:
+    group, groups = [data.group] if labelled and data.group else [], GroupColumn()
+    wanted = {heading_key(renamed.get(name, name)) for name in names + group}
+    with open_sheet(path, wanted) as sheet:
         positions = locate(sheet, names, renamed)
         columns = [
             _column(data, sheet, name, sheet.header[1][at].strip())
             for name, at in zip(names, positions, strict=True)
         ]
         skipped: Counter[str] = Counter()
-        lines = _fill(sheet, columns, positions, skipped, labelled=labelled)
+        positions = locate(sheet, group, renamed) + positions
+        lines = _fill(sheet, [groups] * len(group) + columns, positions, skipped, labelled=labelled)
     if not len(lines):
         if skipped["no label"]:
             raise problem(sheet.name, f'no row has a label; fill in the column "{data.label}"')
@@ -84,16 +110,18 @@ def read_table(
     # One column at a time, so that the table is never in memory twice.
     for target, column in zip([*numbers, *codes], columns, strict=False):
         target[:] = column.finish(mark)
-    return Table(numbers, codes, columns[-1].finish(mark) if labelled else None, lines, skipped)
+    labels = columns[-1].finish(mark) if labelled else None
+    return Table(numbers, codes, labels, lines, skipped, groups.finish(mark) if group else None)
 
 
 def _column(data: TableData, sheet: Sheet, name: str, heading: str) -> Column:
+    missing = data.missing_in(name)
     if name in data.categorical:
         groups = {text_of(value): [value] for value in data.categorical[name]}
-        return CodeColumn(sheet, heading, Vocabulary(groups, data.missing), "values")
+        return CodeColumn(sheet, heading, Vocabulary(groups, missing), "values")
     if name == data.label and data.classes:
-        return CodeColumn(sheet, heading, Vocabulary(data.class_values, data.missing), "classes")
-    return NumberColumn(sheet, heading, data.missing)
+        return CodeColumn(sheet, heading, Vocabulary(data.class_values, missing), "classes")
+    return NumberColumn(sheet, heading, missing)
 
 
 def _fill(

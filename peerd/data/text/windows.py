@@ -85,7 +85,7 @@ class Windows(Examples):
         records.spans = _as_array(separate_spans(self.tokens, self.length, self._start_token))
         return records
 
-    def split(self, validation: float) -> tuple[Indices, Indices]:
+    def split(self, validation: float, memory: Path | None = None) -> tuple[Indices, Indices]:
         """The tail is held out: a window's neighbours say much about it."""
         everything = np.arange(len(self))
         trained = len(self) - int(len(self) * validation)
