@@ -46,6 +46,7 @@ class Train(Struct, tag=True, kw_only=True):
     salt: int  # not 0 once an update from this head is spent: mix it into every seed
     train: bool
     finished: bool
+    participants: list[str] = []  # the sites whose updates made this head
 
 
 class Hurry(Struct, tag=True):
@@ -64,6 +65,7 @@ class Prepared(Struct, tag=True, kw_only=True):
     weights: str  # the first weights: each shared tensor once, and no frozen one
     parameters: list[str]  # which of them are parameters rather than buffers
     frozen: dict[str, str] = {}  # name -> hex digest of each tensor that is compared, not sent
+    adapters: str = ""  # hex digest of what its low-rank adapters do that no tensor shows
     statistics: list[float] = []  # this site's terms of the table statistics
     samples: int = 0
     cost: list[float] = []  # `Trained.cost` of a whole round

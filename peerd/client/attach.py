@@ -1,32 +1,48 @@
 """`peerd.attach`: take part in a swarm from your own training loop."""
 
 import logging
-import math
-import operator
 import os
-import time
 from collections.abc import Mapping
-from typing import Self, SupportsFloat, SupportsIndex
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, SupportsFloat, SupportsIndex
 
+import msgspec
 from torch import nn
 
 from peerd.client.connection import DaemonConnection
-from peerd.client.ranks import RankNews, Ranks
+from peerd.client.ranks import Ranks
+from peerd.client.script_state import read_state, state_writer
+from peerd.client.site_tensors import SiteTensors
 from peerd.client.torch_model import TorchModel
+from peerd.client.waiting import Patience
 from peerd.config.home import Home
-from peerd.errors import PeerdError
-
-QUIET_SECONDS = 120.0  # a longer wait is mentioned, once
+from peerd.errors import PeerdError, printable
+from peerd.task.model import ExternalModel
+from peerd.task.parse import parse_task
+from peerd.task.schema import Task
 
 log = logging.getLogger("peerd")
 
 
-def attach(model: nn.Module, home: str | os.PathLike[str] | None = None) -> "Swarm":
+def attach(
+    model: nn.Module, home: str | os.PathLike[str] | None = None, *, timeout: float | None = None
+) -> "Swarm":
     """Join the swarm of the daemon in `home`, and return once `model` holds its weights.
 
+    After `timeout` seconds it raises a PeerdError, also a TimeoutError, that says who is awaited.
     Under torchrun, every rank calls this, and then each method of the result.
     """
-    return Swarm(model, Home.locate(home))
+    return Swarm(model, Home.locate(home), timeout)
+
+
+class RoundNews(msgspec.Struct):
+    """What every rank learns with the weights."""
+
+    round: int
+    seed: int
+    finished: bool
+    participants: list[str]
 
 
 class Swarm:
@@ -36,35 +52,73 @@ class Swarm:
     """The round whose weights the model last received; 0 for the first weights."""
     finished: bool
     """Whether those were the task's final weights."""
+    participants: list[str]
+    """The sites whose updates went into those weights; none for the first weights."""
     seed: int
     """For this round's shuffle and dropout. It differs by site, by round and for each new try."""
+    task: Task
+    """The signed task."""
 
-    def __init__(self, model: nn.Module, home: Home) -> None:
-        self._model, self._home, self._ranks = model, home, Ranks()
+    def __init__(self, model: nn.Module, home: Home, timeout: float | None = None) -> None:
+        self._home, self._ranks, self._patience = home, Ranks(), Patience(home)
         self._link: DaemonConnection | None = None  # on rank 0
         self._closed = False
+        self._tensors = SiteTensors(model, self._ranks)
         try:
+            self._patience.begin(timeout)
             self._ranks.agree(self._connect)
             self._await_weights()
+            text = self._ranks.agree(lambda: self._connection.task_text, str)
+            self.task = parse_task(text, "the swarm's task")
         except BaseException:
             self.close()
             raise
 
     @property
+    def rounds(self) -> int:
+        """How many rounds the task has."""
+        return self.task.training.rounds
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The task's [model.settings] table, which is the same at every site."""
+        assert isinstance(self.task.model, ExternalModel)
+        return self.task.model.settings
+
+    @property
     def should_stop(self) -> bool:
         """Whether the others have stopped waiting: call `average` now, with the work so far."""
-        return self._ranks.agree(self._check_time).should_stop
+        return self._ranks.agree(lambda: self._connection.should_stop, bool)
 
     def average(
-        self, samples: SupportsIndex, metrics: Mapping[str, SupportsFloat] | None = None
+        self,
+        samples: SupportsIndex,
+        metrics: Mapping[str, SupportsFloat] | None = None,
+        *,
+        timeout: float | None = None,
+        state: object = None,
     ) -> None:
         """Contribute the model, weighted by `samples`, and block until it holds shared weights.
 
         Those are the next round's or, if this update could not be used, this round's again.
-        `metrics` go to this node's own round log and status.
+        `metrics` go to this node's own round log and status. `state` stays at this site, with the
+        round, for `stored_state`. After a time-out, another call goes on with the same wait.
         """
-        self._ranks.agree(lambda: self._offer(operator.index(samples), metrics or {}))
+        self._patience.begin(timeout)
+        self._tensors.collect()
+        self._ranks.agree(lambda: self._offer(samples, metrics or {}, state))
         self._await_weights()
+
+    def stored_state(self) -> Any:
+        """The `state` of this site's last update up to `round`, or None. Read it after `attach`."""
+        data = self._ranks.agree(self._read_local, bytes | None)
+        try:
+            return None if data is None else read_state(data)
+        except ValueError as error:
+            log.warning(
+                "The stored state is damaged (%s); going on without it.", printable(str(error))
+            )
+            return None
 
     def close(self) -> None:
         self._closed = True
@@ -78,13 +132,11 @@ class Swarm:
         self.close()
 
     def _await_weights(self) -> None:
-        mention_at = time.monotonic() + QUIET_SECONDS
-        while (news := self._ranks.agree(self._advance)).round is None:
-            if self._ranks.leading and time.monotonic() > mention_at:
-                log.warning("Waiting for the swarm; `peerd status` says for whom.")
-                mention_at = math.inf
-        self._ranks.share_weights(self._model)
+        while (news := self._ranks.agree(self._advance, RoundNews | None)) is None:
+            pass
+        self._tensors.spread()
         self.round, self.seed, self.finished = news.round, news.seed, news.finished
+        self.participants = news.participants
 
     # The rest runs on rank 0 only.
 
@@ -94,18 +146,23 @@ class Swarm:
             raise PeerdError("This swarm has been closed; call peerd.attach again.")
         return self._link
 
-    def _connect(self) -> RankNews:
-        self._link = DaemonConnection(self._home, TorchModel(self._model))
-        return RankNews()
+    def _connect(self) -> None:
+        self._link = DaemonConnection(self._home, TorchModel(self._tensors))
 
-    def _check_time(self) -> RankNews:
-        return RankNews(should_stop=self._connection.should_stop)
+    def _offer(
+        self, samples: SupportsIndex, metrics: Mapping[str, SupportsFloat], state: object
+    ) -> None:
+        self._connection.offer(samples, metrics, None if state is None else state_writer(state))
 
-    def _offer(self, samples: int, metrics: Mapping[str, SupportsFloat]) -> RankNews:
-        self._connection.offer(samples, metrics)
-        return RankNews()
-
-    def _advance(self) -> RankNews:
+    def _advance(self) -> RoundNews | None:
         if order := self._connection.advance():
-            return RankNews(order.round, self._connection.seed(order), order.finished)
-        return RankNews()
+            seed = self._connection.seed(order)
+            return RoundNews(order.round, seed, order.finished, order.participants)
+        self._patience.check()
+        return None
+
+    def _read_local(self) -> bytes | None:
+        with suppress(FileNotFoundError):  # pruned, since the swarm has gone on
+            if path := self._connection.local:
+                return Path(path).read_bytes()
+        return None

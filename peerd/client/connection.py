@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol, SupportsFloat
+from typing import Any, Protocol, SupportsFloat, SupportsIndex
 
 from msgspec.structs import replace
 
@@ -58,7 +58,8 @@ class DaemonConnection:
         self._orders = Orders()
         self._loaded: Train | None = None  # the order that the model's weights came with
         self._seen: Train | None = None  # the last order that needs nothing more from us
-        self._update: tuple[Write, int, Metrics] | None = None  # until it is handed in
+        self._update: tuple[Write, int, Metrics, Write | None] | None = None  # until handed in
+        self._handed_in = False  # an update from the weights last loaded
         self._failure: BaseException | None = None
         self._closing = threading.Event()
         self._switching = threading.Lock()
@@ -75,17 +76,32 @@ class DaemonConnection:
         late = order is not None and (self._orders.hurried(order) or not self._builds_on(order))
         return late or self._failure is not None
 
-    def offer(self, samples: int, metrics: Mapping[str, SupportsFloat]) -> None:
-        """Make the model this round's update, which `advance` hands in."""
+    @property
+    def task_text(self) -> str:
+        """Known once `advance` has given an order."""
+        assert self._client is not None
+        return self._client.assignment.task
+
+    @property
+    def local(self) -> str | None:
+        """The file of this site's own state that came with the weights last loaded."""
+        return self._loaded.local if self._loaded else None
+
+    def offer(
+        self,
+        samples: SupportsIndex,
+        metrics: Mapping[str, SupportsFloat],
+        local: Write | None = None,
+    ) -> None:
+        """Make the model this round's update, which `advance` hands in, to be stored with `local`.
+
+        After an interrupted wait it does nothing, since the model holds an update that is out.
+        """
         if self._loaded and self._loaded.finished:
             raise PeerdError("The task has no more rounds; loop with `while not swarm.finished`.")
-        if not 0 < samples <= MAX_SAMPLES:
-            raise PeerdError(f"samples is {samples}; give the number trained on, from 1 to 2**40.")
-        if len(metrics) > MAX_METRICS:
-            raise PeerdError(f"There are {len(metrics)} metrics; give at most {MAX_METRICS}.")
-        weights = self._model.update()
-        figures = finite({str(name): float(value) for name, value in metrics.items()})
-        self._update = weights, samples, {"samples": float(samples)} | figures
+        count, figures = _count(samples), _figures(metrics)
+        if not self._handed_in:
+            self._update = self._model.update(), count, {"samples": float(count)} | figures, local
 
     def advance(self) -> Train | None:
         """Act on the newest order, waiting briefly for one. Returns it once it is loaded."""
@@ -97,11 +113,11 @@ class DaemonConnection:
         if order.train and self._update and self._builds_on(order):
             # Never twice: once the daemon has had an update, it may have been opened.
             if self._hand_in(order, *self._update):
-                self._update, self._seen = None, order
+                self._update, self._seen, self._handed_in = None, order, True
         elif not (order.train or order.finished):  # paused, or between daemons
             self._seen = order
         elif self._orders.load(order, self._model.load):
-            self._loaded, self._update, self._seen = order, None, None
+            self._loaded, self._update, self._seen, self._handed_in = order, None, None, False
             return order
         return None
 
@@ -125,14 +141,16 @@ class DaemonConnection:
             start and (start.round, start.model_digest) == (order.round, order.model_digest)
         )
 
-    def _hand_in(self, order: Train, weights: Write, samples: int, metrics: Metrics) -> bool:
+    def _hand_in(
+        self, order: Train, weights: Write, samples: int, metrics: Metrics, local: Write | None
+    ) -> bool:
         """Whether the update was sent. If not, try again with the order that is then the newest."""
         trained = Trained(ticket=order.ticket, weights="", samples=samples, metrics=metrics)
         with self._switching, suppress(SocketClosed):
             client = self._client
             if self._orders.replaced(order) or self._socket is None or client is None:
                 return False
-            return self._written(lambda: client.hand_in(trained, weights))
+            return self._written(lambda: client.hand_in(trained, weights, local))
         return True  # the daemon may have read it before it went
 
     def _written(self, send: Callable[[], None]) -> bool:
@@ -209,3 +227,28 @@ class DaemonConnection:
                 self._orders.post(replace(newest, train=False))
                 if not self._closing.is_set():
                     log.warning("Lost the peerd daemon in %s; reconnecting.", self._home.path)
+
+
+def _count(samples: Any) -> int:
+    with suppress(TypeError, ValueError, OverflowError, RuntimeError):  # the last is a tensor's
+        count = int(samples)
+        if count == samples and samples is not True and 0 < count <= MAX_SAMPLES:
+            return count
+    raise PeerdError(
+        f"samples is {printable(repr(samples), 60)}; give the number trained on, "
+        "as a positive whole number up to 2**40."
+    )
+
+
+def _figures(metrics: Mapping[str, SupportsFloat]) -> Metrics:
+    if len(metrics) > MAX_METRICS:
+        raise PeerdError(f"There are {len(metrics)} metrics; give at most {MAX_METRICS}.")
+    figures = {}
+    for name, value in metrics.items():
+        try:
+            figures[str(name)] = float(value)
+        except (TypeError, ValueError, RuntimeError):
+            raise PeerdError(
+                f"The metric {printable(repr(name))} is not one number; leave it out."
+            ) from None
+    return finite(figures)

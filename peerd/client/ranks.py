@@ -1,64 +1,77 @@
 """`peerd.attach` under torchrun: rank 0 talks to the daemon and tells the others what it heard."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
 
 import msgspec
 import torch
-from torch import distributed, nn
+from torch import Tensor, distributed, nn
 
-from peerd.errors import ConfigError, PeerdError
+from peerd.client.waiting import WaitTimeout
+from peerd.errors import ConfigError, PeerdError, printable
 from peerd.models.tensors import as_bytes, shared_tensors
 
-MAX_NEWS_BYTES = 8192
-MAX_ERROR_CHARACTERS = 1000
+T = TypeVar("T")
 
-
-class RankNews(msgspec.Struct):
-    """What every rank must learn together. A wait is made of many of these, so none times out."""
-
-    round: int | None = None  # of the weights that follow; absent while still waiting
-    seed: int = 0
-    finished: bool = False
-    should_stop: bool = False
-    error: str | None = None
+_ERRORS = (WaitTimeout, ConfigError, PeerdError)  # the first that fits is raised on every rank
 
 
 class Ranks:
     def __init__(self) -> None:
-        self._several = distributed.is_available() and distributed.is_initialized()
-        if not self._several and os.environ.get("WORLD_SIZE", "1") != "1":
+        self.several = distributed.is_available() and distributed.is_initialized()
+        if not self.several and os.environ.get("WORLD_SIZE", "1") != "1":
             raise ConfigError(
                 "WORLD_SIZE says that this script is one of several processes; "
                 "call torch.distributed.init_process_group() before peerd.attach()."
             )
-        self.leading = not self._several or distributed.get_rank() == 0
+        self.leading = not self.several or distributed.get_rank() == 0
 
-    def agree(self, find_out: Callable[[], RankNews]) -> RankNews:
-        """Run `find_out` on rank 0. Its answer, or its error, reaches every rank."""
+    def agree(self, find_out: Callable[[], T], kind: Any = None) -> T:
+        """Run `find_out` on rank 0. Its answer, of type `kind`, or its error reaches every rank.
+
+        A long wait is made of many of these, so that no collective times out.
+        """
+        if not self.several:
+            return find_out()
         if not self.leading:
-            news = self._broadcast(RankNews())
-            if news.error is not None:
-                raise PeerdError(news.error)
-            return news
+            error, answer = msgspec.msgpack.decode(self._broadcast(b""))
+            if error is not None:
+                raise _ERRORS[error](answer)
+            return cast(T, msgspec.convert(answer, kind))
         try:
-            news = find_out()
+            found = find_out()
         except Exception as error:
-            self._broadcast(RankNews(error=str(error)[:MAX_ERROR_CHARACTERS]))
+            code = next((i for i, known in enumerate(_ERRORS) if isinstance(error, known)), -1)
+            self._broadcast(msgspec.msgpack.encode((code, str(error))))
             raise
-        return self._broadcast(news)
+        self._broadcast(msgspec.msgpack.encode((None, found)))
+        return found
 
-    def share_weights(self, model: nn.Module) -> None:
-        if self._several:
-            broadcast_weights(model, collective_device())
+    def _broadcast(self, message: bytes) -> bytes:
+        device = collective_device()
+        size = torch.tensor([len(message)], device=device)
+        with ranks_alive():
+            distributed.broadcast(size, src=0)
+            buffer = bytearray(message if self.leading else int(size))
+            data = torch.frombuffer(buffer, dtype=torch.uint8).to(device)
+            distributed.broadcast(data, src=0)
+        return data.cpu().numpy().tobytes()
 
-    def _broadcast(self, news: RankNews) -> RankNews:
-        if not self._several:
-            return news
-        padded = bytearray(msgspec.json.encode(news).ljust(MAX_NEWS_BYTES))
-        data = torch.frombuffer(padded, dtype=torch.uint8).to(collective_device())
-        distributed.broadcast(data, src=0)
-        return msgspec.json.decode(data.cpu().numpy().tobytes(), type=RankNews)
+
+@contextmanager
+def ranks_alive() -> Iterator[None]:
+    """Around collectives, which fail once another rank has gone."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise PeerdError(
+            "Another process of this site has ended or does not answer "
+            f"({printable(str(error), 200)}); see its output, then start them all again."
+        ) from None
 
 
 def collective_device() -> torch.device:
@@ -68,9 +81,14 @@ def collective_device() -> torch.device:
 
 
 def broadcast_weights(model: nn.Module, device: torch.device) -> None:
-    """Give every rank the shared tensors of rank 0. Bytes pass for any type, on any backend."""
+    """Give every rank the shared tensors of rank 0."""
     for tensor in shared_tensors(model).values():
-        if tensor.numel():
-            data = as_bytes(tensor).to(device, copy=True)
-            distributed.broadcast(data, src=0)
-            tensor.copy_(data.view(tensor.dtype).view(tensor.shape))
+        broadcast_tensor(tensor, device)
+
+
+def broadcast_tensor(tensor: Tensor, device: torch.device) -> None:
+    """Bytes pass for any type, on any backend."""
+    if tensor.numel():
+        data = as_bytes(tensor).to(device, copy=True)
+        distributed.broadcast(data, src=0)
+        tensor.copy_(data.view(tensor.dtype).view(tensor.shape))

@@ -20,7 +20,7 @@ from peerd.errors import PeerdError, printable
 from peerd.net.interface import MAX_MESSAGE_BYTES
 from peerd.privacy.budget import PrivacyBudget
 from peerd.protocol import messages
-from peerd.weights.layout import ModelLayout
+from peerd.weights.layout import ADAPTERS, ModelLayout
 from peerd.weights.values import Bytes, Weights, describe
 
 _decoder: msgspec.json.Decoder[ToDaemon] = msgspec.json.Decoder(ToDaemon)
@@ -58,11 +58,17 @@ class OutOfDescriptors(PeerdError):
     """The daemon's trouble, which passes. The trainer is not refused, so it connects again."""
 
 
-def read_layout(prepared: Prepared) -> ModelLayout:
+def read_layout(prepared: Prepared, head: Path | None = None) -> ModelLayout:
+    """`head` is the newest round's file. A task that began without adapters' digests stays so."""
     with _reading(prepared.weights):
+        frozen = prepared.frozen
+        if prepared.adapters and (
+            head is None or ADAPTERS in Weights(np.memmap(head, np.uint8, "r")).layout.frozen
+        ):
+            frozen = frozen | {ADAPTERS: prepared.adapters}
         data = np.memmap(prepared.weights, np.uint8, "r")
         parameters, count = set(prepared.parameters), len(prepared.statistics)
-        layout = describe(data, parameters, prepared.frozen, count)
+        layout = describe(data, parameters, frozen, count)
         if len(messages.encode(messages.HaveLayout(layout))) > MAX_MESSAGE_BYTES:
             raise ValueError("its tensors' names and shapes fill more than 1 MiB")
     return layout

@@ -178,7 +178,7 @@ class TrainerBridge:
 
     def _train(self, order: events.Order) -> trainer_messages.Train:
         checkpoint = checkpoint_of(self._home, order.head)
-        local = checkpoint.folder / LOCAL
+        local, latest = checkpoint.folder / LOCAL, self._journal.latest
         return trainer_messages.Train(
             ticket=self.orders,
             round=order.head.round,
@@ -189,6 +189,7 @@ class TrainerBridge:
             salt=order.salt + self.mishaps,
             train=not order.finished,
             finished=order.finished,
+            participants=latest.participants if latest and order.head.round else [],
         )
 
     async def _handle(self, message: trainer_messages.ToDaemon) -> None:
@@ -215,7 +216,8 @@ class TrainerBridge:
                 self.failure = message
 
     async def _prepared(self, prepared: trainer_messages.Prepared) -> None:
-        layout = await self._off_loop(handover.read_layout, prepared)
+        newest = self.head and checkpoint_of(self._home, self.head).weights
+        layout = await self._off_loop(handover.read_layout, prepared, newest)
         setup = None
         if self.head is None:
             setup = await self._off_loop(handover.read_setup, prepared, layout, self.files)

@@ -39,24 +39,24 @@ def unwrap(model: nn.Module) -> nn.Module:
     return unwrap(compiled) if isinstance(compiled, nn.Module) else model
 
 
-def all_tensors(model: nn.Module) -> Tensors:
+def all_tensors(model: nn.Module, *, sharded: bool = False) -> Tensors:
     """The model's own parameters and buffers, under every name that its state_dict gives them."""
     model = unwrap(model)
     own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
     tensors = {}
     for name, tensor in model.state_dict(keep_vars=True).items():
-        if problem := _why_unshareable(name, tensor, own):
+        if problem := _why_unshareable(name, tensor, own, sharded):
             raise ConfigError(f"The model's {printable(name)} {problem}.")
         tensors[name.replace("._orig_mod.", ".")] = tensor
     return tensors
 
 
-def _why_unshareable(name: str, tensor: Tensor, own: set[int]) -> str | None:
+def _why_unshareable(name: str, tensor: Tensor, own: set[int], sharded: bool) -> str | None:
     if id(tensor) not in own:
         return "is extra state, which cannot be averaged; keep it in a registered buffer instead"
     if nn.parameter.is_lazy(tensor) or tensor.is_meta:
         return "has no values yet; pass one batch through a lazy model first"
-    if tensor.layout != torch.strided or hasattr(tensor, "device_mesh"):
+    if tensor.layout != torch.strided or (is_sharded(tensor) and not sharded):
         return "is sparse or sharded; make it an ordinary dense tensor"
     if tensor.dtype not in _DTYPES:
         return f"has the type {tensor.dtype}, which cannot be averaged; convert it to a wider one"
@@ -65,15 +65,23 @@ def _why_unshareable(name: str, tensor: Tensor, own: set[int]) -> str | None:
     return None
 
 
-def _distinct(model: nn.Module) -> Tensors:
+def distinct_tensors(model: nn.Module, *, sharded: bool = False) -> Tensors:
+    """Each tensor once, under its first name."""
     first: dict[object, tuple[str, Tensor]] = {}
-    for name, tensor in all_tensors(model).items():
-        memory = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-        first.setdefault(memory if tensor.numel() else id(tensor), (name, tensor))
+    for name, tensor in all_tensors(model, sharded=sharded).items():
+        place: object = id(tensor)
+        if tensor.numel() and not is_sharded(tensor):
+            place = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        first.setdefault(place, (name, tensor))
     return dict(first.values())
 
 
-def _is_frozen(tensor: Tensor) -> bool:
+def is_sharded(tensor: Tensor) -> bool:
+    """Whether it is a DTensor, whose module is slow to import."""
+    return hasattr(tensor, "device_mesh")
+
+
+def is_frozen(tensor: Tensor) -> bool:
     return isinstance(tensor, nn.Parameter) and not tensor.requires_grad
 
 
@@ -88,18 +96,19 @@ def whole_tensors(model: nn.Module) -> Tensors:
 
 def shared_tensors(model: nn.Module) -> Tensors:
     """What the swarm averages. These are views: writing to one changes the model."""
-    return {name: plain(t) for name, t in _distinct(model).items() if not _is_frozen(t)}
+    tensors = distinct_tensors(model).items()
+    return {name: plain(t) for name, t in tensors if not is_frozen(t)}
 
 
 def parameter_names(model: nn.Module) -> list[str]:
     """The shared tensors that are parameters rather than buffers."""
-    tensors = _distinct(model).items()
+    tensors = distinct_tensors(model).items()
     return [name for name, t in tensors if isinstance(t, nn.Parameter) and t.requires_grad]
 
 
 def frozen_digests(model: nn.Module) -> dict[str, str]:
-    tensors = _distinct(model).items()
-    return {name: digest({name: plain(t)}) for name, t in tensors if _is_frozen(t)}
+    tensors = distinct_tensors(model).items()
+    return {name: digest({name: plain(t)}) for name, t in tensors if is_frozen(t)}
 
 
 def as_bytes(tensor: Tensor) -> Tensor:

@@ -70,3 +70,5 @@ class CustomModel(Section, frozen=True, kw_only=True, tag="custom", tag_field="k
 
 class ExternalModel(Section, frozen=True, kw_only=True, tag="external", tag_field="kind"):
     """Each site runs its own script through `peerd.attach`."""
+
+    settings: dict[str, Any] = field(default_factory=dict)  # for the scripts; peerd reads none

@@ -24,6 +24,8 @@ STORAGE = {
 } | {"BF16": "<u2", "BOOL": "<u1"}
 Shape = Annotated[tuple[Annotated[int, Meta(ge=0, le=MAX_VALUES)], ...], Meta(max_length=16)]
 
+ADAPTERS = "peerd.adapters"  # among the frozen digests: that of a script's adapters' scales
+
 
 class TensorSpec(Struct, frozen=True, array_like=True):
     name: str
@@ -99,9 +101,16 @@ class ModelLayout(Struct, frozen=True, dict=True):
     def difference(self, other: "ModelLayout") -> str | None:
         """A phrase that names the first tensor that differs; this layout is "here"."""
         ours, theirs = self._described(), other._described()
-        for name in sorted(ours.keys() | theirs.keys()):
+        for name in sorted((ours.keys() | theirs.keys()) - {ADAPTERS}):
             if (here := ours.get(name, "absent")) != (there := theirs.get(name, "absent")):
-                return f"tensor '{name}' is {here} here and {there} there"
+                phrase = f"tensor '{name}' is {here} here and {there} there"
+                if name in self.frozen and name in other.frozen:
+                    return f"the base weights differ ({phrase})"
+                if any("lora_" in tensor for tensor in ours.keys() ^ theirs.keys() | {name}):
+                    return f"the adapters differ ({phrase})"
+                return phrase
+        if ours.get(ADAPTERS) != theirs.get(ADAPTERS):
+            return "the adapters differ in their scale, which lora_alpha sets"
         return None if self.digest == other.digest else "the table statistics differ in number"
 
     def _described(self) -> dict[str, str]:

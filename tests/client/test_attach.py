@@ -1,16 +1,18 @@
 """`peerd.attach` against a daemon whose words the test chooses."""
 
+import collections
 import errno
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import peerd
 from peerd.api.trainer_messages import Hurry, Prepared, Trained, TrainerRefused
-from peerd.client import connection, torch_model
+from peerd.client import connection, torch_model, waiting
 from peerd.models.tensors import read_tensors, write_tensors
 from tests.support.sites import DEADLINE_SECONDS, EXTERNAL, ScriptedDaemon, table_task
 
@@ -182,3 +184,66 @@ def test_a_script_that_trained_nothing_is_warned(story, caplog, value, warned):
     story.head(3.0, round=1)
     story.outcome(call)
     assert ("has not changed" in caplog.text) == warned
+
+
+@pytest.mark.parametrize("samples", [-3, 2.5, "7", None, True, float("nan"), torch.ones(2), 2**41])
+def test_a_sample_count_that_is_no_positive_whole_number_gets_a_sentence(story, samples):
+    with pytest.raises(peerd.PeerdError, match=r"samples is .*positive whole number"):
+        story.swarm.average(samples)
+
+
+@pytest.mark.parametrize("samples", [np.int64(7), torch.tensor(7), 7.0])
+def test_a_whole_number_of_any_type_is_a_sample_count(story, samples):
+    story.pool.submit(story.swarm.average, samples)
+    assert story.daemon.expect(Trained).samples == 7
+
+
+@pytest.mark.parametrize(
+    ("accident", "sentence"),
+    [
+        (lambda m: setattr(m, "weight", nn.Parameter(torch.ones(1, 1))), "weight was replaced"),
+        (lambda m: m.double(), "weight was resized or converted"),
+        (lambda m: m.add_module("head", nn.Linear(1, 1)), "head.weight was added"),
+        (lambda m: delattr(m, "weight"), "weight was removed"),
+    ],
+)
+def test_a_tensor_that_changed_after_attach_is_named(story, accident, sentence):
+    accident(story.model)
+    with pytest.raises(peerd.PeerdError, match=sentence):
+        story.swarm.average(1)
+
+
+def test_a_wait_is_mentioned_and_one_that_timed_out_hands_nothing_in_twice(
+    story, monkeypatch, caplog
+):
+    monkeypatch.setattr(waiting, "QUIET_SECONDS", 0.0)
+    nn.init.constant_(story.model.weight, 5.0)
+    with pytest.raises(TimeoutError, match=r"Gave up on the swarm after 0\.3 s") as caught:
+        story.swarm.average(1, timeout=0.3)
+    assert isinstance(caught.value, peerd.PeerdError)
+    assert caplog.text.count("waiting for the swarm") == 1
+    assert weight_in(story.daemon.expect(Trained)) == 5
+    story.head(1.0, salt=3)  # the first was opened, and the model still holds it
+    assert story.outcome(story.average(5.5)) == (0, 1)
+    story.average(2.0)
+    assert weight_in(story.daemon.expect(Trained)) == 2
+
+
+def test_a_scripts_state_comes_back_with_the_round_unless_it_is_damaged(story, caplog):
+    assert story.swarm.stored_state() is None
+    with pytest.raises(peerd.PeerdError, match=r"state\['f'\]\[0\] is a builtin_function"):
+        story.swarm.average(1, state={"f": [print]})
+    plain = {3: (0.9, float("inf")), "s": {None}, "n": 2**127, "c": collections.Counter([4, 4])}
+    state = {"plain": plain, "moment": torch.ones(2, 3).bfloat16().T, "array": np.arange(3)}
+    call = story.pool.submit(story.swarm.average, 1, state=state)
+    local = story.daemon.expect(Trained).local
+    story.head(2.0, round=1, local=local, participants=["a", "b"])
+    story.outcome(call)
+    assert story.swarm.participants == ["a", "b"]
+    stored = story.swarm.stored_state()
+    assert repr(stored["plain"]) == repr(plain) and stored["array"].tolist() == [0, 1, 2]
+    assert stored["moment"].dtype == torch.bfloat16 and stored["moment"].equal(state["moment"])
+    with open(local, "r+b") as file:
+        file.seek(-1, 2)
+        file.write(b"\xc1")
+    assert story.swarm.stored_state() is None and "is damaged" in caplog.text
