@@ -1,13 +1,12 @@
 """What a pooled figure is made from: numbers that add up over the sites."""
 
-import math
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 # Together, they let a pooled figure travel as one message.
 MAX_REALS, MAX_COUNTS = 20_000, 150_000
-MAX_REAL = 2.0**180  # at one site
+MAX_REAL, MAX_POOLED_REAL = 2.0**180, 2.0**192  # at one site, and over all
 MAX_COUNT = 2**32 - 1  # over all sites
 
 
@@ -25,6 +24,5 @@ class Totals(Struct, frozen=True):
     def shape(self) -> tuple[int, int]:
         return len(self.reals), len(self.counts)
 
-    @property
-    def is_summable(self) -> bool:
-        return all(math.isfinite(value) and abs(value) <= MAX_REAL for value in self.reals)
+    def is_within(self, largest: float) -> bool:
+        return all(abs(value) <= largest for value in self.reals)

@@ -70,6 +70,8 @@ def task_refusal(task: Task, policy: Policy) -> TaskRefusal | None:
             "and this site allows secure aggregation only",
             "secure_only",
         )
+    if not policy.pooled_figures and (task.study.pools or task.model.tag == "linear"):
+        return _floor("pools figures of the sites' data, which this site refuses", "pooled_figures")
     if policy.max_epsilon is None:
         return None
     if task.privacy is None:

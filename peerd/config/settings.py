@@ -69,6 +69,7 @@ class Policy(Section, frozen=True, kw_only=True):
     allowed_models: list[str] | None = None  # absent: built-in kinds only, no factory
     members: list[str] | None = None  # fingerprints
     share_metrics: bool = False
+    pooled_figures: bool = True
     refuse_idle: bool = False  # never contribute an update that changes no parameter
 
     def complaints(self, config: Any, given: Set[str], /) -> Iterator[Complaint]:

@@ -11,7 +11,7 @@ from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError, PeerError, printable
-from peerd.membership.seats import Credential, MemberId, Seat
+from peerd.membership.seats import Credential, Seat
 from peerd.membership.signed_task import Revocation, SignedTask
 from peerd.protocol.messages import News
 from peerd.store import admin, statements
@@ -35,7 +35,8 @@ class Gossip:
         self.task = statements.task_of(self.signed_task)
         self.registry.note_task(self.signed_task)
         self._seat_files = listing(home.seats, ".json")
-        self._seats: dict[MemberId, Seat] = {seat.id: seat for seat in statements.load_seats(home)}
+        self._seats = self.registry.issued
+        self._seats |= {seat.id: seat for seat in statements.load_seats(home)}
         self._other_signed_task: SignedTask | None = None  # signed too, but not taken up
         self.unreadable: str | None = None  # why a newer task could not be taken up
         self._unsaved: list[Callable[[], None]] = []

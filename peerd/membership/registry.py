@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from peerd.errors import PeerError
 from peerd.membership.keys import Plain, verify
-from peerd.membership.seats import Credential, MemberId
+from peerd.membership.seats import Credential, MemberId, Seat
 from peerd.membership.signed_task import Revocation, SignedTask
 
 
@@ -15,6 +15,7 @@ class Registry:
         self.swarm = swarm
         self.members: dict[MemberId, Credential] = {}  # the first claim of each seat
         self.rivals: dict[MemberId, Credential] = {}  # a second claim, kept as evidence
+        self.issued: dict[MemberId, Seat] = {}  # claimed or not
         self.revoked: dict[MemberId, Revocation] = {}
         self._revoked_before: dict[int, frozenset[MemberId]] = {}  # by task version
 

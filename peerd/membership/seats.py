@@ -16,12 +16,13 @@ Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARACTERS)]
 UnixTime = Annotated[int, Meta(ge=0, le=2**37)]
 
 
-class Seat(Struct, frozen=True):
+class Seat(Struct, frozen=True, omit_defaults=True):
     swarm: Bytes32  # the owner's public key
     name: Name
     key: Bytes32
     expires: UnixTime  # the last moment at which it can be claimed
     signature: Signature
+    evaluator: bool = False  # its site scores the model, and trains nothing
 
     @property
     def id(self) -> MemberId:
@@ -34,10 +35,12 @@ class Seat(Struct, frozen=True):
             "key": self.key,
             "expires": self.expires,
             "signature": self.signature,
+            **({"evaluator": True} if self.evaluator else {}),
         }
 
     def is_genuine(self) -> bool:
-        return verify(self.swarm, self.signature, "seat", (self.name, self.key, self.expires))
+        terms = self.name, self.key, self.expires
+        return verify(self.swarm, self.signature, _purpose(self.evaluator), terms)
 
 
 class Credential(Struct, frozen=True):
@@ -86,9 +89,16 @@ class Identity:
         return self.credential.seat.swarm
 
 
-def issue_seat(owner: SigningKey, name: str, seat_key: SigningKey, expires: int) -> Seat:
-    signature = owner.sign("seat", (name, seat_key.public, expires))
-    return Seat(owner.public, name, seat_key.public, expires, signature)
+def issue_seat(
+    owner: SigningKey, name: str, seat_key: SigningKey, expires: int, *, evaluator: bool = False
+) -> Seat:
+    signature = owner.sign(_purpose(evaluator), (name, seat_key.public, expires))
+    return Seat(owner.public, name, seat_key.public, expires, signature, evaluator)
+
+
+def _purpose(evaluator: bool) -> str:
+    """So that no release takes an evaluator's seat for a trainer's."""
+    return "evaluator's seat" if evaluator else "seat"
 
 
 def claim_seat(seat: Seat, seat_key: SigningKey, node_key: SigningKey, now: int) -> Identity:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from peerd.membership.seats import MemberId
 from peerd.protocol.effects import MachineEvent
+from peerd.protocol.figures.record import Figure
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.messages import Activity, Status
 from peerd.protocol.phases import Phase
@@ -72,6 +73,22 @@ class AttemptFailed(MachineEvent):
     round: int
     reason: str
     mean_refused: bool = False
+
+
+@dataclass(frozen=True)
+class FigurePooled(MachineEvent):
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class FigureView:
+    cohort: Figure | None
+    newest: Figure | None  # of the scores
+    roster: tuple[MemberId, ...] | None  # once it is fixed
+    due: bool  # a figure is still to be summed at this head
+    left_out: bool  # this site is in none of this task's figures
+    awaited: Set[MemberId]
+    obstacle: str | None
 
 
 @dataclass(frozen=True)

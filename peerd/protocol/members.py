@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from peerd.membership.registry import Registry
-from peerd.membership.seats import Identity, MemberId
+from peerd.membership.seats import Identity, MemberId, Seat
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,25 @@ class Members:
     def is_hub(self, member: MemberId) -> bool:
         return self.hub is not None and self.registry.name(member) == self.hub
 
+    def evaluates(self, member: MemberId) -> bool:
+        credential = self.registry.members.get(member)
+        return credential is not None and credential.seat.evaluator
+
+    def trains(self, member: MemberId) -> bool:
+        return not (self.is_hub(member) or self.evaluates(member))
+
     def admitted(self, member: MemberId) -> bool:
         return self.registry.admitted(member) and (member == self.me or self.allowed(member))
 
     def trainers(self) -> set[MemberId]:
         """All whose seats could be in a roster, whatever this site's policy says."""
-        return {
-            m for m in filter(self.registry.admitted, self.registry.members) if not self.is_hub(m)
-        }
+        return set(filter(self.trains, filter(self.registry.admitted, self.registry.members)))
+
+    def seats(self) -> dict[MemberId, Seat]:
+        """Those that are in force, claimed or not, but for the hub's."""
+        registry = self.registry
+        seats = registry.issued | {member: claim.seat for member, claim in registry.members.items()}
+        return {m: s for m, s in seats.items() if m not in registry.revoked and s.name != self.hub}
 
     def names(self, members: Iterable[MemberId]) -> str:
         return self.registry.names(members)

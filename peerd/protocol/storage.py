@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 from peerd.membership.signed_task import FileRef
 from peerd.protocol.effects import Job
+from peerd.protocol.figures.record import Figure, FigureMark
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.spent import Spent
 from peerd.weights.values import Weights
@@ -35,6 +36,10 @@ class RoundStore(Protocol):
     def store(self, head: Head, weights: Weights, local: Path | None) -> None: ...
 
     def commit(self, certificate: Certificate, weights: Weights) -> None: ...
+
+    def mark_figure(self, mark: FigureMark) -> None: ...
+
+    def store_figure(self, figure: Figure) -> None: ...
 
     def load(self, head: Head) -> Weights | None:
         """The head's weights, if they are whole among the stored or the downloaded."""

@@ -12,7 +12,7 @@ from peerd.task.schema import Task
 
 
 class Threshold:
-    """Every node checks all of this itself, whoever proposed or sent it. A hub never counts."""
+    """Every node checks all of this itself, whoever proposed or sent it. Only trainers count."""
 
     def __init__(self, members: Members, signed_task: SignedTask, task: Task) -> None:
         self._members, self._task = members, task
@@ -34,7 +34,7 @@ class Threshold:
             return "the roster is malformed"
         if objection := self.roster_objection(roster):
             return objection
-        if any(not members.admitted(member) or members.is_hub(member) for member in roster):
+        if not all(members.admitted(member) and members.trains(member) for member in roster):
             return "the roster holds a seat that is not admitted here"
         if self._task.aggregation.hub is not None:
             if hub != sender or not members.is_hub(sender) or members.me not in roster:
@@ -59,7 +59,7 @@ class Threshold:
             raise PeerError("it sent a head that contradicts itself or the task")
         votes = {}
         for member, vote in certificate.votes.items():
-            if not registry.was_admitted(member, self._version) or self._members.is_hub(member):
+            if not registry.was_admitted(member, self._version) or not self._members.trains(member):
                 continue
             if registry.voted(member, vote, outcome.plain()):
                 votes[member] = vote

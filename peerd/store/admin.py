@@ -102,14 +102,19 @@ def join(
     return _settle(home, config, invitation.signed_task, identity)
 
 
-def invite(home: Home, name: str, valid_seconds: int = INVITATION_SECONDS) -> str:
+def invite(
+    home: Home, name: str, valid_seconds: int = INVITATION_SECONDS, *, evaluator: bool = False
+) -> str:
     with _as_owner(home) as owner:
         _check_name(name)
         signaling = statements.load_config(home).signaling
         if signaling is None:
             raise ConfigError(f"{home.config} names no server; set `signaling` there, then invite.")
         seats = {seat.name for seat in _live_seats(home)}
-        hub = statements.task_of(statements.load_signed_task(home)).aggregation.hub
+        task = statements.task_of(statements.load_signed_task(home))
+        hub = task.aggregation.hub
+        if evaluator and name == hub:
+            raise PeerdError(f"The task's rounds need '{name}'; invite it without --evaluator.")
         if len((seats | {name}) - {hub}) > MAX_ROSTER:
             raise PeerdError(
                 f"A swarm holds at most {MAX_ROSTER} training members, and this one is full;"
@@ -121,7 +126,8 @@ def invite(home: Home, name: str, valid_seconds: int = INVITATION_SECONDS) -> st
                 " first."
             )
         seat_key = SigningKey.generate()
-        seat = issue_seat(owner, name, seat_key, min(int(time.time()) + valid_seconds, 2**37))
+        expires = min(int(time.time()) + valid_seconds, 2**37)
+        seat = issue_seat(owner, name, seat_key, expires, evaluator=evaluator)
         invitation = Invitation(signaling, seat, seat_key.secret, statements.load_signed_task(home))
         _note_seat(home, name, seat.id)
         statements.save_seat(home, seat)

@@ -19,6 +19,7 @@ from peerd.errors import ConfigError, PeerdError
 from peerd.membership.keys import sha256
 from peerd.protocol.head import Certificate, Head
 from peerd.store import statements
+from peerd.store.figures import FigureFolder
 from peerd.store.files import Damaged, Unreadable, is_present, listing, read_record
 from peerd.task.schema import Task
 from peerd.weights.header import NewerFormat
@@ -140,6 +141,29 @@ def best_checkpoint(checkpoints: list[Checkpoint]) -> Checkpoint | None:
     return min(scored, key=lambda entry: entry[:2])[2] if scored else None
 
 
+def best_of_task(home: Home, task_version: int) -> Checkpoint | None:
+    """By the pooled loss, or without pooled scores by this site's own. It may not be held here."""
+    if best := FigureFolder(home, task_version).best():
+        return checkpoint_of(home, best.head)
+    trained = [c for c in committed_checkpoints(home) if c.task_version == task_version and c.round]
+    return best_checkpoint(trained)
+
+
+def best_model(home: Home) -> StoredModel:
+    """Of the newest trained model's task."""
+    best = best_of_task(home, current_model(home).task_version)
+    if best is None:
+        raise PeerdError(
+            "No round was scored on held-out data, so none is the best; use the working model."
+        )
+    for model in _whole_models(home, [best]):
+        return model
+    raise PeerdError(
+        f"The best round is {best.round}, which this site does not hold; have a site that scored"
+        " it run `peerd export --model best`."
+    )
+
+
 def current_model(home: Home, round: int | None = None) -> StoredModel:
     """The newest whole trained model, or that round of the same task."""
     statements.load_credential(home)
@@ -175,6 +199,7 @@ def prune(home: Home, head: Head, keep: int) -> None:
         own = [checkpoint for checkpoint in committed if checkpoint.task_version == version]
         try:
             best = best_checkpoint(own) or own[0]
+            kept.update(checkpoint_of(home, h) for h in FigureFolder(home, version).heads_to_keep())
         except OSError:  # a score cannot be read, so any of them may be the best
             kept.update(own)
             continue

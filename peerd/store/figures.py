@@ -1,12 +1,16 @@
 """Pooled figures on disk: a folder for each task, which is never pruned."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from peerd.aggregation.totals import Totals
 from peerd.config.home import Home
 from peerd.protocol.figures.record import Best, Figure, FigureMark, Kind
+from peerd.protocol.figures.storage import RestoredFigures
+from peerd.protocol.head import Head
 from peerd.store import statements
 from peerd.store.files import Damaged, listing, read_record, write_record
 
@@ -59,6 +63,23 @@ class FigureFolder:
         newest = self.newest_scores()
         return newest.best if newest else None
 
+    def heads_to_keep(self) -> list[Head]:
+        """The best, and the last that this site scored, whose figure may still come."""
+        best, mark = self.best(), None
+        with suppress(Damaged):
+            mark = self.mark("scores")
+        return [head for head in (best and best.head, mark and mark.head) if head]
+
+    def restore(self) -> RestoredFigures:
+        marks, lost, best = [], False, self.best()
+        for kind in get_args(Kind):
+            try:
+                marks.append(self.mark(kind))
+            except Damaged:
+                lost = True
+        figures = self.cohort(), best and self.newest_scores(best.head.round), self.newest_scores()
+        return RestoredFigures(tuple(filter(None, figures)), tuple(filter(None, marks)), lost)
+
     def _scores(self) -> list[Path]:
         return [path for path in listing(self.path, ".json") if path.name.startswith("scores-")]
 
@@ -85,8 +106,10 @@ def best_round(home: Home, task_version: int) -> int | None:
 
 def own_cohort(home: Home, task_version: int) -> Totals | None:
     """What this site added to the cohort."""
-    mark = FigureFolder(home, task_version).mark("describe")
-    return mark.own if mark else None
+    with suppress(Damaged):
+        if mark := FigureFolder(home, task_version).mark("describe"):
+            return mark.own
+    return None
 
 
 def _whole(path: Path) -> Figure | None:

@@ -11,10 +11,12 @@ from peerd.api.reports import Problem
 from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
 from peerd.membership.signed_task import FileRef, SignedTask
+from peerd.protocol.figures.record import Figure, FigureMark
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.spent import Spent
 from peerd.store import checkpoints
 from peerd.store.checkpoints import CERTIFICATE, LOCAL, MODEL, Checkpoint, checkpoint_of, read_state
+from peerd.store.figures import FigureFolder
 from peerd.store.files import (
     Damaged,
     file_digest,
@@ -37,6 +39,7 @@ class DiskRoundStore:
         self, home: Home, signed_task: SignedTask, keep: int, charge: Callable[[list[float]], None]
     ) -> None:
         self._home, self._signed_task, self._keep, self._charge = home, signed_task, keep, charge
+        self.figures = FigureFolder(home, signed_task.version)
         self.damaged: list[str] = []
         self._unverified: Checkpoint | None = None  # the highest, while it is above the head
         self._unreadable: str | None = None  # why the head's files cannot be checked
@@ -142,6 +145,12 @@ class DiskRoundStore:
         if self._unverified and self._unverified.round <= head.round:
             self._unverified = None
         checkpoints.prune(self._home, head, self._keep)
+
+    def mark_figure(self, mark: FigureMark) -> None:
+        self.figures.store_mark(mark)
+
+    def store_figure(self, figure: Figure) -> None:
+        self.figures.store(figure)
 
     def load(self, head: Head) -> Weights | None:
         checkpoint = checkpoint_of(self._home, head)

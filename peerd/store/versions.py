@@ -20,7 +20,7 @@ from peerd import __version__
 from peerd.api.reports import RoundReport
 from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
-from peerd.store.checkpoints import MODEL, StoredModel, current_model
+from peerd.store.checkpoints import MODEL, StoredModel, best_model, current_model
 from peerd.store.files import (
     Damaged,
     file_digest,
@@ -35,6 +35,7 @@ from peerd.store.round_log import read_rounds
 from peerd.task.parse import parse_task
 
 WORKING = "working"  # the swarm's newest model
+BEST = "best"  # its round with the lowest held-out loss, unless a saved version has this name
 MANIFEST, TASK = "peerd.json", "task.toml"
 MAX_NAME_CHARACTERS = 64
 
@@ -67,11 +68,11 @@ class Version(msgspec.Struct, frozen=True):
 def open_version(home: Home, name: str | None = None, round: int | None = None) -> Version:
     """The named model; by default the one that `peerd model load` chose."""
     name = name or chosen(home)
-    if name != WORKING:
+    if name not in (WORKING, BEST) or is_saved(home, name):
         return read_folder(_existing(home, name))
-    stored = current_model(home, round)
+    stored = best_model(home) if name == BEST else current_model(home, round)
     seen = read_rounds(home, stored.task_version)
-    return Version(stored, [report for report in seen if report.round <= stored.round])
+    return Version(stored, [report for report in seen if report.round <= stored.round], name)
 
 
 def saved(home: Home) -> dict[str, Manifest | None]:

@@ -42,18 +42,25 @@ def list_models(home: Home, as_json: bool) -> None:
     elif models:
         header = ["", "name", "task", "round", "digest", "saved"]
         click.echo("\n".join(table(header, [row_of(model) for model in models])))
+        if best := models[0].get("best_round"):
+            saved = any(model["name"] == "best" for model in models)
+            how = f"peerd model save --round {best}" if saved else "--model best"
+            click.echo(f"The best round is {best}, by its held-out loss; `{how}` takes it.")
     else:
         say("There is no model yet; let `peerd run` commit a round.")
 
 
 def describe_models(home: Home) -> list[dict[str, Any]]:
     from peerd.store import versions
+    from peerd.store.checkpoints import best_of_task
     from peerd.store.files import Unreadable
 
     found: dict[str, tuple[Any, ...]] = {}
     try:
         working = versions.open_version(home, versions.WORKING).stored
-        found[versions.WORKING] = working.task.name, working.round, working.model_digest, None
+        best = best_of_task(home, working.task_version)
+        facts = working.task.name, working.round, working.model_digest, None, best and best.round
+        found[versions.WORKING] = facts
     except (ConfigError, Unreadable):
         raise
     except PeerdError:
@@ -62,9 +69,9 @@ def describe_models(home: Home) -> list[dict[str, Any]]:
         found[name] = (saved.task, saved.round, saved.model_digest, saved.time) if saved else ()
     chosen = versions.chosen(home)
     return [
-        {"name": name, "in_use": name == chosen, "damaged": not facts}
-        | dict(zip(("task", "round", "model_digest", "saved"), facts, strict=False))
-        for name, facts in found.items()
+        {"name": name, "in_use": name == chosen, "damaged": not known}
+        | dict(zip(("task", "round", "model_digest", "saved", "best_round"), known, strict=False))
+        for name, known in found.items()
     ]
 
 
@@ -107,7 +114,8 @@ def save(home: Home, name: str | None, number: int | None) -> None:
 def load(home: Home, name: str) -> None:
     """Make evaluate, predict, generate and export use this version.
 
-    The name `working` goes back to the swarm's newest model. Training is not affected.
+    The name `working` goes back to the swarm's newest model, and `best` follows its best round.
+    Training is not affected.
 
     \b
     Example:

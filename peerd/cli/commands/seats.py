@@ -84,8 +84,9 @@ def parse_duration(_: click.Context, __: click.Parameter, text: str | None) -> i
     callback=parse_duration,
     help="How long it can be used to join: 90m, 12h, 7d or 4w. Default: 14d.",
 )
+@click.option("--evaluator", is_flag=True, help="The site scores the model, and trains nothing.")
 @pass_home
-def invite(home: Home, name: str, expires: int | None) -> None:
+def invite(home: Home, name: str, expires: int | None, evaluator: bool) -> None:
     """Print an invitation for one site (owner only).
 
     Whoever holds the line can take the seat, so send it as you would a password.
@@ -97,7 +98,7 @@ def invite(home: Home, name: str, expires: int | None) -> None:
     from peerd.store import admin
 
     seconds = expires or admin.INVITATION_SECONDS
-    click.echo(admin.invite(home, name, seconds))
+    click.echo(admin.invite(home, name, seconds, evaluator=evaluator))
     say(f"Send this line to '{name}' privately. It can be used to join for {duration(seconds)}.")
 
 
@@ -126,6 +127,8 @@ def join(home: Home, invitation: str, data: Path | None, validation: Path | None
     task = statements.task_of(statements.load_signed_task(home))
     say(f"Joined '{printable(task.name)}' in {home.path}.")
     say(f"This site is '{printable(credential.name)}', with key {credential.fingerprint}.")
+    if credential.seat.evaluator:
+        say("It is an evaluator: it scores each round on all of its data, and trains nothing.")
     setup.warn_if_not_private(task)
     setup.say_how_to_start(home, data)
 

@@ -34,7 +34,7 @@ def model_options(function: Callable[..., Any]) -> Callable[..., Any]:
     model = click.option(
         "--model",
         metavar="NAME|DIR",
-        help="A saved version, `working`, or an export. Default: as `peerd model list` marks.",
+        help="`working`, `best`, a saved version or an export. Default: see `peerd model list`.",
     )
     allow = click.option(
         "--allow",
@@ -50,6 +50,7 @@ def choose_model(home: Home, model: str | None, allow: Sequence[str] = ()) -> "T
     from peerd.store import statements, versions
 
     is_export = model not in (None, versions.WORKING) and not versions.is_saved(home, model or "")
+    is_export &= model != versions.BEST or Path(model, versions.MANIFEST).exists()
     if model is not None and is_export and not Path(model).is_dir():
         raise PeerdError(
             f"'{printable(model)}' is neither a saved version nor a folder; give a name from"
@@ -67,9 +68,9 @@ def choose_model(home: Home, model: str | None, allow: Sequence[str] = ()) -> "T
         device = choose_devices(statements.load_config(home).worker.device)
     trained.model.to(device[0])
     if model is None and trained.version.name != versions.WORKING:
-        say(
-            f"Using the saved version {trained.version.name}; `peerd model load working` ends that."
-        )
+        name = trained.version.name
+        which = f"saved version {name}" if versions.is_saved(home, name) else "best round"
+        say(f"Using the {which}; `peerd model load working` ends that.")
     return trained
 
 

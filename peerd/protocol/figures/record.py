@@ -22,7 +22,7 @@ class Best(Struct, frozen=True):
         return self.head.plain(), self.loss.hex()
 
 
-class Subject(Struct, frozen=True):
+class FigureSubject(Struct, frozen=True):
     """What is summed. Scores name what came before, so all who sum them share one history."""
 
     task_digest: Bytes32
@@ -42,7 +42,7 @@ class Subject(Struct, frozen=True):
 class Figure(Struct, frozen=True):
     """The newest scores alone say which round is the best, and whether patience has run out."""
 
-    subject: Subject
+    subject: FigureSubject
     roster: Roster
     totals: Totals  # scores start with the samples, the targets counted, and their loss
     votes: Annotated[dict[MemberId, Signature], Meta(max_length=MAX_ROSTER)] = {}
