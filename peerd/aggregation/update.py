@@ -32,6 +32,7 @@ class Update:
     irregular: frozenset[int] = frozenset()
     checksum: bytes | None = None  # of `local`; none if it equals the head
     idle: bool = False  # the site trained nothing
+    sums: Sequence[float] = ()  # of a linear model, in place of a change
 
 
 def change(

@@ -80,6 +80,7 @@ class Trained(Struct, tag=True, kw_only=True):
     samples: int  # the work done, which is the update's weight
     metrics: Metrics = {}
     cost: list[float] = []  # per-record privacy: the Renyi divergence spent at each order
+    sums: list[float] = []  # a linear model's derivatives, which stand in for the weights
 
 
 class Evaluated(Struct, tag=True, kw_only=True):

@@ -85,12 +85,14 @@ def examine(subject: Subject, trial: bool) -> tuple["Summary", Trial | None, Pee
 
     failure = None
     if trial:
+        from peerd.training.newton import trainer_for
         from peerd.training.team import Team, choose_devices
-        from peerd.training.trainer import Trainer
 
         try:
             team = Team(choose_devices(subject.device)[0])
-            trainer = Trainer(subject.task, subject.site, subject.data, "check", team)
+            trainer = trainer_for(subject.task)(
+                subject.task, subject.site, subject.data, "check", team
+            )
         except DataError:
             raise
         except PeerdError as error:

@@ -14,6 +14,7 @@ import numpy as np
 
 from peerd.aggregation.codecs import wide
 from peerd.aggregation.codecs.first import Setup, take_attached
+from peerd.aggregation.newton.derivatives import Derivatives
 from peerd.aggregation.update import MAX_WEIGHT, NotFinite, Update
 from peerd.api.trainer_messages import Prepared, ToDaemon, ToTrainer, Trained
 from peerd.errors import PeerdError, printable
@@ -96,6 +97,12 @@ def read_update(trained: Trained, head: Weights, budget: PrivacyBudget) -> Updat
     if not 1 <= trained.samples <= MAX_WEIGHT:
         raise Unfit(f"An update needs 1 to {MAX_WEIGHT} samples; it came with {trained.samples}.")
     with _reading(trained.weights):
+        if trained.sums:
+            if len(trained.sums) != Derivatives.length(head.layout.size):
+                raise ValueError("its derivatives are of another model")
+            if not all(abs(value) < wide.MAX_VALUE for value in trained.sums):
+                raise ValueError("its derivatives are too large to sum; check [data.scaling]")
+            return Update(head, 1, (), sums=trained.sums)
         return budget.prepare(head, Weights(_load(trained.weights), head.layout), trained.samples)
 
 

@@ -146,7 +146,7 @@ class TrainerBridge:
                 self._refuse(error(f"This site's model is not the swarm's: {how}; use the same."))
 
     def _check_budget(self) -> bool:
-        finished = self.head is not None and self.head.round >= self._site.task.training.rounds
+        finished = self._machine.finished
         self.exhausted = None if finished else self._site.budget.exhausted(self._round_cost)
         self._machine.hold(self.exhausted is not None)
         self._wake()
@@ -206,7 +206,7 @@ class TrainerBridge:
                     self._remove(Path(message.weights))
             case trainer_messages.Evaluated():
                 self._journal.evaluated(message)
-                if message.round >= self._site.task.training.rounds:
+                if self._order and self._order.finished and message.round >= self._order.head.round:
                     self.done.set()
             case trainer_messages.Logged(event):
                 self._journal.logged(event)

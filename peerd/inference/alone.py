@@ -6,8 +6,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from peerd.inference.loading import TrainedModel
+from peerd.training.newton import trainer_for
 from peerd.training.team import Team
-from peerd.training.trainer import Trainer
 
 
 def train_alone(shared: TrainedModel, data: Path, site_name: str) -> TrainedModel:
@@ -16,7 +16,7 @@ def train_alone(shared: TrainedModel, data: Path, site_name: str) -> TrainedMode
     # Noise and the pull towards the swarm are costs of sharing, which a site alone would not pay.
     task = replace(stored.task, privacy=None, training=replace(stored.task.training, proximal=0.0))
     device = next(shared.model.parameters()).device
-    trainer = Trainer(task, shared.site, data, site_name, Team(device))
+    trainer = trainer_for(task)(task, shared.site, data, site_name, Team(device))
     for event in trainer.train_alone():
         if event.kind == "round" and event.round >= stored.round:
             break

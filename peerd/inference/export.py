@@ -33,6 +33,7 @@ from peerd.store import versions
 from peerd.store.checkpoints import MODEL
 from peerd.store.versions import Version
 from peerd.task.data import ImageData, TableData
+from peerd.task.inputs import inputs_of
 from peerd.task.language import GptModel, TextData
 from peerd.task.model import ExternalModel
 from peerd.task.schema import Task
@@ -117,13 +118,11 @@ def image_inputs(data: ImageData) -> dict[str, Any]:
 
 
 def table_inputs(data: TableData, scales: dict[str, dict[str, float]]) -> dict[str, Any]:
-    features: list[dict[str, Any]] = [
-        *({"column": column, "kind": "scaled", **scales[column]} for column in data.numeric),
-        *({"column": column, "kind": "missing"} for column in data.numeric),
+    features = [
+        {"column": column, "kind": kind}
+        | (scales[column] if kind == "scaled" else {"value": value} if kind == "equals" else {})
+        for column, kind, value in inputs_of(data)
     ]
-    for column, values in data.categorical.items():
-        features += [{"column": column, "kind": "equals", "value": value} for value in values]
-        features.append({"column": column, "kind": "missing"})
     return {"kind": "table", "missing": data.missing, "features": features}
 
 

@@ -63,9 +63,14 @@ def inert(text: str) -> str:
     return _FORMULA_START.sub(r"\1'", printable(text, len(text)))
 
 
-def write_csv(predictions: Iterable[Prediction], classes: Sequence[str], file: TextIO) -> None:
+def write_csv(
+    predictions: Iterable[Prediction],
+    classes: Sequence[str],
+    file: TextIO,
+    heading: str = "prediction",
+) -> None:
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(["sample", "prediction", *(inert(f"p_{name}") for name in classes)])
+    writer.writerow(["sample", heading, *(inert(f"p_{name}") for name in classes)])
     for sample, value, probabilities in predictions:
         shown = inert(value) if isinstance(value, str) else f"{value:.10g}"
         writer.writerow([inert(sample), shown, *(f"{p:.6g}" for p in probabilities.values())])

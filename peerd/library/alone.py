@@ -19,8 +19,8 @@ from peerd.store.checkpoints import MODEL, StoredModel
 from peerd.store.versions import Version
 from peerd.task.model import CustomModel
 from peerd.task.parse import parse_task
+from peerd.training.newton import trainer_for
 from peerd.training.team import Team, choose_devices
-from peerd.training.trainer import Trainer
 
 SITE_NAME = "owner"  # `peerd create`'s default, so that both shuffle alike
 
@@ -46,7 +46,9 @@ class Alone:
         self._site = Site(files, allowed_models=allowed, cache=self._folder / "cache")
         weakref.finalize(self._site, shutil.rmtree, self._folder, ignore_errors=True)
         files.update(write_files(attachments(task, task_file.parent, data, weights), self._folder))
-        self._trainer = Trainer(task, self._site, data, SITE_NAME, Team(choose_devices(device)[0]))
+        self._trainer = trainer_for(task)(
+            task, self._site, data, SITE_NAME, Team(choose_devices(device)[0])
+        )
         self._trainer.use_statistics(self._trainer.statistics)
         self._stopped = threading.Event()
         self._round = 0
@@ -70,7 +72,8 @@ class Alone:
 
     def trained(self) -> TrainedModel:
         trainer, tensors = self._trainer, shared_tensors(self._trainer.model)
-        write_tensors(tensors, self._folder / MODEL)
+        kept = {name: torch.from_numpy(values) for name, values in trainer.kept.items()}
+        write_tensors(tensors | kept, self._folder / MODEL)
         stored = StoredModel(
             task=trainer.task,
             task_text=self._text,

@@ -11,11 +11,13 @@ from peerd.errors import ConfigError
 from peerd.models.cnn import cnn_layers
 from peerd.models.factory import call_factory
 from peerd.models.layers import OneNumber, dense_layers
+from peerd.models.linear import LinearPredictor
 from peerd.models.mobilenet import mobilenet_layers
 from peerd.models.pretrained import timm_layers
 from peerd.objectives.choose import objective_for
 from peerd.task.data import ImageData, TableData
 from peerd.task.language import GptModel
+from peerd.task.linear import Design, LinearModel
 from peerd.task.model import (
     CnnModel,
     CustomModel,
@@ -46,6 +48,8 @@ def build_model(task: Task, site: Site, *, pretrained: bool = True) -> nn.Module
             from peerd.models.gpt.build import build_gpt
 
             return build_gpt(task, site, pretrained=pretrained)
+        if isinstance(task.model, LinearModel):
+            return LinearPredictor(Design.of(task))
         if isinstance(task.model, CustomModel):
             return call_factory(task.model)
         return nn.Sequential(*built_in_layers(task, pretrained))

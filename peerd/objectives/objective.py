@@ -66,6 +66,8 @@ class Objective(ABC):
     headlines: Sequence[str] = ("samples", "loss")  # the figures that a terminal shows
     compared_by, higher_is_better = "loss", False  # the figure that says which model is better
     no_predictions = ""  # why `predict` refuses the task, if it does
+    predicted = "prediction"  # the heading of what `predict` gives
+    compares_samples = False  # if so, the sums of batches do not add up, and all are scored at once
 
     def __init__(self, task: Task, examples: Examples) -> None:
         self.task, self.examples = task, examples

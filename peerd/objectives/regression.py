@@ -23,7 +23,7 @@ class Regression(Objective):
 
     @classmethod
     def applies(cls, task: Task) -> bool:
-        return isinstance(task.data, Labelled) and task.data.classes is None
+        return isinstance(task.data, Labelled) and task.data.predicts("number")
 
     def targets(self, labels: Tensor) -> Tensor:
         centre, spread = self.examples.label_scale

@@ -9,10 +9,13 @@ from peerd.aggregation.update import Update
 from peerd.membership.keys import sha256
 from peerd.protocol.effects import Outbox
 from peerd.protocol.events import Order, TimeCalled
-from peerd.protocol.head import Head, Roster
+from peerd.protocol.finish import is_finished
+from peerd.protocol.fit_roster import FitRoster
+from peerd.protocol.head import Certificate, Head, Roster
 from peerd.protocol.members import Members
 from peerd.protocol.spent import Mark, SpentMarks
 from peerd.protocol.storage import TrainerRecord
+from peerd.task.linear import LinearModel
 from peerd.task.schema import Task
 from peerd.weights.values import Weights
 
@@ -47,6 +50,7 @@ class Contributions:
         resumed: bool,
     ) -> None:
         self._task, self._members, self._marks, self._random = task, members, marks, random
+        self.fit = FitRoster(members.me, marks) if isinstance(task.model, LinearModel) else None
         self.setup: Setup | None = None
         self.order: Order | None = None
         self.own: Contribution | None = None
@@ -62,12 +66,16 @@ class Contributions:
     @property
     def pinned(self) -> Roster | None:
         """Sums of the same values over two rosters would differ by one site's."""
+        if self.fit:
+            return self.fit.pinned
         if self._discloses:
             return self._marks.statistics_roster
         return self.own.earlier.roster if self.own and self.own.earlier else None
 
     @property
     def withholds_statistics(self) -> bool:
+        if self.fit:
+            return self.fit.unknown
         return self._discloses and self._marks.statistics_unknown
 
     def prepare(self, setup: Setup | None) -> None:
@@ -110,7 +118,7 @@ class Contributions:
             again = rerun or self._may_repeat or self._marks.reaches(head.round + 1)
             shared = self._task.scheme != "local"
             salt = int.from_bytes(self._random(7), "little") | 1 if again and shared else 0
-            self.order = Order(head, weights, salt, head.round >= self._task.training.rounds)
+            self.order = Order(head, weights, salt, is_finished(self._task, head, weights))
 
     def direct(self, outbox: Outbox, *, may_start: bool, hurry: bool) -> None:
         """Tell a prepared trainer of each order once, and at most once that time is called."""
@@ -137,6 +145,10 @@ class Contributions:
 
     def note_committed(self) -> None:
         self.own = self.order = self.setup = self._told = None
+
+    def note_head(self, certificate: Certificate | None) -> None:
+        if self.fit and certificate:
+            self.fit.note_head(certificate)
 
     def note_proven(self, number: int, roster: Roster) -> None:
         """A peer has proven a head above ours."""

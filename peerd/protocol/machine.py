@@ -18,6 +18,7 @@ from peerd.protocol import events, messages
 from peerd.protocol.catchup import Catchup
 from peerd.protocol.contributions import Contributions
 from peerd.protocol.effects import Bulk, BulkHeader, Effects, Job, Outbox
+from peerd.protocol.finish import is_finished
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.members import Members
 from peerd.protocol.messages import Activity, Message, Proposal, Status
@@ -82,6 +83,7 @@ class Machine:
         self._marks = SpentMarks(signed_task, restored.spent, lost=restored.marks_lost)
         resumed = restored.head is not None
         self._contributions = Contributions(task, members, self._marks, random, resumed=resumed)
+        self._contributions.note_head(self._certificate)
         self._status = Status(
             task=signed_task.version, serial=restored.serial, task_digest=digest, activity="idle"
         )
@@ -106,6 +108,10 @@ class Machine:
         return self._certificate.head if self._certificate else None
 
     @property
+    def finished(self) -> bool:
+        return is_finished(self._task, self.head, self._weights)
+
+    @property
     def serial(self) -> int:
         return self._status.serial
 
@@ -126,7 +132,7 @@ class Machine:
         return events.View(
             head=self.head,
             head_bytes=len(self._weights.data) if self._weights else 0,
-            finished=self._finished,
+            finished=self.finished,
             activity=status.activity,
             paused=self._paused,
             trouble=self._trouble if recent else None,
@@ -413,6 +419,7 @@ class Machine:
             self._certificate, self._weights = certificate, weights
             self._signing = self._stalls = self._unfinished = self._trouble = None
             self._contributions.note_committed()
+            self._contributions.note_head(certificate)
             self._planner.succeeded(certificate.outcome.roster)
             self._outbox.tell(event)
             self._go(Trigger.STORED)
@@ -473,10 +480,6 @@ class Machine:
         return self._peers.most_common() if self._is_hub else setup.first.layout if setup else None
 
     @property
-    def _finished(self) -> bool:
-        return self.head is not None and self.head.round >= self._task.training.rounds
-
-    @property
     def _able(self) -> bool:
         return self._now >= self._troubled_until
 
@@ -505,7 +508,7 @@ class Machine:
             return "aggregating"
         if self._held or not self._able or not members.admitted(members.me):
             return "error"
-        if self._finished and not self._catchup.active:
+        if self.finished and not self._catchup.active:
             return "finished"
         if self._paused:
             return "paused"
@@ -517,6 +520,8 @@ class Machine:
             return "error"
         if self._is_hub:
             return "ready" if self._layout else "idle"
+        if gives.fit and gives.fit.excluded:
+            return "idle"
         return "ready" if gives.own else self._trainer
 
     def _announce(self, *, beat: bool) -> None:

@@ -67,6 +67,10 @@ class SpentMarks:
         return next((mark.roster for mark in self._of_task() if mark.round == 0), None)
 
     @property
+    def first_roster(self) -> Roster | None:
+        return next((mark.roster for mark in self._of_task()), None)
+
+    @property
     def statistics_unknown(self) -> bool:
         """Whether the statistics may have been summed, and nothing says with whom."""
         return self.statistics_roster is None and (self.lost or self.reaches(1))

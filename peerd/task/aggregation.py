@@ -7,8 +7,11 @@ from msgspec import Meta
 
 from peerd.membership.seats import MAX_ROSTER
 from peerd.task.fields import Complaint, Fraction, Positive, Section, only_read, unused
+from peerd.task.linear import EXACT, LinearModel
 
 FEWEST_PEERS = {"secure": 3, "mean": 2, "robust": 3}
+# The keys that say who takes part in a sum, and not what becomes of an update.
+OF_THE_ROSTER = {"kind", "min_peers", "required", "hub", "straggler_seconds", "stall_seconds"}
 
 
 class Outer(Section, frozen=True, kw_only=True):
@@ -31,6 +34,10 @@ class Aggregation(Section, frozen=True, kw_only=True):
     outer: Outer | None = None
 
     def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        if isinstance(task.model, LinearModel):
+            yield from only_read(OF_THE_ROSTER, given, EXACT)
+            if self.kind == "robust":
+                yield "kind", 'trims updates, and a "linear" model needs whole sums; remove it'
         if task.scheme == "local":
             # These values say what one site does anyway; any other would promise more.
             true = {"min_peers": self.min_peers == 1, "kind": self.kind == "mean"}

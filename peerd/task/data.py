@@ -2,7 +2,7 @@
 # ruff: noqa: RUF012 (msgspec copies an empty default for each instance)
 
 from collections.abc import Iterable, Iterator, Set
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
 
@@ -19,14 +19,39 @@ Centre = Annotated[float, Meta(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 Spread = Annotated[float, Meta(ge=1e-12, le=MAX_MAGNITUDE)]
 
 
+class Target(NamedTuple):
+    """A column that the model learns to predict. `peerd/data/targets.py` reads each kind."""
+
+    key: str  # the setting that names it
+    column: str
+    kind: Literal["class", "number", "time", "event"]
+
+
 class Labelled(Section, frozen=True, kw_only=True):
-    """Data in which each sample has a class or, for regression, a number."""
+    """Data in which each sample has a class, a number, or a time until an event."""
 
     classes: Classes | None = None  # absent for regression
     scaling: dict[str, tuple[Centre, Spread]] = {}  # fixed, in place of the swarm's statistics
     validation_split: Fraction = 0.1
     split: Literal["shuffle", "hash"] = "shuffle"
     group: str | None = None  # a column; samples with one value in it are held out together
+    time: str | None = None  # survival: the column of times until the event or until censoring
+    event: str | None = None  # the column that says which of the two it was
+
+    @property
+    def targets(self) -> list[Target]:
+        """Empty only in a task that is refused."""
+        if self.time is not None and self.event is not None:
+            return [Target("time", self.time, "time"), Target("event", self.event, "event")]
+        label = getattr(self, "label", "label")  # a list of images has its own heading for it
+        kind: Literal["class", "number"] = "number" if self.classes is None else "class"
+        return [] if label is None else [Target("label", label, kind)]
+
+    def predicts(self, kind: str) -> bool:
+        return any(target.kind == kind for target in self.targets)
+
+    def missing_in(self, column: str) -> list[Cell]:
+        return []
 
     @property
     def class_values(self) -> dict[str, list[Cell]]:
@@ -42,7 +67,7 @@ class Labelled(Section, frozen=True, kw_only=True):
     @property
     def scaled(self) -> list[str]:
         """The columns that need a centre and a spread, a regression label last."""
-        raise NotImplementedError
+        return [target.column for target in self.targets if target.kind == "number"]
 
     @property
     def summed(self) -> list[str]:
@@ -50,6 +75,15 @@ class Labelled(Section, frozen=True, kw_only=True):
         return [column for column in self.scaled if column not in self.scaling]
 
     def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        if (self.time is None) != (self.event is None):
+            absent = "time" if self.time is None else "event"
+            yield absent, "is missing; survival needs the columns of both time and event"
+        elif self.time is not None:
+            yield from unused(["label", "classes"], given, "beside time and event")
+            if self.time == self.event:
+                yield "event", "names the same column as time; give each its own"
+        elif not self.targets:
+            yield "label", "is missing; name the column to predict, or set time and event"
         if self.classes is not None:
             if len(self.classes) < 2:
                 yield "classes", "needs two classes or more; list them, or remove it for regression"
@@ -70,7 +104,7 @@ class Labelled(Section, frozen=True, kw_only=True):
 
 
 class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kind"):
-    label: str
+    label: str | None = None
     numeric: list[str] = []
     categorical: dict[str, list[Cell]] = {}
     missing: list[Cell] | dict[str, list[Cell]] = []  # for every column, or by column
@@ -80,7 +114,7 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
 
     @property
     def scaled(self) -> list[str]:
-        return self.numeric if self.classes else [*self.numeric, self.label]
+        return [*self.numeric, *super().scaled]
 
     @property
     def width(self) -> int:
@@ -88,11 +122,12 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
         return 2 * len(self.numeric) + sum(len(values) + 1 for values in self.categorical.values())
 
     def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        yield from Labelled.complaints(self, task, given)
         if not self.width:
             yield "", "names no input columns; list some under numeric or [data.categorical]"
         if len(self.summed) > MAX_SUMMED_COLUMNS:
             yield "numeric", f"has over {MAX_SUMMED_COLUMNS:,} columns; fix some in [data.scaling]"
-        roles = [("label", self.label)]
+        roles = [(target.key, target.column) for target in self.targets]
         roles += [("numeric", column) for column in self.numeric]
         roles += [(f"categorical.{column}", column) for column in self.categorical]
         seen = set()
@@ -109,17 +144,12 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
             if not values:
                 yield f"categorical.{column}", "is empty; list the values that the column can hold"
             yield from _distinct(f"categorical.{column}", values)
-        yield from Labelled.complaints(self, task, given)
 
 
 class ImageData(Labelled, frozen=True, kw_only=True, tag="image", tag_field="kind"):
     size: tuple[Side, Side]  # height, width
     channels: Literal[1, 3] = 3
     augment: list[Literal["flip", "shift", "cutout"]] = []
-
-    @property
-    def scaled(self) -> list[str]:
-        return [] if self.classes else ["label"]
 
 
 def _distinct(key: str, values: Iterable[Cell]) -> Iterator[Complaint]:

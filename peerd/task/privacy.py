@@ -47,6 +47,8 @@ class Privacy(Section, frozen=True, kw_only=True):
 def _record_complaints(task: Any) -> Iterator[Complaint]:
     if isinstance(task.model, ExternalModel):
         yield "unit", 'cannot be "record" in a script of your own; use "site" or a custom model'
+    if getattr(task.data, "time", None) is not None:
+        yield "unit", 'cannot be "record" in survival, whose loss compares records; use "site"'
     if task.training.round_seconds is not None:
         yield "unit", 'is "record", which pays by the step; use round_steps for round_seconds'
     if task.training.precision != "float32":

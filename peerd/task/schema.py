@@ -9,6 +9,7 @@ from peerd.task.aggregation import Aggregation
 from peerd.task.data import ImageData, TableData
 from peerd.task.fields import Complaint, Section, one_of, unused
 from peerd.task.language import GptModel, TextData
+from peerd.task.linear import LinearModel
 from peerd.task.model import (
     CnnModel,
     CustomModel,
@@ -24,10 +25,19 @@ from peerd.task.training import Training
 MAX_NAME_CHARACTERS = 100
 
 Data = TableData | ImageData | TextData
-Model = MlpModel | CnnModel | MobileNetModel | TimmModel | CustomModel | ExternalModel | GptModel
+Model = (
+    MlpModel
+    | LinearModel
+    | CnnModel
+    | MobileNetModel
+    | TimmModel
+    | CustomModel
+    | ExternalModel
+    | GptModel
+)
 
 FITTING_MODELS: dict[str, tuple[str, ...]] = {
-    "table": ("mlp", "custom"),
+    "table": ("mlp", "linear", "custom"),
     "image": ("cnn", "mobilenet", "timm", "mlp", "custom"),
     "text": ("gpt", "custom"),
 }

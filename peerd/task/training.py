@@ -16,6 +16,7 @@ from peerd.task.fields import (
     only_read,
     unused,
 )
+from peerd.task.linear import EXACT, LinearModel
 from peerd.task.model import ExternalModel
 
 
@@ -49,6 +50,8 @@ class Training(Section, frozen=True, kw_only=True):
             yield from only_read(
                 {"rounds"}, given, "with an external model, whose script trains it"
             )
+        if isinstance(task.model, LinearModel):
+            yield from only_read({"rounds"}, given, EXACT)
         if self.patience and not task.study.evaluate:
             yield "patience", "goes by the pooled loss; set evaluate = true under [study]"
         bounds = [key for key in given if key in ("round_epochs", "round_steps", "round_seconds")]
@@ -56,6 +59,11 @@ class Training(Section, frozen=True, kw_only=True):
             yield bounds[1], f"and {bounds[0]} both set the length of a round; keep one"
         other = "betas" if self.optimizer == "sgd" else "momentum"
         yield from unused([other], given, f'with the optimizer "{self.optimizer}"')
+        if isinstance(task.data, Labelled) and task.data.predicts("time") and self.batch_size < 2:
+            yield (
+                "batch_size",
+                "is too small, as survival compares a batch's samples; raise it",
+            )
         if (self.min_learning_rate or 0) > self.learning_rate:
             yield "min_learning_rate", f"is above learning_rate; set {self.learning_rate} or less"
         if isinstance(task.data, Labelled) and task.data.classes is None:

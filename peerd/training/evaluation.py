@@ -72,6 +72,7 @@ class Evaluator:
         """The sums over `indices`, and the samples `ranked` of them. Once abandoned, zeros."""
         objective, sums = self.objective, self.objective.sums(detailed=True)
         kept: list[tuple[NDArray[Any], NDArray[Any]]] = []
+        waiting: list[tuple[Tensor, Tensor]] = []
         for part, (inputs, labels) in self.batches(indices):
             if abandoned():
                 return objective.sums(detailed=True), None
@@ -80,6 +81,11 @@ class Evaluator:
                 outputs, targets = objective.forward(self.model, inputs, targets)
             else:
                 outputs = self.outputs(part, inputs)
+            if objective.compares_samples:
+                waiting.append((outputs, targets))
+                if part[-1] != indices[-1]:
+                    continue
+                part, (outputs, targets) = indices, map(torch.cat, zip(*waiting, strict=True))
             objective.score(sums, outputs, targets, len(part))
             objective.add_details(sums, outputs, targets)
             if len(ranked) and (scores := objective.rank_scores(outputs)) is not None:

@@ -20,6 +20,7 @@ from peerd.extras import install_command
 from peerd.models.tensors import Tensors, check_finite, load_shared, shared_tensors, write_tensors
 from peerd.task.parse import parse_task
 from peerd.training.devices import join, lead
+from peerd.training.newton import trainer_for
 from peerd.training.team import Team, check_gpu, choose_devices, log_problem
 from peerd.training.trainer import Trainer
 
@@ -76,7 +77,7 @@ def build_trainer(assignment: Assignment, team: Team) -> Trainer:
         validation=Path(config.validation) if config.validation else None,
     )
     task = parse_task(assignment.task, "the swarm's task")
-    return Trainer(task, site, Path(config.data or ""), assignment.name, team)
+    return trainer_for(task)(task, site, Path(config.data or ""), assignment.name, team)
 
 
 class Service:
@@ -141,6 +142,7 @@ class Service:
             samples=trainer.gradients.weight(work.sums),
             metrics=trainer.metrics(work),
             cost=trainer.gradients.cost(work.steps),
+            sums=trainer.sums,
         )
         self._client.hand_in(trained, partial(write_tensors, tensors), local=trainer.save)
 

@@ -43,6 +43,7 @@ from peerd.training.gradients import Gradients
 from peerd.training.optimizer import Optimizer
 from peerd.training.schedule import Position, RoundClock, Shuffle, steps_per_round
 from peerd.training.team import Team, choose_devices, log_problem
+from peerd.weights.values import Floats
 
 log = logging.getLogger("peerd")
 
@@ -109,6 +110,8 @@ class Trainer:
         self.gradients = method(self.objective, self.model, self.indices, team)
         self.position = Position()
         self.work = Work(self.objective.sums())  # of the latest round
+        self.sums: list[float] = []  # what the latest round adds up in place of an update
+        self.kept: dict[str, Floats] = {}  # after `train_alone`, what a head would keep
         self._seed = derive_seed(training.seed, name)
         step_size = training.batch_size * training.gradient_accumulation
         self._shuffle = Shuffle(self.examples, self.indices, self._seed, step_size, 2 * team.size)

@@ -49,13 +49,22 @@ class Weights:
         self.arrays = [views[spec.name] for spec in layout.tensors]  # flat, as stored
         self.statistics: Floats = views.get(STATISTICS, np.empty(0))
         self.momentum: NDArray[np.float32] | None = views.get(MOMENTUM)  # one for every value
+        # What a codec carries from one round to the next, flat and by name.
+        self.kept = {
+            name: view
+            for name, view in views.items()
+            if name.startswith(RESERVED_PREFIX) and name not in (STATISTICS, MOMENTUM, PADDING)
+        }
 
     @classmethod
-    def blank(cls, layout: ModelLayout, *, momentum: bool = False) -> Self:
-        """A canonical file of zeros."""
+    def blank(
+        cls, layout: ModelLayout, *, momentum: bool = False, kept: Mapping[str, Floats] = {}
+    ) -> Self:
+        """A canonical file of zeros, but for what is `kept`."""
         extras = [
             TensorSpec(PADDING, "U8", (-layout.weight_bytes % 8,), False),
             TensorSpec(STATISTICS, "F64", (layout.statistics,), False),
+            *(TensorSpec(name, "F64", kept[name].shape, False) for name in sorted(kept)),
             TensorSpec(MOMENTUM, "F32", (layout.size * momentum,), False),
         ]
         described = msgspec.json.encode(layout.plain()).decode()
@@ -64,7 +73,10 @@ class Weights:
         header = write_header(entries, {"peerd_format": FORMAT, "blueprint": described})
         data = spare_bytes(len(header) + sum(size for *_, size in entries), zeroed=True)
         data.data[: len(header)] = header
-        return cls(data, layout)
+        self = cls(data, layout)
+        for name, view in self.kept.items():
+            view[:] = kept[name].ravel()
+        return self
 
     @property
     def weight_bytes(self) -> Bytes:

@@ -156,6 +156,9 @@ def _member(path: Path, archive: zipfile.ZipFile, name: str) -> Stored:
 
 
 def _labels(data: ImageData, stored: Stored) -> NDArray[Any]:
+    if len(data.targets) > 1:
+        fix = "give image files, and a CSV with their names and the task's columns"
+        raise problem(stored.path, f"holds one label for each image; {fix}")
     values = stored.labels()
     if data.classes is None:
         if values.dtype.kind == "U" or not (abs(values.astype(float)) <= MAX_MAGNITUDE).all():

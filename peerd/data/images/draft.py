@@ -72,7 +72,7 @@ def _table_files(path: Path, label: str | None, labels: Profile) -> list[Path]:
     renamed = {"label": label} if label else {}
     finder, files = Finder(path.parent), []
     with open_sheet(path, wanted_headings(renamed)) as sheet:
-        sheet, (name_at, label_at) = find_columns(sheet, renamed, labelled=True)
+        sheet, (name_at, label_at) = find_columns(sheet, renamed, ["label"])
         for line, cells in records(sheet, Counter()):
             labels.add(cells[label_at])
             files.append(finder.find(cells[name_at].strip(), sheet.place(line)))

@@ -6,7 +6,7 @@ The labels of image files come from their subfolders, or from a table of file na
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -29,13 +29,17 @@ from peerd.data.images.pixels import (
     decode,
 )
 from peerd.data.labels import Vocabulary
-from peerd.data.tables.numbers import NumberColumn
-from peerd.data.tables.read import CodeColumn, Column
 from peerd.data.tables.sheet import Sheet, locate, open_sheet, records
+from peerd.data.targets import TargetColumns
 from peerd.task.cells import cell_key, fold, heading_key, text_of
 from peerd.task.data import ImageData
 
 SPLITS = ("train", "training", "test", "testing", "val", "valid", "validation")
+
+NEEDS_A_TABLE = {
+    "number": "the task predicts a number; give a CSV of file names and labels",
+    "time": "the task predicts survival; give a CSV of file names, times and events",
+}
 
 # As heading keys, in order of preference.
 HEADINGS = {
@@ -96,7 +100,7 @@ def refuse_split(sub: Path) -> None:
 
 def list_classes(data: ImageData, folder: Path) -> Listing:
     if data.classes is None:
-        raise problem(folder, "the task predicts a number; give a CSV of file names and labels")
+        raise problem(folder, NEEDS_A_TABLE[data.targets[0].kind])
     vocabulary = Vocabulary(data.class_values)
     found = []
     for sub, files in class_folders(folder).items():
@@ -134,22 +138,18 @@ def list_unlabelled(folder: Path) -> Listing:
 
 def list_table(data: ImageData, path: Path, renamed: Mapping[str, str], labelled: bool) -> Listing:
     skipped: Counter[str] = Counter()
-    with open_sheet(path, wanted_headings(renamed)) as sheet:
-        sheet, positions = find_columns(sheet, renamed, labelled)
+    columns = [target.column for target in data.targets if labelled]
+    wanted = wanted_headings(renamed) | {heading_key(renamed.get(name, name)) for name in columns}
+    with open_sheet(path, wanted) as sheet:
+        sheet, positions = find_columns(sheet, renamed, columns)
         rows = list(records(sheet, skipped))
     headings = [sheet.header[1][at].strip() for at in positions]
     labels = None
     if labelled:
-        at = positions[1]
-        column: Column = NumberColumn(sheet, headings[1])
-        if data.classes:
-            column = CodeColumn(sheet, headings[1], Vocabulary(data.class_values), "classes")
-        kept = [row for row in rows if not column.is_missing(row[1][at])]
-        skipped += Counter({"no label": len(rows) - len(kept)})
-        if not (rows := kept):
-            raise problem(sheet.name, f'no row has a label; fill in the column "{headings[1]}"')
-        column.extend([cells[at] for _, cells in rows], [line for line, _ in rows])
-        labels = column.finish("")
+        targets = TargetColumns(data, sheet, positions[1:])
+        if not (rows := targets.take(rows, skipped)):
+            raise targets.none_labelled()
+        labels = targets.finish("")
     finder = Finder(path.parent)
     names = [cells[positions[0]].strip() for _, cells in rows]
     places = (sheet.place(line, headings[0]) for line, _ in rows)
@@ -162,9 +162,9 @@ def wanted_headings(renamed: Mapping[str, str]) -> set[str]:
 
 
 def find_columns(
-    sheet: Sheet, renamed: Mapping[str, str], labelled: bool
+    sheet: Sheet, renamed: Mapping[str, str], targets: Sequence[str]
 ) -> tuple[Sheet, list[int]]:
-    """The positions of the file name and the label. Two columns need no header."""
+    """The positions of the file name and the targets. Two columns need no header."""
     line, header = sheet.header
     if any(map(is_image_name, header)):
         numbered = [f"column {at + 1}" for at in range(len(header))]
@@ -187,8 +187,7 @@ def find_columns(
     if len(present) == 2 and len(names) == 1:
         (other,) = set(present.values()) - set(names.values()) or {"label"}
         names["label" if "file" in names else "file"] = other
-    roles = ["file", "label"] if labelled else ["file"]
-    return sheet, locate(sheet, roles, {**names, **renamed})
+    return sheet, locate(sheet, ["file", *targets], {**names, **renamed})
 
 
 class Finder:

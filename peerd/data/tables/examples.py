@@ -4,8 +4,11 @@ The order is: the scaled numbers, a missing flag for each of them, and then, for
 column, its one-hot values followed by its missing flag.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
+from numpy.typing import DTypeLike, NDArray
 
 from peerd.data.examples import Batch, Indices, LabelledExamples, Summary
 from peerd.data.labels import MISSING, count_classes
@@ -17,36 +20,39 @@ from peerd.task.data import TableData
 class TableExamples(LabelledExamples):
     def __init__(self, data: TableData, table: Table) -> None:
         super().__init__(data, table.labels, list(table.numbers), table.groups)
-        self._data, self._table, self._width = data, table, data.width
+        self._data, self.table, self._width = data, table, data.width
         self._slots = np.array([len(values) + 1 for values in data.categorical.values()], np.int64)
         self._starts = 2 * len(data.numeric) + np.cumsum(self._slots) - self._slots
 
     def __len__(self) -> int:
-        return len(self._table.lines)
+        return len(self.table.lines)
 
     def name(self, index: int) -> str:
-        return str(self._table.lines[index])
+        return str(self.table.lines[index])
 
     def keys(self) -> Keys:
         # Two patients can agree in every column, so each copy of a row is a sample of its own.
-        keys = self._table.keys()
+        keys = self.table.keys()
         return mixed(keys, copy_numbers(keys))
 
     def batch(self, indices: Indices, augment: np.random.Generator | None = None) -> Batch:
+        return Batch(torch.from_numpy(self.inputs(indices)), self.batch_labels(indices))
+
+    def inputs(self, indices: Indices, dtype: DTypeLike = np.float32) -> NDArray[Any]:
         count = len(self._data.numeric)
-        numbers = self._table.numbers[:, indices].T
+        numbers = self.table.numbers[:, indices].T
         missing = np.isnan(numbers)
         scaled = (numbers - self.scaling.centres[:count]) / self.scaling.spreads[:count]
-        inputs = np.zeros((len(indices), self._width), np.float32)
+        inputs = np.zeros((len(indices), self._width), dtype)
         inputs[:, :count] = np.where(missing, 0.0, scaled)  # 0 is the centre
         inputs[:, count : 2 * count] = missing
         # MISSING is -1, so the remainder puts it in the column's last slot.
-        hot = self._starts + self._table.codes[:, indices].T % self._slots
+        hot = self._starts + self.table.codes[:, indices].T % self._slots
         np.put_along_axis(inputs, hot, 1.0, axis=1)
-        return Batch(torch.from_numpy(inputs), self.batch_labels(indices))
+        return inputs
 
     def summary(self) -> Summary:
-        data, table = self._data, self._table
+        data, table = self._data, self.table
         counts = [int(np.isnan(column).sum()) for column in table.numbers]
         counts += [int((column == MISSING).sum()) for column in table.codes]
         missing = dict(zip([*data.numeric, *data.categorical], counts, strict=True))

@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from peerd.data.files import MAX_SAMPLES, Fingerprint, problem, too_large
-from peerd.data.labels import MISSING, UNKNOWN, Vocabulary
+from peerd.data.labels import Vocabulary
 from peerd.data.splits import Keys, group_keys, mixed
+from peerd.data.tables.codes import CodeColumn
 from peerd.data.tables.numbers import NumberColumn
 from peerd.data.tables.sheet import Sheet, locate, open_sheet, records, whole_rows
+from peerd.data.targets import TargetColumns
 from peerd.task.cells import heading_key, text_of
 from peerd.task.data import TableData
 
@@ -26,7 +28,7 @@ CHUNK_CELLS = 50_000  # held as text at a time
 class Table:
     numbers: NDArray[np.float64]  # (numeric columns, rows), NaN where missing
     codes: NDArray[np.int16]  # (categorical columns, rows), MISSING where missing
-    labels: NDArray[Any] | None  # class numbers, or values for regression
+    labels: NDArray[Any] | None  # as `TargetColumns` gives them
     lines: NDArray[np.int64]
     skipped: Mapping[str, int]
     groups: Keys | None = None
@@ -41,37 +43,11 @@ class Table:
         return (fingerprint if self.labels is None else fingerprint.add(self.labels)).hex()
 
 
-class CodeColumn:
-    def __init__(self, sheet: Sheet, name: str, vocabulary: Vocabulary, kind: str) -> None:
-        self._sheet, self._name, self._vocabulary, self._kind = sheet, name, vocabulary, kind
-        self._codes = array("h")
-
-    def __contains__(self, cell: object) -> bool:
-        return self._vocabulary.code(str(cell)) >= 0
-
-    def is_missing(self, cell: str) -> bool:
-        return self._vocabulary.code(cell) == MISSING
-
-    def extend(self, cells: Sequence[str], lines: Sequence[int]) -> None:
-        codes = self._vocabulary.codes(cells)
-        if codes[first := int(codes.argmin())] == UNKNOWN:
-            sentence = self._vocabulary.refusal(cells[first], self._kind)
-            raise problem(self._sheet.place(lines[first], self._name), sentence)
-        self._codes.frombytes(codes.tobytes())
-
-    def finish(self, file_mark: str) -> NDArray[np.int16]:
-        codes, self._codes = np.frombuffer(self._codes, np.int16), array("h")
-        return codes
-
-
 class GroupColumn:
     """Keeps a hash of each value, and never the value, which may be a patient's number."""
 
     def __init__(self) -> None:
         self._keys = array("Q")
-
-    def is_missing(self, cell: str) -> bool:
-        return False
 
     def extend(self, cells: Sequence[str], lines: Sequence[int]) -> None:
         self._keys.frombytes(group_keys(cells).tobytes())
@@ -86,31 +62,34 @@ Column = NumberColumn | CodeColumn | GroupColumn
 def read_table(
     data: TableData, path: Path, renamed: Mapping[str, str], *, labelled: bool = True
 ) -> Table:
-    names = [*data.numeric, *data.categorical, *([data.label] if labelled else [])]
+    inputs = [*data.numeric, *data.categorical]
+    names = inputs + [target.column for target in data.targets if labelled]
     group, groups = [data.group] if labelled and data.group else [], GroupColumn()
     wanted = {heading_key(renamed.get(name, name)) for name in names + group}
     with open_sheet(path, wanted) as sheet:
         positions = locate(sheet, names, renamed)
         columns = [
             _column(data, sheet, name, sheet.header[1][at].strip())
-            for name, at in zip(names, positions, strict=True)
+            for name, at in zip(inputs, positions, strict=False)
         ]
+        targets = TargetColumns(data, sheet, positions[len(inputs) :]) if labelled else None
         skipped: Counter[str] = Counter()
-        positions = locate(sheet, group, renamed) + positions
-        lines = _fill(sheet, [groups] * len(group) + columns, positions, skipped, labelled=labelled)
+        positions = locate(sheet, group, renamed) + positions[: len(inputs)]
+        lines = _fill(sheet, [groups] * len(group) + columns, positions, targets, skipped)
     if not len(lines):
-        if skipped["no label"]:
-            raise problem(sheet.name, f'no row has a label; fill in the column "{data.label}"')
+        if targets and skipped["no label"]:
+            raise targets.none_labelled()
         raise problem(sheet.name, "has a header but no rows; add a row for each sample")
 
-    marks = {column.mark for column in columns if isinstance(column, NumberColumn)} - {""}
+    every = [*columns, *(targets.columns if targets else ())]
+    marks = {column.mark for column in every if isinstance(column, NumberColumn)} - {""}
     mark = marks.pop() if len(marks) == 1 else ""
     numbers = np.empty((len(data.numeric), len(lines)))
     codes = np.empty((len(data.categorical), len(lines)), np.int16)
     # One column at a time, so that the table is never in memory twice.
     for target, column in zip([*numbers, *codes], columns, strict=False):
         target[:] = column.finish(mark)
-    labels = columns[-1].finish(mark) if labelled else None
+    labels = targets.finish(mark) if targets else None
     return Table(numbers, codes, labels, lines, skipped, groups.finish(mark) if group else None)
 
 
@@ -119,27 +98,25 @@ def _column(data: TableData, sheet: Sheet, name: str, heading: str) -> Column:
     if name in data.categorical:
         groups = {text_of(value): [value] for value in data.categorical[name]}
         return CodeColumn(sheet, heading, Vocabulary(groups, missing), "values")
-    if name == data.label and data.classes:
-        return CodeColumn(sheet, heading, Vocabulary(data.class_values, missing), "classes")
     return NumberColumn(sheet, heading, missing)
 
 
 def _fill(
-    sheet: Sheet, columns: list[Column], positions: list[int], skipped: Counter[str], labelled: bool
+    sheet: Sheet,
+    columns: list[Column],
+    positions: list[int],
+    targets: TargetColumns | None,
+    skipped: Counter[str],
 ) -> NDArray[np.int64]:
     """Feed every sample to the columns, and return the line of each."""
     all_lines = array("q")
-    listed = [column for column in columns if isinstance(column, CodeColumn)]
+    every = [*columns, *(targets.columns if targets else ())]
+    listed = [column for column in every if isinstance(column, CodeColumn)]
     # A needless prediction for a row of totals is better than none for a person called Sum.
-    rows = records(sheet, skipped, listed) if labelled else whole_rows(sheet, skipped)
+    rows = records(sheet, skipped, listed) if targets else whole_rows(sheet, skipped)
     while chunk := list(islice(rows, max(16, CHUNK_CELLS // len(sheet.header[1])))):
-        if labelled:
-            at = positions[-1]
-            blanks = set(filter(columns[-1].is_missing, {cells[at] for _, cells in chunk}))
-            kept = [row for row in chunk if row[1][at] not in blanks]
-            skipped += Counter({"no label": len(chunk) - len(kept)})
-            if not (chunk := kept):
-                continue
+        if targets and not (chunk := targets.take(chunk, skipped)):
+            continue
         lines = [line for line, _ in chunk]
         for column, at in zip(columns, positions, strict=True):
             column.extend([cells[at] for _, cells in chunk], lines)

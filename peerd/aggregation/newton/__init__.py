@@ -1,0 +1,1 @@
+"""Fitting a linear model by Newton steps, each from one sum over the sites."""

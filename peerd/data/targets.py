@@ -1,0 +1,90 @@
+"""Read the columns that a model learns to predict, from a table or from a list of images."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from peerd.data.files import problem
+from peerd.data.labels import Vocabulary
+from peerd.data.tables.codes import CodeColumn
+from peerd.data.tables.delimited import Row
+from peerd.data.tables.numbers import NumberColumn
+from peerd.data.tables.sheet import Sheet
+from peerd.errors import DataError
+from peerd.task.cells import Cell
+from peerd.task.data import Labelled
+
+EVENT_VALUES: dict[str, list[Cell]] = {
+    "censored": [0, "false", "no", "alive", "living"],
+    "event": [1, "true", "yes", "dead", "died", "deceased"],
+}
+
+
+class EventValues(Vocabulary):
+    def refusal(self, cell: str, kind: str) -> str:
+        return (
+            f'"{cell.strip()[:60]}" does not say whether the event happened; '
+            "write 1 if it did, and 0 if the time is censored"
+        )
+
+
+class TimeColumn(NumberColumn):
+    def extend(self, cells: Sequence[str], lines: Sequence[int]) -> None:
+        super().extend(cells, lines)
+        times = np.frombuffer(self._values[-len(cells) :])
+        if (times < 0).any():
+            at = int((times < 0).argmax())
+            sentence = f'"{cells[at].strip()[:60]}" is a negative time; correct or remove it'
+            raise problem(self._sheet.place(lines[at], self._name), sentence)
+
+
+TargetColumn = NumberColumn | CodeColumn
+
+# For each `Target.kind`: from the data's settings, the sheet, the heading and its missing marks.
+READERS: dict[str, Callable[[Labelled, Sheet, str, Sequence[Cell]], TargetColumn]] = {
+    "class": lambda data, sheet, heading, missing: CodeColumn(
+        sheet, heading, Vocabulary(data.class_values, missing), "classes"
+    ),
+    "number": lambda _, sheet, heading, missing: NumberColumn(sheet, heading, missing),
+    "time": lambda _, sheet, heading, missing: TimeColumn(sheet, heading, missing),
+    "event": lambda _, sheet, heading, missing: CodeColumn(
+        sheet, heading, EventValues(EVENT_VALUES, missing), "values"
+    ),
+}
+
+
+class TargetColumns:
+    """`positions` are those of `data.targets` in the sheet."""
+
+    def __init__(self, data: Labelled, sheet: Sheet, positions: Sequence[int]) -> None:
+        self._sheet, self._positions = sheet, positions
+        self._headings = [sheet.header[1][at].strip() for at in positions]
+
+        self.columns = [
+            READERS[target.kind](data, sheet, heading, data.missing_in(target.column))
+            for target, heading in zip(data.targets, self._headings, strict=True)
+        ]
+
+    def take(self, rows: list[Row], skipped: Counter[str]) -> list[Row]:
+        """Read the targets of those rows that have them all, and return these rows."""
+        kept = rows
+        for column, at in zip(self.columns, self._positions, strict=True):
+            blanks = set(filter(column.is_missing, {cells[at] for _, cells in kept}))
+            kept = [row for row in kept if row[1][at] not in blanks]
+        skipped += Counter({"no label": len(rows) - len(kept)})
+        lines = [line for line, _ in kept]
+        for column, at in zip(self.columns, self._positions, strict=True) if kept else ():
+            column.extend([cells[at] for _, cells in kept], lines)
+        return kept
+
+    def finish(self, file_mark: str) -> NDArray[Any]:
+        """(rows,) for one target, and (rows, targets) for several."""
+        values = [column.finish(file_mark) for column in self.columns]
+        return values[0] if len(values) == 1 else np.stack(values, axis=1)
+
+    def none_labelled(self) -> DataError:
+        names = " and ".join(f'"{heading}"' for heading in self._headings)
+        return problem(self._sheet.name, f"no row has a label; fill in the column {names}")
