@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from peerd.data.decoding import Dialect
 from peerd.data.scaling import Scaling
 from peerd.data.splits import NO_GROUP, Keys, by_key, key_of, remembered
 from peerd.task.data import Labelled
@@ -35,7 +36,13 @@ class Site:
     allowed_models: Sequence[str] | None = None
     cache: Path | None = None
     encoding: str | None = None  # of text that is not Unicode
+    decimal_mark: str | None = None
+    date_order: str | None = None
     validation: Path | None = None  # the site's own held-out data, in place of a split
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(self.encoding, self.decimal_mark, self.date_order)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ class Summary:
     class_counts: Mapping[str, int] = field(default_factory=dict)
     missing: Mapping[str, int] = field(default_factory=dict)  # column -> count
     notes: Sequence[str] = ()  # whole sentences: how the data was read, and what looks wrong
+    encoding: str | None = field(default=None, compare=False)  # of data that is stored as text
 
 
 class Examples:

@@ -91,7 +91,7 @@ def check_gzip(path: Path, file: IO[bytes]) -> None:
     """Unpack it once without parsing, which is many times faster, and go back to its start."""
     with gzip.GzipFile(fileobj=file) as unpacked:
         while unpacked.read(BLOCK_BYTES):
-            _check_expansion(path, file.tell(), unpacked.tell(), "unpack it first")
+            check_expansion(path, file.tell(), unpacked.tell(), "unpack it first")
     file.seek(0)
 
 
@@ -99,10 +99,10 @@ def check_zip(path: Path, entries: list[zipfile.ZipInfo], fix: str) -> None:
     # zipfile keeps to an entry's stated size only with these methods.
     if any(e.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for e in entries):
         raise problem(path, f"is not packed with Deflate; {fix}")
-    _check_expansion(path, path.stat().st_size, sum(e.file_size for e in entries), fix)
+    check_expansion(path, path.stat().st_size, sum(e.file_size for e in entries), fix)
 
 
-def _check_expansion(path: Path, packed: int, unpacked: int, fix: str) -> None:
+def check_expansion(path: Path, packed: int, unpacked: int, fix: str) -> None:
     if unpacked > FREELY_UNPACKED_BYTES + MAX_EXPANSION * packed:
         limit = f"the limit of {MAX_EXPANSION} times its size"
         raise problem(path, f"unpacks to more than {limit}; if it is the right file, {fix}")

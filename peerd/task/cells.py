@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 MAX_MAGNITUDE = 1e18  # of a number in a table; its square must fit the swarm's sums
 MISSING_MARKS = frozenset(
     {"", "?", "-", "--", "\u2013", "\u2014", ".", "na", "n/a", "n.a.", "#n/a", "#na", "<na>"}
-    | {"nan", "-nan", "null", "(null)", "nil", "none", "missing", "\\n"}
+    | {"nan", "-nan", "null", "(null)", "nil", "none", "missing", "\\n", "#null!"}
 )
 
 Cell = str | int | float | bool
@@ -36,3 +37,11 @@ def cell_key(value: Cell) -> str | Decimal:
     """Equal for 1, "1.0" and " 01", or for "Male" and "male"."""
     text = fold(text_of(value))
     return Decimal(text) if _NUMBER.fullmatch(text) else text
+
+
+def key_among(values: Sequence[Cell]) -> Callable[[Cell], str | Decimal]:
+    """`cell_key`, unless only their spelling tells the values apart, as with 401.1 and 401.10."""
+    texts = {fold(value) for value in values if isinstance(value, str)}
+    if len(set(map(cell_key, texts))) == len(texts):
+        return cell_key
+    return lambda value: fold(text_of(value))

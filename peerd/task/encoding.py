@@ -1,30 +1,22 @@
-"""Decode text whichever editor or spreadsheet saved it."""
+"""The encoding of a task, a table or a text, whichever editor or spreadsheet saved it."""
 
 import codecs
 
-LEGACY = "peerd-windows-1252"  # an error handler: bytes that are not UTF-8 are Windows-1252
+WESTERN = "cp1252"
+UNKNOWN = "iso8859-1"  # takes any bytes, so that the library never falls back on a guess
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    if not isinstance(error, UnicodeDecodeError) or error.encoding != "utf-8":
-        raise error
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+def encoding_of(sample: bytes, stated: str | None = None) -> str:
+    """The one that a byte-order mark shows, else UTF-8, else `stated` or Windows-1252."""
+    # UTF-16 without a mark is valid UTF-8, but for the zero half of each Latin letter and digit.
+    zeros = sample[0:4096:2].count(0) - sample[1:4096:2].count(0)
+    wide = ["utf-16-be" if zeros > 0 else "utf-16-le"] * (32 * abs(zeros) > len(sample[:4096]))
+    if sample.isascii() and not wide:
+        return "utf-8"
+    from bs4 import UnicodeDammit  # slow to import, and every command reads a config
 
-
-codecs.register_error(LEGACY, _as_windows_1252)
-
-
-def detect_encoding(start: bytes) -> str:
-    """The encoding that the first bytes of a file show."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, UTF-16 shows in the zero half of each separator, digit and Latin letter.
-    even, odd = start[0:1024:2].count(0), start[1:1024:2].count(0)
-    if abs(even - odd) * 8 > len(start[:1024]):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8-sig"
+    read = UnicodeDammit(sample, user_encodings=[*wide, "utf-8", stated or WESTERN, UNKNOWN])
+    return codecs.lookup(read.detector.sniffed_encoding or read.original_encoding or UNKNOWN).name
 
 
 def is_encoding(name: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from peerd.errors import ConfigError, printable
-from peerd.task.encoding import LEGACY, detect_encoding
+from peerd.task.encoding import encoding_of
 from peerd.task.fields import Fault, Keys, Section
 from peerd.task.schema import Task
 
@@ -20,7 +20,7 @@ Root = TypeVar("Root", bound=Section)
 def decode_text(raw: bytes, source: str) -> str:
     """The text of a settings file, whichever editor saved it."""
     try:
-        return _tidy(raw.decode(detect_encoding(raw), LEGACY))
+        return _tidy(raw.decode(encoding_of(raw)))
     except UnicodeError:
         raise _error(source, None, "is not text; save it as UTF-8") from None
 

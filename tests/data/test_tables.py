@@ -120,7 +120,7 @@ def test_any_changed_value_changes_the_fingerprint(saved, opened):
 
 BAD = {
     'line 4, column "sick": "3" is not among': CLEAN.replace(",2\n", ",3\n"),
-    'write "genève"': CLEAN.replace("Genève", "Geneve"),
+    'write "Genève"': CLEAN.replace("Genève", "Geneve"),
     'line 2, column "age": "41 y" is not a number': CLEAN.replace("41", "41 y"),
     '"inf" is not a number': CLEAN.replace("41", "inf"),
     '"4_1" is not a number': CLEAN.replace("41", "4_1"),
@@ -161,10 +161,11 @@ def test_a_path_that_is_no_table(tmp_path, refused):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("x;z;y\n1.234;0,5;0\n", [1234]),
+        ("x;z;y\n1.234;0,5;0\n", None),
         ("x;z;y\n1.234;0.5;0\n", [1.234]),
         ("x;z;y\n1,234;0,5;0\n", [1.234]),
-        ('x,z,y\n"1,234",0.5,0\n', [1234]),
+        ('x,z,y\n"1,234",0.5,0\n', None),
+        ('x,z,y\n1.234,"0,5",0\n', None),
         ("x,z,y\n1.234,1,0\n", [1.234]),
         ("x;z;y\n" + "1.234;0.5;0\n" * 40 + "2,5;1;0\n", [1234] * 40 + [2.5]),
         ("x;z;y\n" + "2,5;1;0\n" * 40 + "1.234;0.5;0\n", [2.5] * 40 + [1234]),

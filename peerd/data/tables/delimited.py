@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from peerd.data.files import MAX_FILE_BYTES, problem, too_large
-from peerd.task.encoding import LEGACY, detect_encoding
 
 DELIMITERS = ",;\t|"
 MAX_ROW_CHARACTERS = 4_000_000
@@ -17,7 +16,9 @@ Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 _NUMBER = re.compile(r"\s*-?[0-9][0-9.,]*\s*")
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
-    b"PAR1": "a Parquet file",
+    b"ARROW1": "an Arrow or Feather file",
+    b"RDX3\n": "a file of R's own",
+    b"X\n\x00\x00\x00": "a file of R's own",
     b"%PDF": "a PDF file",
     b"SQLite format": "a database",
     b"\x89PNG": "an image",
@@ -28,13 +29,15 @@ _OTHER_FORMATS = {
 }
 
 
-def text_lines(path: Path, file: io.BufferedReader) -> Iterator[str]:
+def text_lines(path: Path, file: io.BufferedReader, encoding: str) -> Iterator[str]:
     start = file.peek(1024)[:1024]
     for magic, kind in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise problem(path, f"is {kind}; save the table as CSV or .xlsx")
     number = size = 0
-    with io.TextIOWrapper(file, detect_encoding(start), LEGACY) as text:
+    # A bad byte in a column that the task does not use is harmless. In another, it is refused.
+    errors = "strict" if encoding.startswith(("utf-16", "utf-32")) else "replace"
+    with io.TextIOWrapper(file, encoding, errors) as text:
         try:
             while line := text.readline(MAX_ROW_CHARACTERS + 1):
                 number += 1
@@ -43,7 +46,7 @@ def text_lines(path: Path, file: io.BufferedReader) -> Iterator[str]:
                     raise _too_long(path, number)
                 if size > MAX_FILE_BYTES:
                     raise too_large(path)
-                yield line
+                yield line.removeprefix("\ufeff")
         except UnicodeError:
             raise problem(path, "its text is damaged; save it again as UTF-8 CSV") from None
 
@@ -59,7 +62,7 @@ def split_rows(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row
             if size > MAX_ROW_CHARACTERS:
                 raise _too_long(path, number)
             taken.append(line)
-            yield line
+            yield line.rstrip() if delimiter == " " else line
 
     try:
         for cells in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True):

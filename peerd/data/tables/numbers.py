@@ -1,7 +1,8 @@
 """Read a column of numbers, with a decimal point or a decimal comma.
 
 "1,234" and "1.234" can each mean a thousand or about one. The column's other cells decide, then
-the other columns; where nothing does, the user is asked.
+the site's `decimal_mark`. Other columns can confirm a decimal mark, but never make it a thousands
+separator, since one export may mix both marks. Where nothing decides, the user is asked.
 """
 
 import math
@@ -17,6 +18,7 @@ from peerd.data.files import problem
 from peerd.data.tables.sheet import Sheet
 from peerd.task.cells import MAX_MAGNITUDE, MISSING_MARKS, Cell, cell_key, fold
 
+_UNSTATED = ("missing", "unknown", "not known", "not recorded", "refused", "n/a", "na")
 _PLAIN = re.compile(r"[-+0-9.eE \tna]*")
 _WHOLE = re.compile(r"[+-]?[0-9]+(e[+-]?[0-9]+)?")
 _EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
@@ -50,6 +52,8 @@ def parse_number(cell: str) -> tuple[float, str, bool] | None:
 class NumberColumn:
     def __init__(self, sheet: Sheet, name: str, missing: Sequence[Cell] = ()) -> None:
         self._sheet, self._name = sheet, name
+        labels = sheet.value_labels.get(name, {})  # such as 999 for "Missing"
+        missing = [*missing, *(cell for cell, label in labels.items() if fold(label) in _UNSTATED)]
         self._marks = MISSING_MARKS | {cell_key(mark) for mark in missing}
         self._blanks = {""}  # the spellings of "missing" met so far
         self._values = array("d")
@@ -71,12 +75,16 @@ class NumberColumn:
     def finish(self, file_mark: str) -> NDArray[np.float64]:
         """The values, NaN where missing. `file_mark` is what the other columns agree on."""
         values, self._values = np.frombuffer(self._values), array("d")
-        mark = self.mark or file_mark
+        mark = self.mark or self._sheet.dialect.decimal_mark
         for seen, (line, cell) in self._first_doubt.items():
-            if not mark and (seen == "," or self._sheet.delimiter not in (",", None)):
+            usual = file_mark or ("." if self._sheet.delimiter in (",", None) else "")
+            if not mark and seen != usual:
                 whole = cell.replace(seen, "")
                 sentence = f'"{cell}" could be {whole} or have three decimals; write {whole} or '
-                raise problem(self._sheet.place(line, self._name), f"{sentence}{cell}0")
+                raise problem(
+                    self._sheet.place(line, self._name),
+                    f"{sentence}{cell}0, or set `decimal_mark` in config.toml",
+                )
             if mark and mark != seen:
                 thousands = np.frombuffer(self._doubtful[seen], np.int64)
                 values[thousands] = np.rint(values[thousands] * 1000)

@@ -16,6 +16,7 @@ from openpyxl.utils import column_index_from_string
 
 from peerd.data.files import check_zip, problem
 from peerd.data.tables.delimited import Row
+from peerd.data.tables.formats import cell_text
 from peerd.errors import DataError
 
 MAX_WORKBOOK_BYTES = 2**30  # unpacked
@@ -36,6 +37,9 @@ class Workbook:
             raise problem(path, f"unpacks to over {MAX_WORKBOOK_BYTES >> 30} GiB; save it as CSV")
         check_zip(path, entries, "save it as CSV")
         with self._reading():
+            with zipfile.ZipFile(file) as archive, archive.open("_rels/.rels") as links:
+                if b"purl.oclc.org/ooxml" in links.read(2**16):
+                    raise problem(path, 'is Strict Open XML; save it as "Excel Workbook" or CSV')
             self._formulas = self._load(data_only=False)
         sheets = self._formulas.worksheets
         self.sheet_names: list[str] = [s.title for s in sheets if s.sheet_state == "visible"]
@@ -69,7 +73,7 @@ class Workbook:
                     values += [None] * (at + 1 - len(values))
                     values[at] = value
                 room -= len(values)
-                yield line, [_text(value) for value in values]
+                yield line, [cell_text(value) for value in values]
 
     def _too_large(self, name: str) -> DataError:
         limit = f"{MAX_SHEET_ROWS:,} rows or {MAX_SHEET_CELLS:,} cells"
@@ -110,11 +114,3 @@ def _tall_merges(sheet: Any) -> dict[int, set[tuple[int, int]]]:
                 merges[int(first)].add((column_index_from_string(column.decode()) - 1, int(last)))
             tail = block[-100:]
     return merges
-
-
-def _text(value: object) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, float) and len(repr(value).partition(".")[2]) == 3:
-        return f"{value!r}0"  # 1.2340, unlike 1.234, cannot be taken for a thousand
-    return str(value)

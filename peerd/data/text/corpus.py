@@ -43,17 +43,20 @@ class CorpusSurvey:
     conversations: int
     has_documents: bool
     skipped: dict[str, int]
+    encoding: str
 
 
 class Corpus:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self.path, self._stated = path, encoding
+        self.encodings: set[str] = set()  # of the files read so far
         self.files, self.other_files = find_files(path)
 
     def items(self, skipped: Counter[str] | None = None) -> Iterator[Item]:
         skipped = Counter() if skipped is None else skipped
         for path in self.files:
-            with open_decoded(path) as file:
+            with open_decoded(path, self._stated) as file:
+                self.encodings.add(file.encoding)
                 if suffix(path) not in RECORD_SUFFIXES:
                     yield from pieces(file)
                     continue
@@ -84,7 +87,12 @@ class Corpus:
                 "check the data path."
             )
         return CorpusSurvey(
-            hasher.hexdigest(), characters, conversations, has_documents, dict(+skipped)
+            hasher.hexdigest(),
+            characters,
+            conversations,
+            has_documents,
+            dict(+skipped),
+            ", ".join(sorted(self.encodings)),
         )
 
 

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple, cast
 
+from peerd.data.decoding import REMEDY, Encoding, file_encoding
 from peerd.data.files import check_gzip, without_blanks
 from peerd.errors import DataError, printable
 
@@ -23,14 +24,6 @@ TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".rst", ".raw", ".tokens")
 RECORD_SUFFIXES = (".json", ".jsonl", ".ndjson")
 NOTES = ("README", "LICENSE", "LICENCE")  # about a corpus, not part of it
 BLOCK_BYTES = 2**20
-
-BYTE_ORDER_MARKS = {  # UTF-32's marks come first, because one of them starts with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 
 MAX_JSON_CHARACTERS = 2**28  # of one JSONL line, or of a file that is one JSON value
 
@@ -88,7 +81,7 @@ def refuse_folder(error: OSError) -> None:
 
 
 @contextmanager
-def open_decoded(path: Path) -> Iterator[IO[str]]:
+def open_decoded(path: Path, stated: str | None = None) -> Iterator[io.TextIOWrapper]:
     """The file as text, with every kind of line ending turned into a line feed."""
     try:
         with path.open("rb") as file:
@@ -96,55 +89,31 @@ def open_decoded(path: Path) -> Iterator[IO[str]]:
             if path.suffix.lower() == ".gz":
                 check_gzip(path, file)
                 raw = cast(IO[bytes], gzip.GzipFile(fileobj=file))
-            encoding = detect_encoding(raw, path)
+            encoding = checked_encoding(raw, path, stated).name
             raw.seek(0)
-            yield io.TextIOWrapper(raw, encoding)
+            text = io.TextIOWrapper(raw, encoding)
+            if text.read(1) != "\ufeff":
+                text.seek(0)
+            yield text
     except (gzip.BadGzipFile, EOFError, zlib.error):
         raise DataError(f"{path} is not a whole gzip file; copy or compress it again.") from None
     except OSError as error:
         raise DataError(f"Cannot read {path} ({error.strerror}); check its permissions.") from None
 
 
-def detect_encoding(raw: IO[bytes], path: Path) -> str:
-    encoding = marked_encoding(raw.read(4096))
-    bad_line, all_ascii = first_bad_line(raw, encoding or "utf-8")
-    # After a valid UTF-8 sequence, a bad one means damage, which Windows-1252 would only hide.
-    if bad_line and encoding is None and (all_ascii or is_utf8_by_chance(raw)):
-        encoding = "cp1252"
-        bad_line, _ = first_bad_line(raw, encoding)
-    if bad_line:
-        raise DataError(
-            f"{path}, line {bad_line}: this is binary or badly encoded; save it as UTF-8 text."
-        )
-    return encoding or "utf-8"
+def checked_encoding(raw: IO[bytes], path: Path, stated: str | None) -> Encoding:
+    """A model would learn garbled text without complaint, so any doubt is a refusal."""
+    encoding = file_encoding(raw, stated)
+    if bad_line := first_bad_line(raw, encoding.name):
+        raise DataError(f"{path}, line {bad_line}: this is binary or badly encoded; {REMEDY}.")
+    if encoding.doubtful:
+        raise DataError(f"{path}: {encoding.note}.")
+    return encoding
 
 
-def is_utf8_by_chance(raw: IO[bytes]) -> bool:
-    """Pairs of Windows-1252 such as "ß…" are valid UTF-8, but rare, and then not Western text."""
-    raw.seek(0)
-    sample = next((b for b in iter(lambda: raw.read(BLOCK_BYTES), b"") if not b.isascii()), b"")
-    text = sample.decode("utf-8", "surrogateescape")
-    invalid = len(re.findall("[\udc80-\udcff]", text))
-    valid = len(re.findall("[^\0-\x7f]", text)) - invalid
-    return invalid >= valid and not re.search("[\xa0-\xff\u2000-\u206f]", text)
-
-
-def marked_encoding(opening: bytes) -> str | None:
-    for mark, encoding in BYTE_ORDER_MARKS.items():
-        if opening.startswith(mark):
-            return encoding
-    # UTF-16 without a mark has a zero beside each space and Latin letter, always on one side.
-    even, odd = opening[0::2].count(0), opening[1::2].count(0)
-    if max(even, odd) > len(opening) / 32 + 8 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def first_bad_line(raw: IO[bytes], encoding: str) -> tuple[int | None, bool]:
-    """The first line that does not decode or holds a NUL, and whether all before it is ASCII."""
-    raw.seek(0)
-    decoder = codecs.getincrementaldecoder(encoding)()
-    line, all_ascii = 1, True
+def first_bad_line(raw: IO[bytes], encoding: str) -> int | None:
+    """The first line that does not decode or holds a NUL."""
+    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
     while True:
         block = raw.read(BLOCK_BYTES)
         try:
@@ -153,9 +122,8 @@ def first_bad_line(raw: IO[bytes], encoding: str) -> tuple[int | None, bool]:
             text = error.object[: error.start].decode(encoding, "replace") + "\0"
         good, bad, _ = text.partition("\0")
         line += good.count("\n")
-        all_ascii &= good.isascii()
         if bad or not block:
-            return line if bad else None, all_ascii
+            return line if bad else None
 
 
 class Turn(NamedTuple):

@@ -34,7 +34,7 @@ BATCH_CHARACTERS = 2**19
 
 def open_windows(task: Task, path: Path, site: Site) -> "Windows":
     assert isinstance(task.data, TextData)
-    corpus = Corpus(path)
+    corpus = Corpus(path, site.encoding)
     survey = corpus.survey()
     tokenizer = load_tokenizer(task, site.files, path)
     tokens = cached_tokens(corpus, survey.id, tokenizer, site.cache)
@@ -71,7 +71,9 @@ class Windows(Examples):
         return Batch(*(torch.from_numpy(part.astype(np.int64)) for part in (inputs, targets)))
 
     def summary(self) -> Summary:
-        return Summary(len(self), self.survey.id, self.survey.skipped)
+        return Summary(
+            len(self), self.survey.id, self.survey.skipped, encoding=self.survey.encoding
+        )
 
     def as_records(self) -> "Windows":
         if not self.survey.conversations:
