@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 
 from peerd.errors import ConfigError
 from peerd.task.language import TextData
+from peerd.task.linear import EXACT, LinearModel
 from peerd.task.parse import decode_text
 from peerd.task.schema import Task
 
@@ -32,6 +33,8 @@ def attachments(
     task: Task, folder: Path, data: Path | None, weights: Path | None
 ) -> dict[str, bytes]:
     """The files that go to every member with a task that lies in `folder`."""
+    if weights and isinstance(task.model, LinearModel):
+        raise ConfigError(f"First weights have no effect {EXACT}; leave them out.")
     files = {"weights": read_weights(weights)} if weights else {}
     if isinstance(task.data, TextData):
         from peerd.data.text.tokenizer import tokenizer_file
