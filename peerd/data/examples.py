@@ -1,6 +1,6 @@
 """What every reader gives the trainer, whatever the kind of data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -69,6 +69,12 @@ class Examples:
 
     def batch(self, indices: Indices, augment: np.random.Generator | None = None) -> Batch:
         raise NotImplementedError
+
+    def scored_batches(self, indices: Indices, size: int) -> Iterator[tuple[Indices, Batch]]:
+        """The samples as they are scored and predicted, at most `size` at a time."""
+        for start in range(0, len(indices), size):
+            part = indices[start : start + size]
+            yield part, self.batch(part)
 
     def summary(self) -> Summary:
         raise NotImplementedError

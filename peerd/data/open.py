@@ -6,11 +6,14 @@ from peerd.data.examples import Examples, Site
 from peerd.data.files import reading
 from peerd.data.images.examples import ImageExamples
 from peerd.data.images.read import TEST_SET, find_layout, read_images
+from peerd.data.segmentation.examples import SegmentationExamples
+from peerd.data.segmentation.listing import cases_to_score
 from peerd.data.tables.examples import TableExamples
 from peerd.data.tables.read import read_table
 from peerd.errors import ConfigError
 from peerd.task.data import ImageData, TableData
 from peerd.task.schema import Task
+from peerd.task.segmentation import SegmentationData
 
 
 def open_examples(task: Task, path: Path | str, site: Site, *, labelled: bool = True) -> Examples:
@@ -25,6 +28,8 @@ def open_examples(task: Task, path: Path | str, site: Site, *, labelled: bool = 
     if isinstance(data, ImageData):
         images = read_images(data, path, site.columns, site.cache, labelled=labelled)
         return ImageExamples(data, images)
+    if isinstance(data, SegmentationData):
+        return SegmentationExamples(data, path, site, labelled=labelled)
     from peerd.data.text.windows import open_windows  # only text needs the tokenizers
 
     return open_windows(task, path, site)
@@ -32,6 +37,9 @@ def open_examples(task: Task, path: Path | str, site: Site, *, labelled: bool = 
 
 def part_to_score(task: Task, path: Path) -> Path:
     """`path`, or the test set in it if it is a folder such as MNIST's."""
+    if isinstance(task.data, SegmentationData):
+        with reading(path):
+            return cases_to_score(path)
     if not isinstance(task.data, ImageData):
         return path
     with reading(path):

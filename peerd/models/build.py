@@ -14,6 +14,7 @@ from peerd.models.layers import OneNumber, dense_layers
 from peerd.models.linear import LinearPredictor
 from peerd.models.mobilenet import mobilenet_layers
 from peerd.models.pretrained import timm_layers
+from peerd.models.unet import Unet
 from peerd.objectives.choose import objective_for
 from peerd.task.data import ImageData, TableData
 from peerd.task.language import GptModel
@@ -27,6 +28,7 @@ from peerd.task.model import (
     TimmModel,
 )
 from peerd.task.schema import Task
+from peerd.task.segmentation import SegmentationData, UnetModel
 
 
 def build_model(task: Task, site: Site, *, pretrained: bool = True) -> nn.Module:
@@ -50,6 +52,8 @@ def build_model(task: Task, site: Site, *, pretrained: bool = True) -> nn.Module
             return build_gpt(task, site, pretrained=pretrained)
         if isinstance(task.model, LinearModel):
             return LinearPredictor(Design.of(task))
+        if isinstance(task.model, UnetModel) and isinstance(task.data, SegmentationData):
+            return Unet(**task.model.arguments(task.data))
         if isinstance(task.model, CustomModel):
             return call_factory(task.model)
         return nn.Sequential(*built_in_layers(task, pretrained))

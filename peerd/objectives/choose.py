@@ -5,11 +5,12 @@ from peerd.objectives.classes import Classification
 from peerd.objectives.next_token import NextToken
 from peerd.objectives.objective import Objective
 from peerd.objectives.regression import Regression
+from peerd.objectives.segmentation import Segmentation
 from peerd.objectives.survival import Survival
 from peerd.task.schema import Task
 
 # The first that applies is chosen, so a special case stands before the general one.
-OBJECTIVES: list[type[Objective]] = [NextToken, Classification, Regression, Survival]
+OBJECTIVES: list[type[Objective]] = [NextToken, Segmentation, Classification, Regression, Survival]
 
 
 def objective_for(task: Task, examples: Examples | None = None) -> Objective:

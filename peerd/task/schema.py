@@ -19,18 +19,20 @@ from peerd.task.model import (
     TimmModel,
 )
 from peerd.task.privacy import Privacy
+from peerd.task.segmentation import SegmentationData, UnetModel
 from peerd.task.study import Study
 from peerd.task.training import Training
 
 MAX_NAME_CHARACTERS = 100
 
-Data = TableData | ImageData | TextData
+Data = TableData | ImageData | SegmentationData | TextData
 Model = (
     MlpModel
     | LinearModel
     | CnnModel
     | MobileNetModel
     | TimmModel
+    | UnetModel
     | CustomModel
     | ExternalModel
     | GptModel
@@ -39,6 +41,7 @@ Model = (
 FITTING_MODELS: dict[str, tuple[str, ...]] = {
     "table": ("mlp", "linear", "custom"),
     "image": ("cnn", "mobilenet", "timm", "mlp", "custom"),
+    "segmentation": ("unet", "custom"),
     "text": ("gpt", "custom"),
 }
 
@@ -76,6 +79,8 @@ class Task(Section, frozen=True, kw_only=True):
         elif self.data is None:
             yield "data", 'is missing; add a [data] table with kind = "table", "image" or "text"'
         elif self.model.tag not in (fitting := FITTING_MODELS[self.data.tag]):
-            yield "model.kind", f"does not fit {self.data.tag} data; use {one_of(fitting)}"
+            own = [kind for kind, models in FITTING_MODELS.items() if self.model.tag in models]
+            fix = f"use {one_of(fitting)}, or data.kind = {one_of(own)}"
+            yield "model.kind", f"does not fit {self.data.tag} data; {fix}"
         if self.scheme == "federated" and self.aggregation.hub is None:
             yield "scheme", 'needs a hub; name its seat, as in hub = "owner" under [aggregation]'

@@ -48,9 +48,7 @@ class Evaluator:
 
     def batches(self, indices: Indices) -> Iterator[tuple[Indices, Batch]]:
         self.model.eval()
-        for start in range(0, len(indices), self._size):
-            part = indices[start : start + self._size]
-            yield part, self.examples.batch(part)
+        return self.examples.scored_batches(indices, self._size)
 
     @torch.no_grad()
     def outputs(self, part: Indices, inputs: Tensor) -> Tensor:

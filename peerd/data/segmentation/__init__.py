@@ -1,0 +1,1 @@
+"""Images paired with their masks. Only `examples` needs torch."""
