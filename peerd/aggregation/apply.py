@@ -4,7 +4,7 @@ Only single IEEE operations are used, so every CPU gets the same bits.
 """
 
 import math
-from collections.abc import Set
+from collections.abc import Mapping, Set
 
 import numpy as np
 
@@ -32,9 +32,11 @@ class TooLarge(BadMean):
 class Successor:
     """Builds the weights after `head`, one part of one tensor at a time."""
 
-    def __init__(self, head: Weights, settings: Aggregation) -> None:
+    def __init__(
+        self, head: Weights, settings: Aggregation, kept: Mapping[str, Floats] = {}
+    ) -> None:
         self._head, self._settings = head, settings
-        self.weights = Weights.blank(head.layout, momentum=settings.outer is not None)
+        self.weights = Weights.blank(head.layout, momentum=settings.outer is not None, kept=kept)
         self.weights.statistics[:] = head.statistics
 
     def move(self, index: int, part: slice, mean: Floats) -> None:

@@ -1,6 +1,6 @@
 """The vector that a secure sum adds up."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 BLOCK_VALUES = 1 << 16  # small enough that every pass over a block stays in the cache
 
 Words = NDArray[Any]  # unsigned integers, which wrap around; or whatever `Ring.combine` takes
+
+
+def parts_of(count: int, size: int = BLOCK_VALUES) -> Iterator[slice]:
+    return (slice(first, min(first + size, count)) for first in range(0, count, size))
 
 
 @dataclass(frozen=True)
@@ -22,4 +26,4 @@ class Ring:
     def cut(self, parts: int) -> list[slice]:
         """Into blocks; into `parts` of them if the vector is short."""
         size = min(BLOCK_VALUES, -(-self.size // parts))
-        return [slice(start, min(start + size, self.size)) for start in range(0, self.size, size)]
+        return list(parts_of(self.size, size))

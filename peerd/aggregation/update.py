@@ -1,13 +1,15 @@
 """A site's update: its trained weights minus the head's, with a bound on each tensor."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.poly1305 import Poly1305
+from numpy.typing import NDArray
 
-from peerd.aggregation.ring import BLOCK_VALUES
+from peerd.aggregation.ring import BLOCK_VALUES, parts_of
 from peerd.membership.keys import sha256
 from peerd.weights.layout import ModelLayout
 from peerd.weights.values import Floats, Weights
@@ -84,6 +86,16 @@ def is_idle(layout: ModelLayout, bounds: Sequence[int]) -> bool:
     """Whether no parameter moved. Buffers may move without any training."""
     parameters = [b for spec, b in zip(layout.tensors, bounds, strict=True) if spec.parameter]
     return max(parameters or bounds) == MIN_BOUND
+
+
+def adds_only(rest: Mapping[str, NDArray[Any]], head: Weights, local: Weights) -> bool:
+    """Whether `local`'s parameters are the head's plus `rest`, so that nothing was trained."""
+    return all(
+        local.holds(index, part, head.read(index, part) + rest[spec.name][part])
+        for index, spec in enumerate(head.layout.tensors)
+        if spec.name in rest
+        for part in parts_of(spec.size)
+    )
 
 
 def _largest_step(head: Weights, local: Weights, index: int, part: slice) -> float:

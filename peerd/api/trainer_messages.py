@@ -47,6 +47,9 @@ class Train(Struct, tag=True, kw_only=True):
     train: bool
     finished: bool
     participants: list[str] = []  # the sites whose updates made this head
+    # Where the task leaves work in the site's own weights; `peerd.client.rebase` applies both.
+    rest: str | None = None  # to add to the head: what this site has trained and not sent
+    absorbed: str = ""  # the last `Trained.snapshot` that was opened; any later one never will be
 
 
 class Hurry(Struct, tag=True):
@@ -77,6 +80,7 @@ class Trained(Struct, tag=True, kw_only=True):
     ticket: int
     weights: str
     local: str | None = None  # optimizer, schedule, data position and random state
+    snapshot: str = ""  # a fresh name for these weights
     samples: int  # the work done, which is the update's weight
     metrics: Metrics = {}
     cost: list[float] = []  # per-record privacy: the Renyi divergence spent at each order

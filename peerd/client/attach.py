@@ -10,6 +10,7 @@ from typing import Any, Self, SupportsFloat, SupportsIndex
 import msgspec
 from torch import nn
 
+from peerd.api.trainer_messages import Train
 from peerd.client.connection import DaemonConnection
 from peerd.client.ranks import Ranks
 from peerd.client.script_state import read_state, state_writer
@@ -100,7 +101,8 @@ class Swarm:
     ) -> None:
         """Contribute the model, weighted by `samples`, and block until it holds shared weights.
 
-        Those are the next round's or, if this update could not be used, this round's again.
+        Those are the next round's or, if this update could not be used, this round's again. With
+        `aggregation.overlap` it returns once the update is handed in, except in the last round.
         `metrics` go to this node's own round log and status. `state` stays at this site, with the
         round, for `stored_state`. After a time-out, another call goes on with the same wait.
         """
@@ -108,6 +110,19 @@ class Swarm:
         self._tensors.collect()
         self._ranks.agree(lambda: self._offer(samples, metrics or {}, state))
         self._await_weights()
+
+    def poll(self) -> bool:
+        """With `aggregation.overlap`, fold a round that has committed into the model. Never waits.
+
+        Call it between optimizer steps. Returns whether it changed the model.
+        """
+        if not self._ranks.agree(lambda: self._connection.has_news, bool):
+            return False
+        self._tensors.collect()
+        news = self._ranks.agree(lambda: self._news(self._connection.poll()), RoundNews | None)
+        if news is not None:
+            self._take(news)
+        return news is not None
 
     def stored_state(self) -> Any:
         """The `state` of this site's last update up to `round`, or None. Read it after `attach`."""
@@ -134,6 +149,9 @@ class Swarm:
     def _await_weights(self) -> None:
         while (news := self._ranks.agree(self._advance, RoundNews | None)) is None:
             pass
+        self._take(news)
+
+    def _take(self, news: RoundNews) -> None:
         self._tensors.spread()
         self.round, self.seed, self.finished = news.round, news.seed, news.finished
         self.participants = news.participants
@@ -147,19 +165,26 @@ class Swarm:
         return self._link
 
     def _connect(self) -> None:
-        self._link = DaemonConnection(self._home, TorchModel(self._tensors))
+        self._shared = TorchModel(self._tensors)
+        self._link = DaemonConnection(self._home, self._shared)
 
     def _offer(
         self, samples: SupportsIndex, metrics: Mapping[str, SupportsFloat], state: object
     ) -> None:
         self._connection.offer(samples, metrics, None if state is None else state_writer(state))
+        if not self.task.aggregation.overlap:  # or weights may have come after the last step
+            self._shared.mention_if_idle()
 
     def _advance(self) -> RoundNews | None:
-        if order := self._connection.advance():
-            seed = self._connection.seed(order)
-            return RoundNews(order.round, seed, order.finished, order.participants)
-        self._patience.check()
-        return None
+        if (order := self._connection.advance()) is None:
+            self._patience.check()
+        return self._news(order)
+
+    def _news(self, order: Train | None) -> RoundNews | None:
+        if order is None:
+            return None
+        seed = self._connection.seed(order)
+        return RoundNews(order.round, seed, order.finished, order.participants)
 
     def _read_local(self) -> bytes | None:
         with suppress(FileNotFoundError):  # pruned, since the swarm has gone on

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from peerd.api.reports import Metrics, finite
 from peerd.api.trainer_messages import Prepared, Train, Trained
+from peerd.client.rebase import Rebaser
 from peerd.client.trainer import Orders, SocketClosed, TrainerClient, TrainerSocket, Write
 from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError, printable
@@ -49,8 +50,8 @@ class SharedModel(Protocol):
 class DaemonConnection:
     """Takes a script's model through the rounds: `advance` until weights come, train, `offer`.
 
-    An update is handed in at most once, and only for the head that it was trained from. A daemon
-    that restarts is shown the weights last received, which are not private.
+    An update is handed in at most once, and only for the head that it was trained from or rebased
+    on. A daemon that restarts is shown the head last received, which is not private.
     """
 
     def __init__(self, home: Home, model: SharedModel) -> None:
@@ -65,6 +66,8 @@ class DaemonConnection:
         self._switching = threading.Lock()
         self._socket: TrainerSocket | None = None
         self._client: TrainerClient | None = None  # the latest, even if its daemon has gone
+        self._rebaser: Rebaser | None = None  # if the task leaves work in the site's weights
+        self._overlap, self._rounds = False, 0
         self._disk_full = False
         self._thread = threading.Thread(target=self._run, name="peerd-connection", daemon=True)
         self._thread.start()
@@ -73,8 +76,14 @@ class DaemonConnection:
     def should_stop(self) -> bool:
         """Whether the others have stopped waiting for this round's work."""
         order = self._orders.newest
-        late = order is not None and (self._orders.hurried(order) or not self._builds_on(order))
+        late = order is not None and (self._orders.hurried(order) or not self._takes_work(order))
         return late or self._failure is not None
+
+    @property
+    def has_news(self) -> bool:
+        """Whether `poll` has a round to fold in. The final one is left to `advance`."""
+        order = self._orders.newest
+        return self._overlap and order is not None and order.train and order is not self._loaded
 
     @property
     def task_text(self) -> str:
@@ -104,28 +113,39 @@ class DaemonConnection:
             self._update = self._model.update(), count, {"samples": float(count)} | figures, local
 
     def advance(self) -> Train | None:
-        """Act on the newest order, waiting briefly for one. Returns it once it is loaded."""
+        """Act on the newest order, waiting briefly for one. Returns it once training may go on."""
         order = self._orders.after(self._seen, POLL_SECONDS)
         if self._failure and not (order and order.finished):
             raise self._failure
         if order is None:
             return None
-        if order.train and self._update and self._builds_on(order):
+        if order.train and self._update and self._takes_work(order):
+            if self._rebaser and order is not self._loaded:
+                if self._take(order):
+                    self._update = self._model.update(), *self._update[1:]
             # Never twice: once the daemon has had an update, it may have been opened.
-            if self._hand_in(order, *self._update):
-                self._update, self._seen, self._handed_in = None, order, True
+            elif self._hand_in(order, *self._update):
+                trains_on = self._overlap and order.round + 1 < self._rounds
+                self._update, self._seen, self._handed_in = None, order, not trains_on
+                return order if trains_on else None
         elif not (order.train or order.finished):  # paused, or between daemons
             self._seen = order
-        elif self._orders.load(order, self._model.load):
-            self._loaded, self._update, self._seen, self._handed_in = order, None, None, False
+        elif self._take(order):
+            self._update = None
             return order
         return None
+
+    def poll(self) -> Train | None:
+        """Fold the newest order into the model, if it `has_news`. Returns it once that is done."""
+        order = self._orders.newest
+        return order if order and order.train and self.has_news and self._take(order) else None
 
     def seed(self, order: Train) -> int:
         """32 bits, which every library takes."""
         assert self._client is not None
         site = self._client.assignment.name, self._client.assignment.task_version
-        return derive_seed(*site, order.round, order.salt) % 2**32
+        ahead = order is self._seen  # its update is out, and the next round's work begins
+        return derive_seed(*site, order.round + ahead, order.salt) % 2**32
 
     def close(self) -> None:
         with self._switching:
@@ -134,8 +154,26 @@ class DaemonConnection:
                 self._socket.close()
         self._thread.join()
 
-    def _builds_on(self, order: Train) -> bool:
-        """Whether the model was trained from the head that `order` is about."""
+    def _take(self, order: Train) -> bool:
+        """Whether the model now goes on from `order`. If not, try again with the newest."""
+        model, rebaser = self._model, self._rebaser
+
+        def take() -> None:
+            if rebaser and not order.finished:
+                read = self._orders.load(
+                    order, lambda _: rebaser.rebase(order, model.update(), model.load)
+                )
+            else:
+                read = self._orders.load(order, model.load)
+            if read:
+                self._loaded, self._seen, self._handed_in = order, None, False
+
+        return self._written(take) and self._loaded is order
+
+    def _takes_work(self, order: Train) -> bool:
+        """Whether the work so far can be an update for `order`."""
+        if self._overlap:
+            return not order.finished
         start = self._loaded
         return bool(
             start and (start.round, start.model_digest) == (order.round, order.model_digest)
@@ -146,6 +184,8 @@ class DaemonConnection:
     ) -> bool:
         """Whether the update was sent. If not, try again with the order that is then the newest."""
         trained = Trained(ticket=order.ticket, weights="", samples=samples, metrics=metrics)
+        if self._rebaser:
+            trained.snapshot, weights = self._rebaser.snapshot(weights)
         with self._switching, suppress(SocketClosed):
             client = self._client
             if self._orders.replaced(order) or self._socket is None or client is None:
@@ -212,11 +252,17 @@ class DaemonConnection:
                 'peerd.attach needs a task whose model.kind is "external".'
             )
         self._client = client
-        model = self._model
-        while not self._written(lambda: client.prepare(model.prepared, model.write_received)):
+        self._overlap, self._rounds = task.aggregation.overlap, task.training.rounds
+        if task.aggregation.carries_work and self._rebaser is None:
+            self._rebaser = Rebaser(Path(client.assignment.cache))
+        while not self._written(lambda: client.prepare(self._model.prepared, self._write_head)):
             if self._closing.is_set():
                 return
         client.listen()
+
+    def _write_head(self, path: Path) -> None:
+        if not (self._rebaser and self._rebaser.write_head(path)):
+            self._model.write_received(path)
 
     def _leave(self, socket: TrainerSocket) -> None:
         with self._switching:

@@ -47,13 +47,15 @@ class TorchModel:
     def update(self) -> Write:
         tensors = self._tensors.shared()
         check_finite(tensors, self._received)
-        if not self._mentioned_idle and self._is_unchanged(tensors):
+        return partial(write_tensors, tensors)
+
+    def mention_if_idle(self) -> None:
+        if not self._mentioned_idle and self._is_unchanged(self._tensors.shared()):
             self._mentioned_idle = True
             log.warning(
                 "The model has not changed since it got the swarm's weights. An update of zero"
                 " hides no other site's; train before each call of `average`."
             )
-        return partial(write_tensors, tensors)
 
     def _is_unchanged(self, tensors: Tensors) -> bool:
         names = self.prepared.parameters or tensors

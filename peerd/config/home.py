@@ -37,6 +37,7 @@ class Home:
         self.models = path / "models"  # saved versions
         self.chosen_model = path / "chosen-model.json"
         self.spent = path / "spent.json"
+        self.rests = path / "rests"  # what this site has trained and not sent
         self.paused = path / "paused"
         self.ledger = path / "ledger.json"
         self.audit = path / "audit.jsonl"

@@ -7,6 +7,7 @@ import asyncio
 import errno
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -15,13 +16,14 @@ import numpy as np
 from peerd.aggregation.codecs import wide
 from peerd.aggregation.codecs.first import Setup, take_attached
 from peerd.aggregation.newton.derivatives import Derivatives
-from peerd.aggregation.update import MAX_WEIGHT, NotFinite, Update
+from peerd.aggregation.update import MAX_WEIGHT, NotFinite, Update, adds_only
 from peerd.api.trainer_messages import Prepared, ToDaemon, ToTrainer, Trained
 from peerd.errors import PeerdError, printable
 from peerd.net.interface import MAX_MESSAGE_BYTES
 from peerd.privacy.budget import PrivacyBudget
 from peerd.protocol import messages
 from peerd.weights.layout import ADAPTERS, ModelLayout
+from peerd.weights.rest import read_rest
 from peerd.weights.values import Bytes, Weights, describe
 
 _decoder: msgspec.json.Decoder[ToDaemon] = msgspec.json.Decoder(ToDaemon)
@@ -93,7 +95,10 @@ def read_setup(prepared: Prepared, layout: ModelLayout, files: Mapping[str, Path
     return Setup(first, first.digests()[1], statistics, inherited is not None, attached)
 
 
-def read_update(trained: Trained, head: Weights, budget: PrivacyBudget) -> Update:
+def read_update(
+    trained: Trained, head: Weights, budget: PrivacyBudget, rest: str | None = None
+) -> Update:
+    """`rest` is the file that the trainer was told to add to the head."""
     if not 1 <= trained.samples <= MAX_WEIGHT:
         raise Unfit(f"An update needs 1 to {MAX_WEIGHT} samples; it came with {trained.samples}.")
     with _reading(trained.weights):
@@ -103,7 +108,11 @@ def read_update(trained: Trained, head: Weights, budget: PrivacyBudget) -> Updat
             if not all(abs(value) < wide.MAX_VALUE for value in trained.sums):
                 raise ValueError("its derivatives are too large to sum; check [data.scaling]")
             return Update(head, 1, (), sums=trained.sums)
-        return budget.prepare(head, Weights(_load(trained.weights), head.layout), trained.samples)
+        local = Weights(_load(trained.weights), head.layout)
+        update = budget.prepare(head, local, trained.samples)
+        if rest and adds_only(read_rest(np.memmap(rest, np.uint8, "r")), head, local):
+            return replace(update, idle=True)
+        return update
 
 
 def _load(path: str) -> Bytes:

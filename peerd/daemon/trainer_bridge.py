@@ -186,11 +186,17 @@ class TrainerBridge:
             weights=str(checkpoint.weights),
             local=str(local) if local.exists() else None,
             statistics=order.weights.statistics.tolist(),
+            rest=self._rest(order),
+            absorbed=order.carried.snapshot,
             salt=order.salt + self.mishaps,
             train=not order.finished,
             finished=order.finished,
             participants=latest.participants if latest and order.head.round else [],
         )
+
+    def _rest(self, order: events.Order) -> str | None:
+        path = order.carried.rest and self._home.rests / order.carried.rest
+        return str(path) if path and path.exists() else None
 
     async def _handle(self, message: trainer_messages.ToDaemon) -> None:
         match message:
@@ -232,7 +238,7 @@ class TrainerBridge:
         self._remove(self._local)
         self._local = local
         update = await self._off_loop(
-            handover.read_update, trained, order.weights, self._site.budget
+            handover.read_update, trained, order.weights, self._site.budget, self._rest(order)
         )
         number = order.head.round + 1
         if update.idle and self._site.task.secure:
@@ -242,7 +248,9 @@ class TrainerBridge:
             if refused:
                 self._machine.decline(order)
                 return
-        if not self._machine.offer(order, update, TrainerRecord(local, trained.cost)):
+        if not self._machine.offer(
+            order, update, TrainerRecord(local, trained.cost, trained.snapshot)
+        ):
             self._warn(kinds.UPDATE_REPEATED(round=number))
             return
         self.warnings.pop(kinds.UPDATE_REPEATED.code, None)

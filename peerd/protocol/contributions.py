@@ -13,7 +13,7 @@ from peerd.protocol.finish import is_finished
 from peerd.protocol.fit_roster import FitRoster
 from peerd.protocol.head import Certificate, Head, Roster
 from peerd.protocol.members import Members
-from peerd.protocol.spent import Mark, SpentMarks
+from peerd.protocol.spent import Carried, Mark, Spent, SpentMarks
 from peerd.protocol.storage import TrainerRecord
 from peerd.task.linear import LinearModel
 from peerd.task.schema import Task
@@ -37,7 +37,7 @@ class Contributions:
     """Orders updates, and holds the one that is to be summed.
 
     An order has a fresh salt whenever an update from its head may have been opened, and an update
-    that equals an opened one is not taken.
+    that equals an opened one is not taken. It also says what the last opened one left unsent.
     """
 
     def __init__(
@@ -57,7 +57,10 @@ class Contributions:
         self.forgotten: int | None = None  # a round that this site was in and has no mark of
         self._unsent: Unsent | None = None
         self._told: Order | None = None
-        self._hurried = False
+        self._hurried = self._booking = False
+        # With the record lost, a name that no trainer knows makes each drop the work that it holds.
+        unknown = marks.lost and task.aggregation.carries_work and not marks.carried.snapshot
+        self._carried = Carried(random(16).hex()) if unknown else marks.carried
         # A home that was restored from a backup looks like any other, and would repeat its updates.
         self._may_repeat = resumed or marks.lost
         self._repeated: bytes | None = None
@@ -112,13 +115,15 @@ class Contributions:
                 self.prepare(self.setup)
         elif self.own is not None and self.own.earlier and now > self._pinned_until:
             self.decline(now)
-        elif self.order is None and now >= self._order_at:
+        elif self.order is None and now >= self._order_at and not self._booking:
             # A task that is published again starts as before, and would repeat opened updates.
             rerun = head.task > 1 and head.round == 0
             again = rerun or self._may_repeat or self._marks.reaches(head.round + 1)
             shared = self._task.scheme != "local"
             salt = int.from_bytes(self._random(7), "little") | 1 if again and shared else 0
-            self.order = Order(head, weights, salt, is_finished(self._task, head, weights))
+            self.order = Order(
+                head, weights, salt, is_finished(self._task, head, weights), self._carried
+            )
 
     def direct(self, outbox: Outbox, *, may_start: bool, hurry: bool) -> None:
         """Tell a prepared trainer of each order once, and at most once that time is called."""
@@ -136,7 +141,17 @@ class Contributions:
         self._told = None
 
     def note_spent(self) -> None:
+        """No order follows before `note_booked`, since it must say what became of the update."""
+        self._booking = self.own is not None
         self.own = self.order = None
+
+    def note_booked(self, spent: Spent | None) -> None:
+        """With none, the mark could not be written and the seed stays secret."""
+        self._booking, self._carried = False, spent.carried if spent else self._carried
+
+    def note_refused(self) -> None:
+        """The rest of a refused mean's update would get the next one refused too."""
+        self._carried = Carried(self._carried.snapshot)
 
     def note_summed(self, unsent: Unsent | None, *, fresh: bool) -> None:
         """A round with this site in it has committed; `fresh` if with an update of this run."""

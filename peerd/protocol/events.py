@@ -1,7 +1,7 @@
 """What the round machine tells its node, and what it shows of itself."""
 
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from peerd.membership.seats import MemberId
 from peerd.protocol.effects import MachineEvent
@@ -9,6 +9,7 @@ from peerd.protocol.figures.record import Figure
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.messages import Activity, Status
 from peerd.protocol.phases import Phase
+from peerd.protocol.spent import Carried
 from peerd.weights.values import Weights
 
 
@@ -23,6 +24,7 @@ class Order(MachineEvent):
     weights: Weights
     salt: int  # not 0 if an update from this head may be spent
     finished: bool
+    carried: Carried = field(default_factory=Carried)
 
 
 class TimeCalled(MachineEvent):

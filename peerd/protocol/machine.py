@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from peerd.aggregation.codecs import choose_codec
-from peerd.aggregation.codecs.base import Codec, Mean
+from peerd.aggregation.codecs.base import Codec, Mean, Occasion
 from peerd.aggregation.codecs.first import FirstWeights, Setup
 from peerd.aggregation.update import Update
 from peerd.errors import PeerError
@@ -321,7 +321,8 @@ class Machine:
     def _round(self, proposal: Proposal, layout: ModelLayout) -> Round:
         task, members = self._task, self._members
         if self._weights is not None:
-            codec: Codec[Any, Mean] = choose_codec(task, self._weights)
+            occasion = Occasion(proposal.round, len(proposal.roster))
+            codec: Codec[Any, Mean] = choose_codec(task, self._weights, occasion)
         else:
             finite = not isinstance(task.model, ExternalModel)  # a script may mean its infinities
             donor = members.donor(proposal.roster)
@@ -357,8 +358,8 @@ class Machine:
             self._summing = self._stalls = None
             self._go(Trigger.FAILED)
         elif attempt.agreed:
-            alone = self._task.scheme == "local"
-            self._signing = Signing.after(summing, self._marks, alone=alone)
+            alone, booked = self._task.scheme == "local", self._contributions.note_booked
+            self._signing = Signing.after(summing, self._marks, booked, alone=alone)
             self._summing = self._unfinished = None
             self._contributions.note_spent()
             self._stalls.begin_opening(self._now)
@@ -376,6 +377,8 @@ class Machine:
         if (failure := signing.failure) is not None:
             refused = signing.refusal is not None
             self._outbox.tell(events.AttemptFailed(proposal.round, failure.reason, refused))
+            if refused:
+                self._contributions.note_refused()
             self._planner.penalties.bar(failure.culprits, failure.reason)
             self._planner.back_off(self._now)
             self._drop_signing()

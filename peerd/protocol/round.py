@@ -17,12 +17,13 @@ from peerd.protocol.events import AttemptFailed, Opened
 from peerd.protocol.head import Certificate, Head, Outcome
 from peerd.protocol.members import Members
 from peerd.protocol.messages import MAX_REASON_CHARACTERS, Abort, Proposal, Votes
-from peerd.protocol.spent import Spent, SpentMarks
+from peerd.protocol.spent import Carried, Spent, SpentMarks
 from peerd.protocol.storage import Spend, StoreCandidate
 from peerd.protocol.sum.attempt import Attempt, Failure
 from peerd.protocol.sum.exchange import Plan, Pledges
 from peerd.protocol.sum.opening import Opening
 from peerd.protocol.sum.topologies import choose_topology
+from peerd.weights.rest import Rest
 from peerd.weights.values import Weights
 
 T = TypeVar("T")
@@ -74,6 +75,7 @@ class Summing:
     ) -> None:
         self.round, self.own, self._entropy = round, own, random(32)
         self.unsent: Unsent | None = None
+        self.rest: Rest | None = None
         plan, members, codec = round.plan(), round.members, round.codec
         declared = codec.declare(own.values) if own else None
         # Each member says the proposal again, so that its keys never arrive before it.
@@ -103,7 +105,7 @@ class Summing:
             public = members.me, _declared(attempt.pledges), attempt.plan.blocks
             terms = Terms(*public, secret, self._entropy, attempt.shares_of_zero, own.unsent)
             encoding = self.round.codec.encode(own.values, terms)
-            self.unsent = encoding.unsent
+            self.unsent, self.rest = encoding.unsent, encoding.rest
             attempt.contribute(encoding.blocks)
 
     def call_off(self, failure: Failure) -> None:
@@ -148,18 +150,29 @@ class Signing:
         self._neighbours = opening.plan.topology.neighbours(round.members.me)
 
     @classmethod
-    def after(cls, summing: Summing, marks: SpentMarks, *, alone: bool) -> Self:
+    def after(
+        cls,
+        summing: Summing,
+        marks: SpentMarks,
+        booked: Callable[[Spent | None], None],
+        *,
+        alone: bool,
+    ) -> Self:
+        """`booked` hears of the mark once it is on disk, or of none if it could not be written."""
         attempt, own, proposal = summing.attempt, summing.own, summing.round.proposal
         self = cls(summing.round, attempt.opening())
         if own is not None:
             self._local, self.unsent = own.record.local if own.record else None, summing.unsent
             marks.add(proposal, own.digest, _terms_digest(attempt.pledges))
             pledges, seed = tuple(attempt.pledges.values()), attempt.secrets.seed
-            spent = Spent(proposal, pledges, self.opening.digest, seed, marks.marks)
+            rest = proposal.id.hex() if summing.rest else None
+            carried = Carried(own.record.snapshot if own.record else "", rest)
+            spent = Spent(proposal, pledges, self.opening.digest, seed, marks.marks, carried)
             # Nobody sees a lone site's update.
             written = None if own.paid else own.record, None if alone else spent
-            job = Spend(*written, then=self.opening.revelation(seed))
-            self._start(job, lambda _: self._revealed(spent), "its update could not be booked")
+            job = Spend(*written, summing.rest, then=self.opening.revelation(seed))
+            fatal = "its update could not be booked"
+            self._start(job, lambda _: self._revealed(spent), fatal, lambda: booked(self.spent))
         return self
 
     @classmethod
@@ -255,15 +268,23 @@ class Signing:
         vote = Send(self._neighbours, Votes(Certificate(outcome, votes))) if signs else None
         self._start(StoreCandidate(head, weights, self._local, then=vote), stored)
 
-    def _start(self, job: Job[T], done: Callable[[T], None], fatal: str | None = None) -> None:
-        """Unless failing is `fatal`, a later step starts the job again."""
+    def _start(
+        self,
+        job: Job[T],
+        done: Callable[[T], None],
+        fatal: str | None = None,
+        ended: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Unless failing is `fatal`, a later step starts the job again. `ended` follows either."""
 
         def finished(result: T) -> None:
             self.working = False
             done(result)
+            ended()
 
         def failed() -> None:
             self.working, self._failure = False, fatal
+            ended()
 
         self.working = True
         self.round.outbox.start(job, finished, failed)

@@ -22,6 +22,13 @@ class Mark(Struct, frozen=True):
     terms: bytes | None = None  # a digest of all weights and bounds, which decide the rounding
 
 
+class Carried(Struct, frozen=True):
+    """What this site's last revealed update left behind, for a trainer that goes on from it."""
+
+    snapshot: str = ""  # the trainer's name for that update
+    rest: str | None = None  # the name of the stored part that was not sent
+
+
 class Spent(Struct, frozen=True):
     """Stored before a seed is revealed. It bars the update, and lets a restart finish the round."""
 
@@ -30,6 +37,7 @@ class Spent(Struct, frozen=True):
     digest: Bytes32  # what every member confirmed
     seed: Bytes32
     marks: tuple[Mark, ...] = ()  # of this sum and earlier ones; the first release kept none
+    carried: Carried = Carried()
 
 
 class SpentMarks:
@@ -40,8 +48,11 @@ class SpentMarks:
 
     def __init__(self, task: SignedTask, spent: Spent | None, *, lost: bool) -> None:
         self._task, self.marks, self.lost = task.version, spent.marks if spent else (), lost
-        if spent and not spent.marks and spent.proposal.task_digest == task.digest:
-            self.add(spent.proposal)
+        self.carried = Carried()
+        if spent and spent.proposal.task_digest == task.digest:
+            self.carried = spent.carried
+            if not spent.marks:
+                self.add(spent.proposal)
 
     def add(
         self, proposal: Proposal, update: bytes | None = None, terms: bytes | None = None

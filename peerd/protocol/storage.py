@@ -10,6 +10,7 @@ from peerd.protocol.effects import Job
 from peerd.protocol.figures.record import Figure, FigureMark
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.spent import Spent
+from peerd.weights.rest import Rest
 from peerd.weights.values import Weights
 
 CHUNK_BYTES = 1 << 18
@@ -23,6 +24,7 @@ class TrainerRecord:
 
     local: Path | None  # its optimizer, data position and random state
     cost: list[float]  # under privacy for each record
+    snapshot: str = ""  # its name for these weights
 
 
 class RoundStore(Protocol):
@@ -31,7 +33,10 @@ class RoundStore(Protocol):
     def charge(self, cost: list[float]) -> None:
         """Book an update's privacy cost, or raise."""
 
-    def spend(self, spent: Spent) -> None: ...
+    def keep_rest(self, name: str, rest: Rest) -> None: ...
+
+    def spend(self, spent: Spent) -> None:
+        """From here on, the only rest is the one that `spent` names."""
 
     def store(self, head: Head, weights: Weights, local: Path | None) -> None: ...
 
@@ -66,11 +71,14 @@ class Spend(DiskJob[None]):
 
     unpaid: TrainerRecord | None
     spent: Spent | None = None
+    rest: Rest | None = None  # it counts once `spent` names it, so the two change as one
 
     def run(self, store: RoundStore) -> None:
         if self.unpaid is not None:
             store.charge(self.unpaid.cost)
         if self.spent is not None:
+            if self.rest is not None and self.spent.carried.rest is not None:
+                store.keep_rest(self.spent.carried.rest, self.rest)
             store.spend(self.spent)
 
 

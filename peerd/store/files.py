@@ -6,6 +6,7 @@ A record is a small JSON file, written that way, that carries the store's format
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -66,13 +67,13 @@ def make_folder(path: Path) -> Path:
     return path
 
 
-def write_atomically(path: Path, data: bytes | memoryview) -> None:
+def write_atomically(path: Path, data: bytes | memoryview | Iterator[bytes | memoryview]) -> None:
     """Replace `path` with a file that only its owner can read."""
     descriptor, name = tempfile.mkstemp(dir=make_folder(path.parent), prefix=f".{path.name}.")
     draft = Path(name)
     try:
         with open(descriptor, "wb") as file:
-            file.write(data)
+            file.writelines(data if isinstance(data, Iterator) else [data])
             file.flush()
             os.fsync(descriptor)
         hand_over(draft)

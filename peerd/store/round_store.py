@@ -1,10 +1,14 @@
 """The round machine's storage, in a node's home. Every method may be slow, and runs in a job."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
 
 from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
@@ -13,7 +17,7 @@ from peerd.errors import PeerdError, printable
 from peerd.membership.signed_task import FileRef, SignedTask
 from peerd.protocol.figures.record import Figure, FigureMark
 from peerd.protocol.head import Certificate, Head
-from peerd.protocol.spent import Spent
+from peerd.protocol.spent import Carried, Spent
 from peerd.store import checkpoints
 from peerd.store.checkpoints import CERTIFICATE, LOCAL, MODEL, Checkpoint, checkpoint_of, read_state
 from peerd.store.figures import FigureFolder
@@ -27,9 +31,12 @@ from peerd.store.files import (
     write_atomically,
     write_record,
 )
+from peerd.weights.rest import Rest, is_whole
 from peerd.weights.values import Weights
 
 Stamp = tuple[Head, list[tuple[int, int]]]  # with each file's size and time of change
+
+log = logging.getLogger("peerd")
 
 
 class DiskRoundStore:
@@ -119,8 +126,15 @@ class DiskRoundStore:
     def charge(self, cost: list[float]) -> None:
         self._charge(cost)
 
+    def keep_rest(self, name: str, rest: Rest) -> None:
+        write_atomically(self._home.rests / name, rest.file())
+
     def spend(self, spent: Spent) -> None:
         write_record(self._home.spent, spent)
+        with suppress(OSError):  # the mark stands, so this must not fail
+            for path in self._home.rests.iterdir():
+                if path.name != spent.carried.rest:
+                    path.unlink()
 
     def store(self, head: Head, weights: Weights, local: Path | None) -> None:
         checkpoint = checkpoint_of(self._home, head)
@@ -244,10 +258,22 @@ def read_spent(home: Home, task_version: int) -> tuple[Spent | None, bool]:
     """
     aside = home.spent.with_name(f"{home.spent.name}.damaged-{task_version}")
     try:
-        return read_record(home.spent, Spent), aside.exists()
+        return _with_whole_rest(home, read_record(home.spent, Spent)), aside.exists()
     except FileNotFoundError:
         return None, aside.exists()
     except Damaged:
         home.spent.replace(aside)
         sync(home.path)
         return None, True
+
+
+def _with_whole_rest(home: Home, spent: Spent) -> Spent:
+    """Training can do without a rest that is missing or damaged."""
+    if spent.carried.rest is None:
+        return spent
+    path = home.rests / spent.carried.rest
+    with suppress(FileNotFoundError, ValueError):  # the latter for an empty file
+        if is_whole(np.memmap(path, np.uint8, "r")):
+            return spent
+    log.warning("%s is missing or damaged, so the work that it held is lost.", path)
+    return replace(spent, carried=Carried(spent.carried.snapshot))

@@ -10,6 +10,7 @@ from peerd.task.fields import Complaint, Fraction, Positive, Section, only_read,
 from peerd.task.linear import EXACT, LinearModel
 
 FEWEST_PEERS = {"secure": 3, "mean": 2, "robust": 3}
+MAX_RANK = 256  # above it, a product with the basis would no longer be exact
 # The keys that say who takes part in a sum, and not what becomes of an update.
 OF_THE_ROSTER = {"kind", "min_peers", "required", "hub", "straggler_seconds", "stall_seconds"}
 
@@ -25,13 +26,20 @@ class Aggregation(Section, frozen=True, kw_only=True):
     kind: Literal["secure", "mean", "robust"] = "secure"
     min_peers: Annotated[int, Meta(ge=1)] = 3
     weights: Literal["samples", "equal"] = "samples"
-    bits: Literal[16, 32] = 32
+    bits: Literal[8, 16, 32] = 32
+    rank: Annotated[int, Meta(ge=1, le=MAX_RANK)] | None = None  # at which matrices travel
+    overlap: bool = False  # sites train on during the exchange
     hub: str | None = None  # the hub's seat name, in the federated scheme
     trim: Annotated[float, Meta(gt=0, lt=0.5)] = 0.3  # robust: the share dropped at each end
     max_update: Positive | None = None  # a mean that moves a parameter further is refused
     straggler_seconds: Positive = 60.0
     stall_seconds: Positive = 30.0
     outer: Outer | None = None
+
+    @property
+    def carries_work(self) -> bool:
+        """Whether a site's own weights hold work that is not in the head when a round ends."""
+        return self.bits == 8 or self.rank is not None or self.overlap
 
     def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
         if isinstance(task.model, LinearModel):
@@ -51,12 +59,15 @@ class Aggregation(Section, frozen=True, kw_only=True):
         if self.kind != "robust":
             yield from unused(["trim"], given, 'unless kind is "robust"')
         else:
-            if self.bits == 16:
+            if self.bits != 32:
                 yield from unused(["bits"], given, 'with kind = "robust"')
+            if self.rank is not None:
+                yield "rank", 'cannot go with kind = "robust", which trims whole updates; remove it'
             if self.weights == "samples":
                 yield from unused(
                     ["weights"], given, 'with kind = "robust", which weighs sites equally'
                 )
+        yield from self._slow_link_complaints(task)
         if self.min_peers < (fewest := FEWEST_PEERS[self.kind]):
             if self.min_peers == 1:
                 instead = 'scheme = "local" for one site'
@@ -66,3 +77,18 @@ class Aggregation(Section, frozen=True, kw_only=True):
             yield "min_peers", f"{needs}; set {fewest} or more, or use {instead}"
         if self.min_peers > MAX_ROSTER:
             yield "min_peers", f"is more than a round can hold; set {MAX_ROSTER} or less"
+
+    def _slow_link_complaints(self, task: Any) -> Iterator[Complaint]:
+        if task.training.rounds == 1:
+            if self.rank is not None:
+                yield "rank", "has no effect in a single round, as the last goes whole; remove it"
+            if self.overlap:
+                yield "overlap", "has no effect in a single round, as nothing follows; remove it"
+        if self.rank is None:
+            return
+        if self.max_update is not None:
+            cause = "the last round brings what many rounds have left, and would be refused"
+            yield "rank", f"cannot go with max_update: {cause}; remove one of them"
+        if getattr(task.model, "fine_tune", None) == "lora" and self.rank >= task.model.lora.rank:
+            adapters = f"adapters of rank {task.model.lora.rank}, which go whole"
+            yield "rank", f"has no effect on {adapters}; remove it, or set a lower one"

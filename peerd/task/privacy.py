@@ -28,8 +28,14 @@ class Privacy(Section, frozen=True, kw_only=True):
             yield "", "does not say how much noise to add; set epsilon or noise_multiplier"
         if self.noise_multiplier is not None:
             yield from unused(["epsilon"], given, "beside noise_multiplier")
-        if task.aggregation.bits != 32:
-            yield "", "needs more precision than aggregation.bits = 16 has; remove that setting"
+        if (bits := task.aggregation.bits) != 32:
+            yield (
+                "",
+                f"needs more precision than aggregation.bits = {bits} has; remove that setting",
+            )
+        if task.aggregation.rank is not None:
+            cause = "its rounding and cutting could take the noise away"
+            yield "", f"cannot go with aggregation.rank: {cause}; remove that setting"
         if getattr(task.model, "norm", None) == "batch":
             yield "", 'cannot cover the statistics of BatchNorm; set model.norm = "group"'
         if self.unit == "record":
@@ -49,6 +55,9 @@ def _record_complaints(task: Any) -> Iterator[Complaint]:
         yield "unit", 'cannot be "record" in a script of your own; use "site" or a custom model'
     if getattr(task.data, "time", None) is not None:
         yield "unit", 'cannot be "record" in survival, whose loss compares records; use "site"'
+    if task.aggregation.overlap:
+        cause = "later steps would build on steps that were never paid for"
+        yield "unit", f'cannot be "record" with aggregation.overlap: {cause}; remove that setting'
     if task.training.round_seconds is not None:
         yield "unit", 'is "record", which pays by the step; use round_steps for round_seconds'
     if task.training.precision != "float32":

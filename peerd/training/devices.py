@@ -55,6 +55,9 @@ class Devices(Team):
         for follower in self._followers:
             with suppress(SocketClosed):  # the watcher reports it
                 follower.send(order)
+        self.share(model)
+
+    def share(self, model: nn.Module) -> None:
         broadcast_weights(model, self.device)
 
     def wrap(self, model: nn.Module) -> nn.Module:

@@ -2,22 +2,32 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 from msgspec.structs import replace
+from torch import Tensor
 
 from peerd.api.reports import Event, Metrics, Problem
 from peerd.api.trainer_messages import Assignment, Evaluated, Logged, Train, Trained, Warned
+from peerd.client.rebase import Rebaser
 from peerd.client.torch_model import describe
-from peerd.client.trainer import Orders, TrainerClient
+from peerd.client.trainer import Orders, TrainerClient, Write
 from peerd.config.home import Home
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
 from peerd.extras import install_command
-from peerd.models.tensors import Tensors, check_finite, load_shared, shared_tensors, write_tensors
+from peerd.models.tensors import (
+    Tensors,
+    check_finite,
+    copy_into,
+    read_tensors,
+    shared_tensors,
+    write_tensors,
+)
 from peerd.task.parse import parse_task
 from peerd.training.devices import join, lead
 from peerd.training.newton import trainer_for
@@ -40,18 +50,18 @@ def serve(home: Home, client: TrainerClient) -> None:
     team = Team(devices[0]) if len(devices) == 1 else lead(client.socket, assignment, devices)
     service = Service(client, build_trainer(assignment, team), home)
     service.prepare()
-    for order in client.orders:
-        service.obey(order)
+    service.run()
 
 
 def follow(rank: int, assignment: Assignment, orders: Orders) -> None:
     """Train beside the worker, on one of the site's other devices."""
     team = join(rank, assignment)
     trainer = build_trainer(assignment, team)
-    for order in orders:
+    for number, order in enumerate(orders):
         team.begin(order, trainer.model)
         trainer.use_statistics(order.statistics)
-        trainer.restore(order.local)
+        if number == 0 or not trainer.task.aggregation.carries_work:
+            trainer.restore(order.local)
         for _ in trainer.train_round(order.round, order.salt):
             pass
 
@@ -81,12 +91,20 @@ def build_trainer(assignment: Assignment, team: Team) -> Trainer:
 
 
 class Service:
-    """Obeys each order: load its weights, score them, train, and hand in unless it was replaced."""
+    """Obeys each order: load its weights, score them, train, and hand in unless it was replaced.
+
+    Where the task leaves work in the site's weights, that work is moved onto each new head, and the
+    optimizer goes on. With overlap, this happens between two steps.
+    """
 
     def __init__(self, client: TrainerClient, trainer: Trainer, home: Home) -> None:
         self._client, self._trainer = client, trainer
         folder = client.assignment.config.worker.tensorboard
         self._tensorboard = TensorBoardLog(home.resolve(folder)) if folder else None
+        carries = trainer.task.aggregation.carries_work
+        self._rebaser = Rebaser(Path(client.assignment.cache)) if carries else None
+        self._head: Tensors = {}
+        self._has_trained = False
 
     def prepare(self) -> None:
         trainer = self._trainer
@@ -95,11 +113,67 @@ class Service:
         prepared.cost = trainer.gradients.cost(trainer.planned_steps or 0)
         self._client.prepare(prepared, partial(write_tensors, shared_tensors(trainer.model)))
 
-    def obey(self, order: Train) -> None:
+    def run(self) -> NoReturn:
+        order = None
+        while True:
+            order = self._take_after(order)
+            if order.train and not self._client.orders.replaced(order):
+                overlap = self._trainer.task.aggregation.overlap
+                order = self._train_on(order) if overlap else self._train_once(order)
+
+    def _train_once(self, order: Train) -> Train:
+        orders = self._client.orders
+        for event in self._round(order, lambda: orders.hurried(order) or orders.replaced(order)):
+            self._log(event)
+        if not orders.replaced(order):
+            self._hand_in(order)
+        return order
+
+    def _train_on(self, order: Train) -> Train:
+        """Round after round, with one update out at most. Returns the last order that it took."""
+        orders, ahead, handed_in = self._client.orders, order, None
+
+        def interrupted() -> bool:
+            return not order.train or (order is not handed_in and orders.hurried(order))
+
+        while True:
+            for event in self._round(ahead, interrupted):
+                self._log(event)
+                if orders.replaced(order):
+                    order = self._take_after(order)
+            while order is handed_in or orders.replaced(order):
+                order = self._take_after(order)
+            if order.train:
+                self._hand_in(handed_in := order)
+            if order.round + 1 >= self._trainer.task.training.rounds or not order.train:
+                return order
+            ahead = replace(order, round=order.round + 1, salt=0)
+
+    def _take_after(self, served: Train | None) -> Train:
+        """Wait for another order, score its head, and give the model the weights to go on from."""
+        orders, model, own = self._client.orders, self._trainer.model, dict[str, Tensor]()
+
+        def read(order: Train, path: str) -> None:
+            self._head = read_tensors(path)
+            if self._rebaser and order.train:
+                current = partial(write_tensors, shared_tensors(model))
+                self._rebaser.rebase(
+                    order, current, lambda own_path: own.update(read_tensors(own_path))
+                )
+
+        order = served
+        while (order := orders.after(order)) and not orders.load(order, partial(read, order)):
+            pass
+        assert order is not None
+        copy_into(shared_tensors(model), self._head, order.weights)
+        self._score(order)
+        if own:
+            self._trainer.go_on_from(own)
+        return order
+
+    def _score(self, order: Train) -> None:
+        """The model holds the head itself."""
         trainer, orders = self._trainer, self._client.orders
-        received: Tensors = {}
-        if not orders.load(order, lambda path: received.update(load_shared(trainer.model, path))):
-            return
         trainer.use_statistics(order.statistics)
 
         def interrupted() -> bool:
@@ -119,23 +193,28 @@ class Service:
                 confusion=confusion,
             )
         )
-        if not order.train or orders.replaced(order):
-            return
-        trainer.team.begin(order, trainer.model)
-        if order.local is None and order.round:
-            log.warning("Round %d has no optimizer state here; starting a fresh one.", order.round)
-        trainer.restore(order.local, partial(warn, self._client))
-        for event in thin_out(trainer.train_round(order.round, order.salt, interrupted)):
-            self._client.send(Logged(event))
-            if self._tensorboard:
-                self._tensorboard.write(event.kind, event.step or 0, event.metrics)
-        if not orders.replaced(order):
-            self._hand_in(order, received)
 
-    def _hand_in(self, order: Train, received: Tensors) -> None:
+    def _round(self, order: Train, interrupted: Callable[[], bool]) -> Iterator[Event]:
+        trainer = self._trainer
+        trainer.team.begin(order, trainer.model)
+        if not (self._rebaser and self._has_trained):
+            if order.local is None and order.round:
+                log.warning(
+                    "Round %d has no optimizer state here; starting a fresh one.", order.round
+                )
+            trainer.restore(order.local, partial(warn, self._client))
+        self._has_trained = True
+        return thin_out(trainer.train_round(order.round, order.salt, interrupted))
+
+    def _log(self, event: Event) -> None:
+        self._client.send(Logged(event))
+        if self._tensorboard:
+            self._tensorboard.write(event.kind, event.step or 0, event.metrics)
+
+    def _hand_in(self, order: Train) -> None:
         trainer, work = self._trainer, self._trainer.work
         tensors = shared_tensors(trainer.model)
-        check_finite(tensors, received)
+        check_finite(tensors, self._head)
         trained = Trained(
             ticket=order.ticket,
             weights="",
@@ -144,7 +223,10 @@ class Service:
             cost=trainer.gradients.cost(work.steps),
             sums=trainer.sums,
         )
-        self._client.hand_in(trained, partial(write_tensors, tensors), local=trainer.save)
+        weights: Write = partial(write_tensors, tensors)
+        if self._rebaser:
+            trained.snapshot, weights = self._rebaser.snapshot(weights)
+        self._client.hand_in(trained, weights, local=trainer.save)
 
 
 def thin_out(events: Iterator[Event]) -> Iterator[Event]:

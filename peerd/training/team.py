@@ -28,6 +28,9 @@ class Team:
     def begin(self, order: Train, model: nn.Module) -> None:
         """Set the whole team to work on an order, from the weights that the first device has."""
 
+    def share(self, model: nn.Module) -> None:
+        """Give every device the weights of the first."""
+
     def wrap(self, model: nn.Module) -> nn.Module:
         """The module to train through, so that backward() averages over the team."""
         return model

@@ -26,12 +26,14 @@ from peerd.data.held_out import open_parts
 from peerd.errors import ConfigError, DataError, PeerdError, printable
 from peerd.models.build import build_model
 from peerd.models.tensors import (
+    Tensors,
     all_tensors,
     copy_into,
     digest,
     load_given,
     plain,
     read_tensors,
+    shared_tensors,
     write_tensors,
 )
 from peerd.objectives.choose import objective_for
@@ -112,6 +114,7 @@ class Trainer:
         self.work = Work(self.objective.sums())  # of the latest round
         self.sums: list[float] = []  # what the latest round adds up in place of an update
         self.kept: dict[str, Floats] = {}  # after `train_alone`, what a head would keep
+        self._moved = False  # the weights were replaced since the last step
         self._seed = derive_seed(training.seed, name)
         step_size = training.batch_size * training.gradient_accumulation
         self._shuffle = Shuffle(self.examples, self.indices, self._seed, step_size, 2 * team.size)
@@ -134,6 +137,11 @@ class Trainer:
         self.position = Position()
         self.optimizer.reset()
 
+    def go_on_from(self, weights: Tensors) -> None:
+        """Take on other shared weights, also between two steps of a round."""
+        copy_into(shared_tensors(self.model), weights, "the rebased weights")
+        self._moved = True
+
     def save(self, local: Path) -> None:
         write_local(local, self.optimizer, self.position)
 
@@ -150,7 +158,10 @@ class Trainer:
         self.work, this_epoch, stop = Work(self.objective.sums()), Work(self.objective.sums()), 0.0
         while not stop:
             epoch, began = position.epoch, clock.seconds
-            (rate,) = self.team.leaders(clock.learning_rate(position))
+            rate, moved = self.team.leaders(clock.learning_rate(position), self._moved)
+            if moved:
+                self.team.share(self.model)
+                self._begin_steps()
             step = self._step(rate, augment)
             step.seconds = clock.seconds - began
             self.work.add(step)
@@ -179,9 +190,13 @@ class Trainer:
         if self.team.device.type == "cuda":
             with torch.cuda.device(self.team.device):
                 torch.cuda.manual_seed(seed)
+        self._begin_steps()
+        return np.random.default_rng(seed)
+
+    def _begin_steps(self) -> None:
+        self._moved = False
         self.optimizer.begin_round()
         self.gradients.model.train()
-        return np.random.default_rng(seed)
 
     def _step(self, rate: float, augment: np.random.Generator) -> Work:
         samples = self.gradients.draw(self._shuffle.take(self.position))

@@ -107,10 +107,18 @@ class Weights:
 
     def write(self, index: int, part: slice, values: NDArray[Any]) -> None:
         """Store values in a tensor, rounded to the nearest of its type."""
-        if self.layout.tensors[index].dtype == "BF16":
-            bits = values.astype(np.float32).view(np.uint32)
-            values = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-        self.arrays[index][part] = values
+        self.arrays[index][part] = self._storable(index, values)
+
+    def holds(self, index: int, part: slice, values: NDArray[Any]) -> bool:
+        """Whether `write` would change nothing."""
+        stored = self.arrays[index][part]
+        return np.array_equal(stored, self._storable(index, values).astype(stored.dtype), True)
+
+    def _storable(self, index: int, values: NDArray[Any]) -> NDArray[Any]:
+        if self.layout.tensors[index].dtype != "BF16":
+            return values
+        bits = values.astype(np.float32).view(np.uint32)
+        return (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
 
     def _view(self, name: str, entry: TensorEntry) -> NDArray[Any]:
         start, stop = (self._body + offset for offset in entry.data_offsets)

@@ -17,6 +17,7 @@ from peerd.aggregation.update import MAX_BOUND, MAX_WEIGHT, MIN_BOUND, Update, i
 from peerd.errors import PeerError
 from peerd.membership.seats import MemberId
 from peerd.task.schema import Task
+from peerd.weights.rest import Rest
 from peerd.weights.values import Floats, Weights
 
 Values = TypeVar("Values")
@@ -46,6 +47,15 @@ class Encoding:
 
     blocks: Iterator[Words]
     unsent: Unsent | None = None
+    rest: Rest | None = None  # to stay in the site's weights; it can be read once `blocks` has been
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """What a codec knows of a sum before anyone has declared anything."""
+
+    round: int
+    members: int
 
 
 @dataclass(frozen=True)
@@ -85,6 +95,7 @@ class Declaration(Struct, frozen=True, array_like=True, forbid_unknown_fields=Tr
 
     weight: Annotated[int, Meta(ge=1, le=MAX_WEIGHT)]
     bounds: tuple[Annotated[int, Meta(ge=MIN_BOUND, le=MAX_BOUND)], ...]  # as in `Update`
+    idle: bool = False  # said where a rest keeps the bounds from showing it
 
 
 _read_declaration = msgspec.msgpack.Decoder(Declaration).decode
@@ -118,8 +129,8 @@ class Declarations:
 class UpdateCodec(Codec[Update, Mean]):
     """Each member declares its weight and bounds, and the sum moves the head by the mean update."""
 
-    def __init__(self, task: Task, head: Weights) -> None:
-        self.task, self.head = task, head
+    def __init__(self, task: Task, head: Weights, occasion: Occasion) -> None:
+        self.task, self.head, self.occasion = task, head, occasion
 
     @classmethod
     @abstractmethod
@@ -128,6 +139,10 @@ class UpdateCodec(Codec[Update, Mean]):
     @abstractmethod
     def means(self, roster: Declarations, blocks: Blocks) -> Iterator[tuple[int, slice, Floats]]:
         """The mean update, as parts of tensors: the index, the part and its values."""
+
+    def kept(self) -> Mapping[str, Floats]:
+        """What the next head holds for the codec, and `decode` is to fill."""
+        return {}
 
     def declare(self, values: Update) -> bytes:
         return msgspec.msgpack.encode((values.weight, values.bounds))
@@ -147,11 +162,14 @@ class UpdateCodec(Codec[Update, Mean]):
         return None
 
     def decode(self, declared: Declared, blocks: Blocks) -> Mean:
-        roster, successor = Declarations.read(declared), Successor(self.head, self.task.aggregation)
+        roster, layout = Declarations.read(declared), self.head.layout
+        successor = Successor(self.head, self.task.aggregation, self.kept())
         try:
             for index, part, mean in self.means(roster, blocks):
                 successor.move(index, part, mean)
         except TooLarge as refusal:
             raise BadMean(str(refusal), roster.culprits(refusal)) from None
-        idle = (m for m, each in roster.by_member.items() if is_idle(self.head.layout, each.bounds))
+        idle = (
+            m for m, each in roster.by_member.items() if each.idle or is_idle(layout, each.bounds)
+        )
         return Mean(successor.weights, roster.shares(), tuple(idle))

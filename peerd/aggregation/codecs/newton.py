@@ -3,7 +3,7 @@
 import numpy as np
 
 from peerd.aggregation.apply import BadMean
-from peerd.aggregation.codecs.base import Blocks, Codec, Declared, Encoding, Mean, Terms
+from peerd.aggregation.codecs.base import Blocks, Codec, Declared, Encoding, Mean, Occasion, Terms
 from peerd.aggregation.codecs.wide import Wide
 from peerd.aggregation.newton.derivatives import Derivatives
 from peerd.aggregation.newton.fit import Fit, advance
@@ -20,7 +20,7 @@ MAX_COEFFICIENT = 2.0**60
 class NewtonStep(Codec[Update, Mean]):
     """Nothing is declared, so not even a site's number of rows is seen."""
 
-    def __init__(self, task: Task, head: Weights) -> None:
+    def __init__(self, task: Task, head: Weights, occasion: Occasion) -> None:
         self._design, self._head = Design.of(task), head
         self._wide = Wide(Derivatives.length(self._design.size))
 
