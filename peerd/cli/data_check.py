@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec.structs import replace
 
 from peerd.cli.terminal import size, width
 from peerd.config.home import Home
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from peerd.data.examples import Site, Summary
     from peerd.training.trainer import Trainer
 
+MAX_TRIAL_STEPS = 100
 MAX_LISTED = 30  # lines under one heading; --json has them all
 
 
@@ -44,11 +46,16 @@ class Trial:
 
 @contextmanager
 def subject(
-    home: Home, task_file: str | None, data: Path | None, allow: Sequence[str]
+    home: Home,
+    task_file: str | None,
+    data: Path | None,
+    allow: Sequence[str],
+    encoding: str | None = None,
 ) -> Iterator[Subject]:
     """The node's settings apply where there is a node; with a task file none is needed."""
     has_config = task_file is None or os.access(home.config, os.R_OK)
     config = statements.load_config(home) if has_config else Config()
+    config = replace(config, encoding=encoding or config.encoding)
     if task_file is None:
         signed_task = statements.load_signed_task(home)
         task, files = statements.task_of(signed_task), statements.attached_files(home, signed_task)
@@ -74,7 +81,7 @@ def subject(
         if task_file is not None:
             attached = attachments(task, Path(task_file).parent, data, None)
             files = write_files(attached, Path(scratch))
-        site = Site(files, config.columns, allowed, encoding=config.encoding, validation=validation)
+        site = Site.configured(config, files, allowed_models=allowed, validation=validation)
         yield Subject(task, site, data, config.worker.device)
 
 
@@ -113,7 +120,11 @@ def examine(subject: Subject, trial: bool) -> tuple["Summary", Trial | None, Pee
 
 def _one_step(trainer: "Trainer") -> Trial:
     try:
-        metrics = next(trainer.train_alone()).metrics
+        # Under privacy per record a batch is drawn at random, and an empty one has no loss.
+        for _ in range(MAX_TRIAL_STEPS):
+            metrics = next(trainer.train_alone()).metrics
+            if metrics.get("samples") or not trainer.task.privacy:
+                break
     except PeerdError:
         raise
     except Exception as error:  # a site's own model may raise anything
@@ -132,6 +143,7 @@ def as_json(summary: "Summary", trial: Trial | None) -> dict[str, Any]:
         "skipped_reasons": dict(summary.skipped),
         "class_counts": dict(summary.class_counts),
         "missing": dict(summary.missing),
+        "encoding": summary.encoding,
         "notes": list(summary.notes),
         "fingerprint": summary.fingerprint,
         "trial": trial and asdict(trial),
@@ -143,6 +155,8 @@ def as_lines(summary: "Summary", trial: Trial | None) -> list[str]:
     lines += _counts("Skipped", summary.skipped, 0)
     lines += _counts("Classes", summary.class_counts, summary.samples)
     lines += _counts("Missing", summary.missing, summary.samples)
+    if summary.encoding:
+        lines.append(f"Encoding     {summary.encoding}")
     for number, note in enumerate(summary.notes):
         lines.append(f"{'' if number else 'Notes':<13}{printable(note, 700)}")
     lines.append(f"Fingerprint  {summary.fingerprint}")

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from peerd.config.home import Home
+from peerd.task.encoding import is_encoding
 
 _HOME = "peerd.home"
 
@@ -20,6 +21,18 @@ def _remember_home(context: click.Context, _: click.Parameter, value: str | None
         context.meta[_HOME] = value
 
 
+def _known_encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not is_encoding(name):
+        raise click.BadParameter("no encoding has this name; write it like cp1251 or gbk.")
+    return name
+
+
+encoding_option = click.option(
+    "--encoding",
+    metavar="NAME",
+    callback=_known_encoding,
+    help="Of data that is not Unicode, such as cp1251. Default: cp1252.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 home_option = click.option(
     "--home",

@@ -4,7 +4,7 @@
 import ipaddress
 import re
 from collections.abc import Iterator, Set
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta
@@ -86,6 +86,8 @@ class Config(Section, frozen=True, kw_only=True):
     data: Location | None = None
     validation: Location | None = None  # held-out data, in place of the task's split
     encoding: str | None = None  # of data files that are not Unicode
+    decimal_mark: Literal[".", ","] | None = None  # in a column that does not show its own
+    date_order: Literal["day-first", "month-first"] | None = None  # likewise
     columns: dict[str, str] = {}  # the task's column name -> this site's
     keep_rounds: Count = 5
     metrics_listen: str | None = None

@@ -25,6 +25,9 @@ class Dialect(NamedTuple):
     date_order: str | None = None
 
 
+UNSTATED = Dialect()
+
+
 class Encoding(NamedTuple):
     name: str
     assumed: bool = False  # neither the file nor the site says so

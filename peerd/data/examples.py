@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from peerd.config.settings import Config
 from peerd.data.decoding import Dialect
 from peerd.data.scaling import Scaling
 from peerd.data.splits import NO_GROUP, Keys, by_key, key_of, remembered
@@ -39,6 +40,12 @@ class Site:
     decimal_mark: str | None = None
     date_order: str | None = None
     validation: Path | None = None  # the site's own held-out data, in place of a split
+
+    @classmethod
+    def configured(cls, config: Config, files: Mapping[str, Path], **others: Any) -> Self:
+        """As a node's config.toml describes it."""
+        stated = {name: getattr(config, name) for name in ("columns", *Dialect._fields)}
+        return cls(files, **stated | {"allowed_models": config.policy.allowed_models} | others)
 
     @property
     def dialect(self) -> Dialect:

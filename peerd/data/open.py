@@ -24,7 +24,9 @@ def open_examples(task: Task, path: Path | str, site: Site, *, labelled: bool = 
             "The task's model is external, so peerd reads no data; load it in your own script."
         )
     if isinstance(data, TableData):
-        return TableExamples(data, read_table(data, path, site.columns, labelled=labelled))
+        return TableExamples(
+            data, read_table(data, path, site.columns, site.dialect, labelled=labelled)
+        )
     if isinstance(data, ImageData):
         images = read_images(data, path, site.columns, site.cache, labelled=labelled)
         return ImageExamples(data, images)

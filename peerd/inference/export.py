@@ -123,7 +123,22 @@ def table_inputs(data: TableData, scales: dict[str, dict[str, float]]) -> dict[s
         | (scales[column] if kind == "scaled" else {"value": value} if kind == "equals" else {})
         for column, kind, value in inputs_of(data)
     ]
-    return {"kind": "table", "missing": data.missing, "features": features}
+    inputs = {"kind": "table", "missing": data.missing, "features": features}
+    if data.dates:
+        inputs["dates"] = {
+            "columns": data.dates,
+            "value": "1970 + days since 1970-01-01 / 365.2425",
+        }
+    if data.codes:
+        inputs["codes"] = {
+            "columns": {
+                flag: {"column": c, "code": code} for flag, (c, code) in data.code_flags.items()
+            },
+            "value": '"yes" if the cell has the code, else "no". '
+            "Codes are separated by ; , | or spaces. "
+            "Case and dots do not count, and a last * stands for any ending.",
+        }
+    return inputs
 
 
 def write_json(path: Path, content: object) -> None:

@@ -156,9 +156,7 @@ def load_trained(home: Home, name: str | None = None) -> TrainedModel:
 def rebuild_at(home: Home, version: Version) -> TrainedModel:
     config = statements.load_config(home)
     # No cache: a command that root or a colleague runs must leave nothing in the daemon's home.
-    site = Site(
-        version.stored.files, config.columns, config.policy.allowed_models, encoding=config.encoding
-    )
+    site = Site.configured(config, version.stored.files)
     services = SYSTEM_CACHES / home.path.name / "huggingface/hub" if home.is_system else None
     with preferring_cache(services):
         return rebuild(version, site)

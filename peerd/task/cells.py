@@ -45,3 +45,8 @@ def key_among(values: Sequence[Cell]) -> Callable[[Cell], str | Decimal]:
     if len(set(map(cell_key, texts))) == len(texts):
         return cell_key
     return lambda value: fold(text_of(value))
+
+
+def code_key(code: str) -> str:
+    """Equal for "E11.9" and "e119", but not for "401.1" and "401.10"."""
+    return fold(code).replace(".", "")

@@ -1,16 +1,19 @@
 """The task's [data] table for tables and images."""
 # ruff: noqa: RUF012 (msgspec copies an empty default for each instance)
 
-from collections.abc import Iterable, Iterator, Set
+import re
+from collections.abc import Iterator, Sequence, Set
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
+from msgspec.structs import force_setattr
 
-from peerd.task.cells import MAX_MAGNITUDE, Cell, cell_key, text_of
+from peerd.task.cells import MAX_MAGNITUDE, Cell, code_key, key_among, text_of
 from peerd.task.fields import Complaint, Fraction, Section, unused
 
 MAX_SIDE_PIXELS = 4096
 MAX_VALUES = 30_000  # classes, or values of one categorical column
+MAX_CODES = 2000  # of one column
 MAX_SUMMED_COLUMNS = 20_000  # three statistics each must fit a model's head
 
 Classes = list[Cell] | dict[str, list[Cell]]
@@ -108,6 +111,22 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
     numeric: list[str] = []
     categorical: dict[str, list[Cell]] = {}
     missing: list[Cell] | dict[str, list[Cell]] = []  # for every column, or by column
+    dates: list[str] = []
+    codes: dict[str, list[str]] = {}  # for a column of many codes, those that are inputs
+
+    def __post_init__(self) -> None:
+        # Once read, a date is a number and each listed code a category. Only the reader differs.
+        force_setattr(
+            self, "numeric", self.numeric + [d for d in self.dates if d not in self.numeric]
+        )
+        flags = {flag: ["no", "yes"] for flag in self.code_flags}
+        force_setattr(self, "categorical", {**self.categorical, **flags})
+
+    @property
+    def code_flags(self) -> dict[str, tuple[str, str]]:
+        """The name of each listed code's own column, with the table's column and the code."""
+        listed = ((column, code) for column, codes in self.codes.items() for code in codes)
+        return {f"{column} has {code}": (column, code) for column, code in listed}
 
     def missing_in(self, column: str) -> list[Cell]:
         return self.missing.get(column, []) if isinstance(self.missing, dict) else self.missing
@@ -130,6 +149,7 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
         roles = [(target.key, target.column) for target in self.targets]
         roles += [("numeric", column) for column in self.numeric]
         roles += [(f"categorical.{column}", column) for column in self.categorical]
+        roles += [(f"codes.{column}", column) for column in self.codes]
         seen = set()
         for key, column in roles:
             if not column.strip():
@@ -138,8 +158,18 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
                 yield key, f'uses the column "{column}" a second time; give each column one role'
             seen.add(column)
         for column in self.missing if isinstance(self.missing, dict) else ():
+            if column in self.codes:
+                yield f"missing.{column}", "has no effect on a column of codes; remove it"
             if column not in seen:
                 yield f"missing.{column}", "is not a column of the task; correct or remove it"
+        for column, codes in self.codes.items():
+            keys = set(map(code_key, codes))
+            if not 1 <= len(codes) <= MAX_CODES:
+                yield f"codes.{column}", f'needs 1 to {MAX_CODES:,} codes; join some, as in "E11*"'
+            if len(keys) < len(codes):
+                yield f"codes.{column}", "lists a code twice (case and dots aside); remove one"
+            if not all(re.fullmatch(r"[^*;,|]+\*?", key) for key in keys):
+                yield f"codes.{column}", 'has a malformed code; write each like "I10" or "E11*"'
         for column, values in self.categorical.items():
             if not values:
                 yield f"categorical.{column}", "is empty; list the values that the column can hold"
@@ -152,13 +182,13 @@ class ImageData(Labelled, frozen=True, kw_only=True, tag="image", tag_field="kin
     augment: list[Literal["flip", "shift", "cutout"]] = []
 
 
-def _distinct(key: str, values: Iterable[Cell]) -> Iterator[Complaint]:
-    seen = set()
+def _distinct(key: str, values: Sequence[Cell]) -> Iterator[Complaint]:
+    seen, key_of = set(), key_among(values)
     for value in values:
         if not text_of(value).strip():
             yield key, "lists an empty value, which always means missing; remove it"
-        if cell_key(value) in seen:
+        if key_of(value) in seen:
             yield key, f'lists "{text_of(value)}" twice (case and 1.0 for 1 aside); remove one'
-        seen.add(cell_key(value))
+        seen.add(key_of(value))
     if len(seen) > MAX_VALUES:
         yield key, f"lists more than {MAX_VALUES:,} values; merge the rare ones"

@@ -78,12 +78,10 @@ def build_trainer(assignment: Assignment, team: Team) -> Trainer:
     if team.device.type == "cuda":
         check_gpu(team.device)  # a failure before the first round stops the worker for good
         torch.cuda.set_device(team.device)
-    site = Site(
-        files={role: Path(path) for role, path in assignment.files.items()},
-        columns=config.columns,
-        allowed_models=config.policy.allowed_models,
+    site = Site.configured(
+        config,
+        {role: Path(path) for role, path in assignment.files.items()},
         cache=Path(assignment.cache),
-        encoding=config.encoding,
         validation=Path(config.validation) if config.validation else None,
     )
     task = parse_task(assignment.task, "the swarm's task")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from peerd.cli.options import json_option, pass_home
+from peerd.cli.options import encoding_option, json_option, pass_home
 from peerd.cli.terminal import say
 from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
@@ -34,6 +34,7 @@ def data() -> None:
 )
 @click.option("--allow", multiple=True, metavar="FACTORY", help="Let the trial import this model.")
 @click.option("--no-trial", is_flag=True, help="Only read the data; build no model.")
+@encoding_option
 @json_option
 @pass_home
 def check(
@@ -42,6 +43,7 @@ def check(
     data: Path | None,
     allow: tuple[str, ...],
     no_trial: bool,
+    encoding: str | None,
     as_json: bool,
 ) -> None:
     """Read all of the data as training would, and try one batch.
@@ -55,7 +57,7 @@ def check(
     """
     from peerd.cli import data_check
 
-    with data_check.subject(home, task_file, data, allow) as subject:
+    with data_check.subject(home, task_file, data, allow, encoding) as subject:
         summary, trial, failure = data_check.examine(subject, trial=not no_trial)
     if as_json:
         click.echo(json.dumps(data_check.as_json(summary, trial), indent=2))
@@ -89,8 +91,9 @@ def tokenizer() -> None:
     default="tokenizer.json",
     help="The file to write.",
 )
+@encoding_option
 @json_option
-def train(data: Path, size: int, output: Path, as_json: bool) -> None:
+def train(data: Path, size: int, output: Path, encoding: str | None, as_json: bool) -> None:
     """Train byte-level BPE.
 
     Every member receives the vocabulary, and it can reveal the text that it came from.
@@ -119,7 +122,7 @@ def train(data: Path, size: int, output: Path, as_json: bool) -> None:
             reported = step
             say(f"Counted {share:.0%} of the text." + (" Merging pairs." if share == 1 else ""))
 
-    output.write_bytes(bpe_file(Corpus(data), size, report, show_merges=on_terminal))
+    output.write_bytes(bpe_file(Corpus(data, encoding), size, report, show_merges=on_terminal))
     if describe(output, as_json) < size:
         say(f"The text has too few repeated pairs for {size} tokens.")
     say(f'Keep it beside the task, and set tokenizer = "{printable(output.name)}" in [data].')

@@ -147,7 +147,7 @@ def try_reading(swarm: "LocalSwarm", test: Path) -> None:
     home = swarm.home(swarm.names[0])
     config = statements.load_config(home)
     files = statements.attached_files(home, statements.load_signed_task(home))
-    site = Site(files, config.columns, config.policy.allowed_models)
+    site = Site.configured(config, files)
     open_examples(swarm.task, part_to_score(swarm.task, test), site)
 
 

@@ -15,20 +15,33 @@ class CodeColumn:
     def __init__(self, sheet: Sheet, name: str, vocabulary: Vocabulary, kind: str) -> None:
         self._sheet, self._name, self._vocabulary, self._kind = sheet, name, vocabulary, kind
         self._codes = array("h")
+        # A task may list a file's stored values or their labels. The better match holds for all.
+        labels = sheet.value_labels.get(name, {})
+        by_label = sum(label in self for label in labels.values())
+        use_labels = by_label and by_label >= sum(cell in self for cell in labels)
+        kept = {cell for cell in labels if vocabulary.code(cell) == MISSING}
+        self._labels = {c: labels[c] for c in labels.keys() - kept} if use_labels else {}
 
     def __contains__(self, cell: object) -> bool:
         return self._vocabulary.code(str(cell)) >= 0
 
     def is_missing(self, cell: str) -> bool:
-        return self._vocabulary.code(cell) == MISSING
+        return self._vocabulary.code(self._labels.get(cell, cell)) == MISSING
 
     def extend(self, cells: Sequence[str], lines: Sequence[int]) -> None:
+        if self._labels:
+            cells = [self._labels.get(cell, cell) for cell in cells]
         codes = self._vocabulary.codes(cells)
         if codes[first := int(codes.argmin())] == UNKNOWN:
             sentence = self._vocabulary.refusal(cells[first], self._kind)
+            sentence += "" if cells[first].isascii() else self._sheet.encoding_hint
             raise problem(self._sheet.place(lines[first], self._name), sentence)
         self._codes.frombytes(codes.tobytes())
 
     def finish(self, file_mark: str) -> NDArray[np.int16]:
+        if pair := self._vocabulary.confused():
+            both = f'"{pair[0]}" and "{pair[1]}" would count as one value'
+            fix = "list both in quotes if they are different codes, and else without quotes"
+            raise problem(f'{self._sheet.name}, column "{self._name}"', f"{both}; {fix}")
         codes, self._codes = np.frombuffer(self._codes, np.int16), array("h")
         return codes

@@ -64,4 +64,6 @@ class TableExamples(LabelledExamples):
             skipped=dict(table.skipped),
             class_counts=count_classes(data.class_names, table.labels),
             missing={column: count for column, count in missing.items() if count},
+            notes=table.notes,
+            encoding=table.encoding,
         )

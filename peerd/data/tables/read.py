@@ -11,11 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from peerd.data.decoding import UNSTATED, Dialect
 from peerd.data.files import MAX_SAMPLES, Fingerprint, problem, too_large
 from peerd.data.labels import Vocabulary
 from peerd.data.splits import Keys, group_keys, mixed
+from peerd.data.tables.code_lists import CodeListColumn
 from peerd.data.tables.codes import CodeColumn
+from peerd.data.tables.dates import DateColumn
 from peerd.data.tables.numbers import NumberColumn
+from peerd.data.tables.oddities import Repeats, refuse_figures
 from peerd.data.tables.sheet import Sheet, locate, open_sheet, records, whole_rows
 from peerd.data.targets import TargetColumns
 from peerd.task.cells import heading_key, text_of
@@ -32,6 +36,8 @@ class Table:
     lines: NDArray[np.int64]
     skipped: Mapping[str, int]
     groups: Keys | None = None
+    notes: Sequence[str] = ()
+    encoding: str | None = None
 
     def keys(self) -> Keys:
         """Equal for rows with the same values and labels."""
@@ -56,26 +62,33 @@ class GroupColumn:
         return np.frombuffer(self._keys, np.uint64)
 
 
-Column = NumberColumn | CodeColumn | GroupColumn
+Column = NumberColumn | DateColumn | CodeColumn | CodeListColumn | GroupColumn
 
 
 def read_table(
-    data: TableData, path: Path, renamed: Mapping[str, str], *, labelled: bool = True
+    data: TableData,
+    path: Path,
+    renamed: Mapping[str, str],
+    dialect: Dialect = UNSTATED,
+    *,
+    labelled: bool = True,
 ) -> Table:
-    inputs = [*data.numeric, *data.categorical]
+    flags = data.code_flags
+    inputs = [*data.numeric, *(name for name in data.categorical if name not in flags), *data.codes]
     names = inputs + [target.column for target in data.targets if labelled]
     group, groups = [data.group] if labelled and data.group else [], GroupColumn()
     wanted = {heading_key(renamed.get(name, name)) for name in names + group}
-    with open_sheet(path, wanted) as sheet:
+    with open_sheet(path, wanted, dialect) as sheet:
         positions = locate(sheet, names, renamed)
         columns = [
             _column(data, sheet, name, sheet.header[1][at].strip())
             for name, at in zip(inputs, positions, strict=False)
         ]
         targets = TargetColumns(data, sheet, positions[len(inputs) :]) if labelled else None
+        repeats = Repeats(sheet, positions[len(inputs) :])
         skipped: Counter[str] = Counter()
         positions = locate(sheet, group, renamed) + positions[: len(inputs)]
-        lines = _fill(sheet, [groups] * len(group) + columns, positions, targets, skipped)
+        lines = _fill(sheet, [groups] * len(group) + columns, positions, targets, repeats, skipped)
     if not len(lines):
         if targets and skipped["no label"]:
             raise targets.none_labelled()
@@ -87,18 +100,27 @@ def read_table(
     numbers = np.empty((len(data.numeric), len(lines)))
     codes = np.empty((len(data.categorical), len(lines)), np.int16)
     # One column at a time, so that the table is never in memory twice.
-    for target, column in zip([*numbers, *codes], columns, strict=False):
-        target[:] = column.finish(mark)
-    labels = targets.finish(mark) if targets else None
-    return Table(numbers, codes, labels, lines, skipped, groups.finish(mark) if group else None)
+    finished = (row for column in columns for row in np.atleast_2d(column.finish(mark)))
+    for target, values in zip([*numbers, *codes], finished, strict=True):
+        target[:] = values
+    labels, notes = targets.finish(mark) if targets else None, sheet.notes()
+    if labels is not None:
+        refuse_figures(sheet, [*numbers, *[labels] * data.predicts("number")], lines)
+        notes += repeats.notes(labels)
+    notes += [note for c in columns if isinstance(c, CodeListColumn) for note in c.notes()]
+    encoding = sheet.encoding.name if sheet.encoding else None
+    keys = groups.finish(mark) if group else None
+    return Table(numbers, codes, labels, lines, skipped, keys, notes, encoding)
 
 
 def _column(data: TableData, sheet: Sheet, name: str, heading: str) -> Column:
     missing = data.missing_in(name)
+    if name in data.codes:
+        return CodeListColumn(sheet, heading, data.codes[name])
     if name in data.categorical:
         groups = {text_of(value): [value] for value in data.categorical[name]}
         return CodeColumn(sheet, heading, Vocabulary(groups, missing), "values")
-    return NumberColumn(sheet, heading, missing)
+    return (DateColumn if name in data.dates else NumberColumn)(sheet, heading, missing)
 
 
 def _fill(
@@ -106,6 +128,7 @@ def _fill(
     columns: list[Column],
     positions: list[int],
     targets: TargetColumns | None,
+    repeats: Repeats,
     skipped: Counter[str],
 ) -> NDArray[np.int64]:
     """Feed every sample to the columns, and return the line of each."""
@@ -121,6 +144,7 @@ def _fill(
         for column, at in zip(columns, positions, strict=True):
             column.extend([cells[at] for _, cells in chunk], lines)
         all_lines.extend(lines)
+        repeats.extend(chunk)
         if len(all_lines) > MAX_SAMPLES:
             raise too_large(sheet.name)
     return np.frombuffer(all_lines, np.int64)

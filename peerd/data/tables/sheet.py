@@ -10,7 +10,7 @@ from io import BufferedReader
 from itertools import chain, islice
 from pathlib import Path
 
-from peerd.data.decoding import Dialect, Encoding, file_encoding, sample_encoding
+from peerd.data.decoding import UNSTATED, Dialect, Encoding, file_encoding, sample_encoding
 from peerd.data.files import ZIP_MAGIC, open_unpacked, problem, without_blanks
 from peerd.data.tables.delimited import DELIMITERS, Row, split_rows, text_lines
 from peerd.data.tables.formats import ValueLabels, cell_text, stored_table
@@ -22,7 +22,6 @@ HEADER_SEARCH_ROWS = 100
 MAX_UNIT_ROWS = 2
 MAX_FOOT_ROWS = 12
 
-_UNSTATED = Dialect()
 # Not any words after "Total": "Total knee replacement" is a sample.
 _TOTAL = re.compile(
     r"\s*((grand )?totals?|sum|summe|gesamt|totale|totaal|average|mean)"
@@ -47,13 +46,22 @@ class Sheet:
     first: Sequence[Row] = ()  # of these, to look at without using them up
     needed: int | None = None  # cells that each row must have; by default, one for each heading
     encoding: Encoding | None = None
-    dialect: Dialect = _UNSTATED
+    dialect: Dialect = UNSTATED
     value_labels: ValueLabels = field(default_factory=dict)
     short: Counter[int] = field(default_factory=Counter)  # rows so far that end early, by length
 
     def place(self, line: int, column: str | None = None) -> str:
         place = f"{self.name}, {'line' if self.delimiter else 'row'} {line}"
         return place if column is None else f'{place}, column "{column}"'
+
+    def notes(self) -> list[str]:
+        """What a check should say of how the rows so far were read."""
+        notes = []
+        if self.encoding and self.encoding.assumed:
+            notes.append(f"Check the file's encoding: {self.encoding.note}.")
+        if count := self.short.total():
+            notes.append(f"Rows that end early, whose last cells were taken as empty: {count:,}.")
+        return notes
 
     @property
     def encoding_hint(self) -> str:
@@ -63,7 +71,7 @@ class Sheet:
 
 @contextmanager
 def open_sheet(
-    path: Path, wanted: Set[str] = frozenset(), dialect: Dialect = _UNSTATED
+    path: Path, wanted: Set[str] = frozenset(), dialect: Dialect = UNSTATED
 ) -> Iterator[Sheet]:
     """The table in `path` whose header has the most of the `wanted` heading keys."""
     with open_unpacked(path) as file:
