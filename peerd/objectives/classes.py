@@ -11,6 +11,8 @@ from torch.nn import functional
 
 from peerd.api.reports import Metrics
 from peerd.data.examples import IGNORED, Examples
+from peerd.objectives.class_counts import pooled_shapes
+from peerd.objectives.histograms import add_samples
 from peerd.objectives.objective import Figures, Loss, Objective, Ranked, Sums, ratio
 from peerd.task.data import Labelled
 from peerd.task.schema import Task
@@ -60,6 +62,10 @@ class Classification(CrossEntropy):
         self.details = {"support": each, "guessed": each, "found": each}
         if len(self.classes) <= MAX_CONFUSION_CLASSES:
             self.details = {**self.details, "confusion": (*each, *each)}  # rows are true classes
+        if task.study.evaluate:
+            pooled = pooled_shapes(len(self.classes))
+            self.not_pooled = self.details.keys() - pooled.keys()
+            self.details, self.counts = {**self.details, **pooled}, list(pooled)
 
     @classmethod
     def applies(cls, task: Task) -> bool:
@@ -72,6 +78,10 @@ class Classification(CrossEntropy):
         np.add.at(sums["found"], truths[truths == guesses], 1)
         if "confusion" in self.details:
             np.add.at(sums["confusion"], (truths, guesses), 1)
+        if "histograms" in self.details:
+            labels = np.arange(len(self.classes))[-len(sums["histograms"]) :]
+            odds = log_odds(outputs).cpu().numpy()[:, labels]
+            add_samples(sums["histograms"], odds, truths[:, None] == labels)
 
     def rank_scores(self, outputs: Tensor) -> Tensor:
         # Logarithms keep apart the confident answers whose probabilities all round to 1.
@@ -117,6 +127,16 @@ def likeliest(logits: Tensor) -> Tensor:
         # Ten times as fast as torch's argmax, which is not vectorised.
         return torch.from_numpy(logits.numpy().argmax(axis=-1))
     return logits.argmax(dim=-1)
+
+
+def log_odds(logits: Tensor) -> Tensor:
+    """Of each class against all the others. (B, classes) to the same."""
+    logits = logits.double()
+    first = logits.argmax(dim=1, keepdim=True)
+    # 1 - p loses the likeliest class's digits, so the others' logits give its odds.
+    leading = logits.gather(1, first) - logits.scatter(1, first, -np.inf).logsumexp(1, True)
+    logs = logits.log_softmax(dim=1)
+    return (logs - (-logs.exp()).log1p()).scatter(1, first, leading)
 
 
 def auroc(scores: NDArray[Any], positive: NDArray[np.bool_]) -> float | None:

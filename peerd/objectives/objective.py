@@ -2,7 +2,7 @@
 # ruff: noqa: RUF012, B027 (a kind replaces these defaults, and may leave a method empty)
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from peerd.api.reports import Metrics
 from peerd.data.examples import Examples
 from peerd.errors import ConfigError
+from peerd.privacy.small_cells import is_small
 from peerd.task.schema import Task
 
 Figures = dict[str, Any]  # a figure that the data does not define is None
@@ -63,6 +64,8 @@ class Objective(ABC):
     classes: Sequence[str] = ()  # the names of the probabilities that `predict` gives
     running: Shapes = {}  # the sums that `add_running` keeps, at every step of training too
     details: Shapes = {}  # the sums that `add_details` keeps, of held-out samples only
+    counts: Sequence[str] = ()  # the details that count samples, and so are pooled in 32 bits
+    not_pooled: Collection[str] = ()  # the details that `finish_pooled` can do without
     headlines: Sequence[str] = ("samples", "loss")  # the figures that a terminal shows
     compared_by, higher_is_better = "loss", False  # the figure that says which model is better
     no_predictions = ""  # why `predict` refuses the task, if it does
@@ -172,6 +175,18 @@ class Objective(ABC):
         metrics = self.metrics(sums)
         figures = {"samples": int(sums["samples"]), "loss": metrics["loss"]}
         return figures | {"accuracy": metrics.get("accuracy")}
+
+    def finish_pooled(self, sums: Sums, min_cell: int) -> Figures:
+        """What a study may publish of all sites' sums. By default, the headlines.
+
+        A whole number is taken for a count of samples, and hidden if it or the rest is small.
+        """
+        figures, samples = self.finish(sums), round(sums["samples"])
+
+        def tells(value: object) -> bool:
+            return isinstance(value, int) and is_small(min(value, samples - value), min_cell)
+
+        return {key: None if tells(figures[key]) else figures[key] for key in self.headlines}
 
     # Predictions and exports
 

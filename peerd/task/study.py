@@ -4,8 +4,10 @@ from collections.abc import Iterator, Set
 from typing import Any
 
 from peerd.task.aggregation import FEWEST_PEERS
-from peerd.task.data import Labelled
+from peerd.task.data import Labelled, TableData
 from peerd.task.fields import Complaint, Count, Section, only_read
+
+MAX_NUMERIC, MAX_CATEGORIES = 1000, 10_000  # so that the cohort's histograms fit one message
 
 
 class Study(Section, frozen=True, kw_only=True):
@@ -28,5 +30,15 @@ class Study(Section, frozen=True, kw_only=True):
             yield key, "gives exact figures, which [privacy] does not cover; remove one of them"
         if self.describe and not isinstance(task.data, Labelled):
             yield "describe", "is for tables and images; remove it"
+        if self.describe and isinstance(data := task.data, TableData):
+            values = sum(len(listed) + 1 for listed in data.categorical.values())
+            if len(data.numeric) > MAX_NUMERIC or values > MAX_CATEGORIES:
+                yield (
+                    "describe",
+                    (
+                        f"takes at most {MAX_NUMERIC:,} numeric columns and {MAX_CATEGORIES:,} "
+                        "categories; remove it, or describe fewer columns in a task of their own"
+                    ),
+                )
         if task.scheme != "local" and task.min_peers < (fewest := FEWEST_PEERS["secure"]):
             yield key, f"needs a secure sum; set aggregation.min_peers to {fewest} or more"
