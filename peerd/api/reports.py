@@ -102,6 +102,7 @@ class StatusReport(Struct, kw_only=True):
     bytes_received: int = 0
     attempts_failed: int = 0
     worker_restarts: int = 0
+    queue: list[str] = []  # at the owner: the names of the tasks that wait their turn
 
 
 class Event(Struct, kw_only=True):

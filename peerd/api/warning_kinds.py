@@ -202,6 +202,12 @@ TASK_DISPLACED = _kind(
     " that this home did not know of.",
     "Run `peerd task publish` again" + _OR_ACCEPT,
 )
+QUEUE_STUCK = _kind(
+    "queue_stuck",
+    "warning",
+    "The next queued task cannot be published: {cause}",
+    "Mend that, or take the task out with `peerd task queue --drop 1`.",
+)
 SEAT_UNEXPECTED = _kind(
     "seat_unexpected",
     "warning",

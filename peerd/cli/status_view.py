@@ -56,6 +56,8 @@ def facts(status: Json, rounds: Sequence[Json]) -> list[tuple[str, str]]:
         rows.append(("Model", ", ".join(scores)))
     if text := trend([r for r in rounds if r["task_version"] == status["task_version"]]):
         rows.append(("Trend", text))
+    if queue := status.get("queue"):
+        rows.append(("Queue", ", then ".join(map(printable, queue))))
     if privacy := status.get("privacy"):
         budget = "" if privacy["budget"] is None else f" of {privacy['budget']:g}"
         spent = "unbounded" if privacy["epsilon"] is None else f"{privacy['epsilon']:.3g}"

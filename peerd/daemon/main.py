@@ -25,6 +25,7 @@ from peerd.daemon.api import (
     serving,
 )
 from peerd.daemon.node import Node
+from peerd.daemon.queue import advance_queue
 from peerd.daemon.status import state_of
 from peerd.errors import ConfigError, PeerdError
 from peerd.runtime.memory import reuse_freed_memory
@@ -95,7 +96,8 @@ class Daemon:
                 limit=MAX_LINE_BYTES,
             )
             stack.callback(trainers.close)
-            for work in (node.run(), self._notifier.feed_watchdog(), self._report()):
+            watchdog = self._notifier.feed_watchdog()
+            for work in (node.run(), watchdog, self._report(), advance_queue(node)):
                 stack.callback(tasks.create_task(work).cancel)
             await node.settled.wait()
             await stack.enter_async_context(self._metrics)

@@ -43,6 +43,7 @@ class Node:
         )
         self._session: Session | None = None
         self.metrics_problem: Problem | None = None
+        self.queue_problem: Problem | None = None
         self.gossip.record_missed(self.audit)
 
     @property

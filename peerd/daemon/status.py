@@ -14,13 +14,14 @@ from peerd.api.reports import PeerReport, Problem, State, StatusReport
 from peerd.daemon.node import Node
 from peerd.daemon.session import Session
 from peerd.daemon.trainer_bridge import SILENT_SECONDS
-from peerd.errors import printable
+from peerd.errors import PeerdError, printable
 from peerd.membership.keys import fingerprint
 from peerd.membership.registry import Registry
 from peerd.membership.seats import Credential
 from peerd.protocol.events import View
 from peerd.protocol.messages import Activity
 from peerd.protocol.planner import WORTH_WAITING_FOR
+from peerd.store.queue import queued_names
 
 STATES: dict[Activity, State] = {
     "idle": "waiting_for_peers",
@@ -67,7 +68,7 @@ def status_of(node: Node) -> StatusReport:
         pid=os.getpid(),
         worker_pid=session.supervisor.pid,
         round_progress=journal.progress,
-        seconds_left=journal.seconds_left(task.training.rounds - number),
+        seconds_left=journal.seconds_left(0 if view.finished else task.training.rounds - number),
         metrics=journal.metrics,
         classes=getattr(task.data, "class_names", []),
         confusion=journal.confusion,
@@ -76,7 +77,15 @@ def status_of(node: Node) -> StatusReport:
         bytes_received=mesh.bytes_received,
         attempts_failed=session.failed_attempts,
         worker_restarts=session.supervisor.restarts,
+        queue=_queue(node),
     )
+
+
+def _queue(node: Node) -> list[str]:
+    try:
+        return queued_names(node.home)
+    except (PeerdError, OSError):  # status must answer, and `queue_problem` says why
+        return []
 
 
 def state_of(node: Node) -> State:
@@ -234,8 +243,7 @@ def _of_records(node: Node, view: View) -> Iterator[Problem]:
     if view.withholds_statistics:
         yield kinds.SPENT_RECORD_LOST(path=node.home.spent)
     yield from session.data.problems()
-    if node.metrics_problem is not None:
-        yield node.metrics_problem
+    yield from filter(None, [node.metrics_problem, node.queue_problem])
     if view.task_conflict:
         yield kinds.TASK_CONFLICT(version=session.signed_task.version)
     yield from session.round_store.problems()

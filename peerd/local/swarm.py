@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -41,7 +41,7 @@ class LocalSwarm:
     """The first site owns the swarm. A site without data is a hub or bears an external model.
 
     `config` is TOML for every site's config.toml. `files` are attached to the task, in addition
-    to the tokenizer that a text task names.
+    to the tokenizer that a text task names. `validation` has the sites' own held-out data, by name.
     """
 
     def __init__(
@@ -52,6 +52,8 @@ class LocalSwarm:
         config: str = "",
         *,
         files: Mapping[str, bytes] = {},
+        validation: Mapping[str, Path] = {},
+        evaluators: Collection[str] = (),
     ) -> None:
         self.folder = folder = Path(folder).absolute()
         self.task = parse_task(task_text, "the task")
@@ -63,27 +65,29 @@ class LocalSwarm:
         self._homes = {name: Home(folder / folder_name(name, i)) for i, name in enumerate(sites)}
         self._processes: dict[str, Process] = {}
         self._group: ProcessGroup | None = None
-        self._found(task_text, sites, config, files)
-
-    def _found(
-        self, text: str, sites: Mapping[str, Path | None], config: str, files: Mapping[str, bytes]
-    ) -> None:
         if config:
             for home in self._homes.values():
                 write_atomically(home.config, config.encode())
         (owner, data), *others = ((name, Path(d) if d else None) for name, d in sites.items())
         admin.create(
             self.home(owner),
-            text,
+            task_text,
             "the task",
             signaling=None if self.task.scheme == "local" else self.signaling_url,
             data=data,
             name=owner,
             files={**attachments(self.task, self.folder, data, None), **files},
+            validation=validation.get(owner),
         )
         for name, data in others:
-            invitation = admin.invite(self.home(owner), name)
-            admin.join(self.home(name), invitation, "the invitation", data=data)
+            invitation = admin.invite(self.home(owner), name, evaluator=name in evaluators)
+            admin.join(
+                self.home(name),
+                invitation,
+                "the invitation",
+                data=data,
+                validation=validation.get(name),
+            )
 
     def __enter__(self) -> Self:
         return self

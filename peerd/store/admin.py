@@ -82,7 +82,7 @@ def create(
     seat = issue_seat(owner, name, seat_key, now)
     statements.write_key(home.owner_key, owner)
     statements.save_seat(home, seat)
-    signed_task = sign_task(owner, 1, task_text, _attach(home, files))
+    signed_task = sign_task(owner, 1, task_text, attach(home, files))
     return _settle(
         home, config, signed_task, claim_seat(seat, seat_key, SigningKey.generate(), now)
     )
@@ -105,7 +105,7 @@ def join(
 def invite(
     home: Home, name: str, valid_seconds: int = INVITATION_SECONDS, *, evaluator: bool = False
 ) -> str:
-    with _as_owner(home) as owner:
+    with as_owner(home) as owner:
         _check_name(name)
         signaling = statements.load_config(home).signaling
         if signaling is None:
@@ -136,7 +136,7 @@ def invite(
 
 def revoke(home: Home, name: str) -> Seat | Revocation:
     """Take away every seat of that name, claimed or not. A seat's id serves as its name too."""
-    with _as_owner(home) as owner:
+    with as_owner(home) as owner:
         live, own = _live_seats(home), statements.load_credential(home).id
         named = {seat.id: seat for seat in live if name in (seat.name, seat.id)}
         seats = [seat for seat in named.values() if seat.id != own]
@@ -163,28 +163,45 @@ def publish(
     new_statistics: bool = False,
 ) -> SignedTask:
     """Sign the swarm's next task."""
+    with as_owner(home) as owner:
+        return sign_next(home, owner, task_text, source, files, new_statistics)
+
+
+def publishable(home: Home, task_text: str, source: str, files: Mapping[str, bytes]) -> Task:
+    """The task, unless this swarm cannot take it."""
+    task = parse_task(task_text, source)
+    statements.check_server_named(home, statements.load_config(home), task)
+    if task.scheme == "local" and files and len({seat.id for seat in _live_seats(home)}) > 1:
+        raise ConfigError(
+            f"{source} is local, so its {' and '.join(files)} would not reach the other"
+            " sites; have each export the model and run `peerd create --weights` in a new home."
+        )
+    return task
+
+
+def sign_next(
+    home: Home,
+    owner: SigningKey,
+    task_text: str,
+    source: str,
+    files: Mapping[str, bytes],
+    new_statistics: bool,
+) -> SignedTask:
+    """For a caller inside `as_owner`."""
     from peerd.store.checkpoints import standing_statistics  # numpy is slow to import
 
-    with _as_owner(home) as owner:
-        task = parse_task(task_text, source)
-        statements.check_server_named(home, statements.load_config(home), task)
-        if task.scheme == "local":
-            if files and len({seat.id for seat in _live_seats(home)}) > 1:
-                raise ConfigError(
-                    f"{source} is local, so its {' and '.join(files)} would not reach the other"
-                    " sites; have each export the model and run `peerd create --weights` in a new"
-                    " home."
-                )
-        # A second sum over another roster would give away the statistics of whoever differs.
-        elif not new_statistics and (statistics := standing_statistics(home, task)):
-            files = {**files, "statistics": json.dumps(statistics).encode()}
-        version = statements.load_signed_task(home).version + 1
-        revoked = statements.load_registry(home).revoked
-        signed_task = sign_task(owner, version, task_text, _attach(home, files), revoked)
-        statements.save_signed_task(home, signed_task)
-        published = Published(version, signed_task.digest, task.name, task.training.rounds)
-        write_record(home.owner_acts, replace(_read_acts(home), published=published))
-        return signed_task
+    task = publishable(home, task_text, source, files)
+    # A second sum over another roster would give away the statistics of whoever differs.
+    carries_over = task.scheme != "local" and not new_statistics
+    if carries_over and (statistics := standing_statistics(home, task)):
+        files = {**files, "statistics": json.dumps(statistics).encode()}
+    version = statements.load_signed_task(home).version + 1
+    revoked = statements.load_registry(home).revoked
+    signed_task = sign_task(owner, version, task_text, attach(home, files), revoked)
+    statements.save_signed_task(home, signed_task)
+    published = Published(version, signed_task.digest, task.name, task.training.rounds)
+    write_record(home.owner_acts, replace(_read_acts(home), published=published))
+    return signed_task
 
 
 def issued_seats(home: Home) -> list[Seat]:
@@ -213,7 +230,7 @@ def _revoke_damaged(home: Home, owner: SigningKey, member: str, live: list[Seat]
 
 
 @contextmanager
-def _as_owner(home: Home) -> Iterator[SigningKey]:
+def as_owner(home: Home) -> Iterator[SigningKey]:
     """One act at a time, or two would take the same version or name."""
     swarm = statements.load_credential(home).seat.swarm
     if not home.owner_key.exists() or (key := statements.read_key(home.owner_key)).public != swarm:
@@ -274,7 +291,7 @@ def _prepare(
     return config
 
 
-def _attach(home: Home, files: Mapping[str, bytes]) -> dict[str, FileRef]:
+def attach(home: Home, files: Mapping[str, bytes]) -> dict[str, FileRef]:
     refs = {role: FileRef(sha256(content), len(content)) for role, content in files.items()}
     for role, ref in refs.items():
         if ref.size == 0:
@@ -344,12 +361,10 @@ def undone_acts(
 
 
 def _finished(home: Home, task: Published) -> bool:
-    from peerd.store.checkpoints import committed_checkpoints  # numpy is slow to import
+    from peerd.store.checkpoints import committed_checkpoints, has_finished  # numpy is slow
 
     with suppress(PeerdError):
-        return any(
-            checkpoint.certificate().outcome.task_digest == task.digest
-            for checkpoint in committed_checkpoints(home)
-            if (checkpoint.task_version, checkpoint.round) == (task.version, task.rounds)
-        )
+        for checkpoint in committed_checkpoints(home):
+            if checkpoint.certificate().outcome.task_digest == task.digest:
+                return has_finished(home, checkpoint)
     return False

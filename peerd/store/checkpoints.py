@@ -17,10 +17,12 @@ import numpy as np
 from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError
 from peerd.membership.keys import sha256
+from peerd.protocol.finish import is_finished
 from peerd.protocol.head import Certificate, Head
 from peerd.store import statements
 from peerd.store.figures import FigureFolder
 from peerd.store.files import Damaged, Unreadable, is_present, listing, read_record
+from peerd.task.linear import LinearModel
 from peerd.task.schema import Task
 from peerd.weights.header import NewerFormat
 from peerd.weights.values import Weights
@@ -147,6 +149,20 @@ def best_of_task(home: Home, task_version: int) -> Checkpoint | None:
         return checkpoint_of(home, best.head)
     trained = [c for c in committed_checkpoints(home) if c.task_version == task_version and c.round]
     return best_checkpoint(trained)
+
+
+def has_finished(home: Home, checkpoint: Checkpoint) -> bool:
+    """Whether its task ended with it: in the last round, by convergence, or out of patience."""
+    task = statements.task_of(statements.load_signed_task(home, checkpoint.task_version))
+    scores = FigureFolder(home, checkpoint.task_version).newest_scores()
+    if checkpoint.round >= task.training.rounds or (
+        scores and scores.exhausts(task.training.patience)
+    ):
+        return True
+    if not isinstance(task.model, LinearModel):  # and its weights may be large
+        return False
+    certificate, weights = checkpoint.open()
+    return is_finished(task, certificate.head, weights)
 
 
 def best_model(home: Home) -> StoredModel:

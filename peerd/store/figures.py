@@ -13,6 +13,7 @@ from peerd.protocol.figures.storage import RestoredFigures
 from peerd.protocol.head import Head
 from peerd.store import statements
 from peerd.store.files import Damaged, listing, read_record, write_record
+from peerd.task.study import Study
 
 log = logging.getLogger("peerd")
 
@@ -102,6 +103,14 @@ def best_round(home: Home, task_version: int) -> int | None:
     """By the pooled loss, so it is the same at every site."""
     best = FigureFolder(home, task_version).best()
     return best.head.round if best else None
+
+
+def has_all_figures(home: Home, task_version: int, study: Study, last_round: int) -> bool:
+    """Whether this site holds all that a finished task asks for."""
+    folder = FigureFolder(home, task_version)
+    if study.describe and folder.cohort() is None:
+        return False
+    return not study.evaluate or folder.newest_scores(last_round) is not None
 
 
 def own_cohort(home: Home, task_version: int) -> Totals | None:

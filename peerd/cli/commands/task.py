@@ -104,21 +104,29 @@ def draft(name: str | None, source: Path, label: str | None) -> str:
     is_flag=True,
     help="Sum the table statistics again. The two sums reveal the totals of a site that differs.",
 )
+@click.option(
+    "--queue", "queued", is_flag=True, help="Run it when the tasks before it have finished."
+)
 @pass_home
 def publish(
-    home: Home, task_file: str, from_round: int | None, weights: Path | None, new_statistics: bool
+    home: Home,
+    task_file: str,
+    from_round: int | None,
+    weights: Path | None,
+    new_statistics: bool,
+    queued: bool,
 ) -> None:
     """Give the swarm its next task (owner only).
 
     Members switch to it by themselves and count rounds from 1 again. The model starts afresh
-    unless --from-round or --weights is given. An unfinished task ends, with a warning.
+    unless --from-round or --weights is given. Without --queue, an unfinished task ends.
 
     \b
     Example:
       peerd task publish next.toml --from-round 12
     """
     from peerd.data.task_files import attachments, read_settings
-    from peerd.store import admin, statements
+    from peerd.store import admin, queue, statements
     from peerd.task.parse import parse_task
 
     if from_round is not None and weights is not None:
@@ -132,6 +140,11 @@ def publish(
     else:
         files = files_of_round(home, from_round, task, source)
     setup.check_model(home, task, files)
+    if queued:
+        place = queue.enqueue(home, text, source, files, new_statistics=new_statistics)
+        say(f"'{printable(task.name)}' is number {place} in the queue.")
+        say("This node's daemon publishes it when the tasks before it have finished.")
+        return setup.warn_if_not_private(task)
     signed_task = admin.publish(home, text, source, files, new_statistics=new_statistics)
     say(f"Published '{printable(task.name)}' as version {signed_task.version}.")
     with suppress(PeerdError, OSError):  # it is signed, so the daemon must still be told
@@ -142,23 +155,48 @@ def publish(
     setup.announce(home)
 
 
+@command.command("queue")
+@click.option("--drop", type=int, metavar="N", help="Take the task in this place out.")
+@pass_home
+def list_queue(home: Home, drop: int | None) -> None:
+    """List the tasks that wait their turn (owner only).
+
+    \b
+    Example:
+      peerd task queue --drop 2
+    """
+    from peerd.store import queue, statements
+
+    statements.load_credential(home)
+    if drop is not None:
+        queue.drop(home, drop)
+    if not (names := queue.queued_names(home)):
+        say("No task is queued at this site.")
+    for place, name in enumerate(names, 1):
+        click.echo(f"{place}  {printable(name)}")
+
+
 def warn_if_unfinished(home: Home, version: int) -> None:
     from peerd.store import checkpoints, statements
 
     task = statements.task_of(statements.load_signed_task(home, version))
-    own = (c.round for c in checkpoints.committed_checkpoints(home) if c.task_version == version)
-    if (done := max(own, default=0)) < task.training.rounds:
+    own = [c for c in checkpoints.committed_checkpoints(home) if c.task_version == version]
+    if not (own and checkpoints.has_finished(home, own[0])):
+        done = own[0].round if own else 0
         say(
             f"Warning: it replaces version {version}, '{printable(task.name)}', which is unfinished"
-            f" at round {done} of {task.training.rounds} here. Tasks do not queue."
+            f" at round {done} of {task.training.rounds} here. With --queue, a task waits."
         )
 
 
 def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[str, bytes]:
     """That round's weights, and the tokenizer that gives them their meaning."""
     from peerd.store.checkpoints import current_model
+    from peerd.task.linear import EXACT, LinearModel
     from peerd.weights.values import overlay
 
+    if isinstance(task.model, LinearModel):
+        raise ConfigError(f"First weights have no effect {EXACT}; drop --from-round.")
     stored = current_model(home, number)
     tokenizers = {getattr(data, "tokenizer", None) for data in (task.data, stored.task.data)}
     if type(task.model) is not type(stored.task.model) or len(tokenizers) > 1:
