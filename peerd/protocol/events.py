@@ -109,6 +109,7 @@ class View:
     left_out: Mapping[MemberId, str]  # who is kept out of rosters, and why
     differences: Mapping[MemberId, str]  # whose model is not ours, and how
     statistics_roster: tuple[MemberId, ...] | None  # the only one that they may be summed with
+    outside_fit: bool  # a linear model's fit began without this node
     withholds_statistics: bool  # since the record of that roster was lost
     forgotten: int | None  # a round that this site was in and has no mark of
     lacks_source: bool  # no linked member holds one of the task's files

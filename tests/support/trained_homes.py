@@ -13,7 +13,7 @@ from peerd.protocol.head import Certificate, Head, Outcome
 from peerd.store import admin, checkpoints, statements
 from peerd.store.files import write_atomically, write_record
 from peerd.store.round_log import append_round
-from peerd.training.trainer import Trainer
+from peerd.training.newton import trainer_for
 from peerd.weights.values import Weights, describe
 
 TABLE = """kind = "table"
@@ -60,7 +60,8 @@ def trained_home(folder, text, data, allowed=None, files=None):
     admin.create(home, text, "task.toml", signaling=None, data=data, files=files or {})
     signed_task = statements.load_signed_task(home)
     site = Site(statements.attached_files(home, signed_task), allowed_models=allowed)
-    trainer = Trainer(statements.task_of(signed_task), site, data, "owner")
+    task = statements.task_of(signed_task)
+    trainer = trainer_for(task)(task, site, data, "owner")
     for event in trainer.train_alone():
         if event.kind == "round":
             commit(home, trainer.model, trainer.statistics, event.round)

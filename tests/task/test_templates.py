@@ -16,6 +16,7 @@ def test_a_template_is_listed_and_valid(name):
     assert task.secure and task.min_peers == 3
     if isinstance(data := task.data, TableData | ImageData):
         shape = (data.width,) if isinstance(data, TableData) else (data.channels, *data.size)
-        assert build_model(task, Site())(torch.rand(2, *shape)).shape == (2, len(data.classes))
+        outputs = build_model(task, Site())(torch.rand(2, *shape))
+        assert outputs.shape == ((2, len(data.classes)) if data.classes else (2,))
         local = template(name).replace('scheme = "decentralized"', 'scheme = "local"')
         assert parse_task(local, name).min_peers == 1
