@@ -147,6 +147,19 @@ STATISTICS_PINNED = _kind(
     "Bring that site back, or have the owner run `peerd task publish` to start anew.",
     hidden_by=(*_SITE, *_ABSENCE),
 )
+FIT_PINNED = _kind(
+    "fit_pinned",
+    "error",
+    "The fit waits for {names}, since all its steps are summed over the same sites.",
+    "Bring that site back, or have the owner run `peerd task publish` to start anew.",
+    hidden_by=(*_SITE, *_ABSENCE),
+)
+OUTSIDE_FIT = _kind(
+    "outside_fit",
+    "warning",
+    "The fit began without this site, which gets the model but adds no rows to it.",
+    "Have the owner publish the task again, with this site in aggregation.required.",
+)
 LEFT_OUT = _kind(
     "left_out",
     "error",

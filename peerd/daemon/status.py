@@ -181,11 +181,14 @@ def _of_swarm(session: Session, view: View) -> Iterator[Problem]:
         names = printable(members.names(members.trainers() - able))
         waiting = f" Waiting for {names}." if names else ""
         yield kinds.BELOW_MIN_PEERS(able=len(able), needed=needed, waiting=waiting)
-    if absent := set(view.statistics_roster or ()) - able:
+    if view.outside_fit and members.me in members.trainers():
+        yield kinds.OUTSIDE_FIT()
+    elif absent := set(view.statistics_roster or ()) - able:
         remedy = None
         if absent & members.registry.revoked.keys():
             remedy = "Have the owner run `peerd task publish` to start anew."
-        yield kinds.STATISTICS_PINNED(remedy, names=printable(members.names(absent)))
+        kind = kinds.STATISTICS_PINNED if view.head is None else kinds.FIT_PINNED
+        yield kind(remedy, names=printable(members.names(absent)))
     if reason := view.left_out.get(members.me):
         yield kinds.LEFT_OUT(reason=printable(reason))
     if not (session.refused or session.exhausted):  # or it was found with the trainer's
@@ -241,7 +244,8 @@ def _of_records(node: Node, view: View) -> Iterator[Problem]:
     if view.forgotten is not None:
         yield kinds.HOME_RESTORED(round=view.forgotten)
     if view.withholds_statistics:
-        yield kinds.SPENT_RECORD_LOST(path=node.home.spent)
+        anew = view.head and "The fit needs this site, so have the owner run `peerd task publish`."
+        yield kinds.SPENT_RECORD_LOST(anew, path=node.home.spent)
     yield from session.data.problems()
     yield from filter(None, [node.metrics_problem, node.queue_problem])
     if view.task_conflict:
