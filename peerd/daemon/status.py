@@ -187,8 +187,11 @@ def _of_swarm(session: Session, view: View) -> Iterator[Problem]:
         remedy = None
         if absent & members.registry.revoked.keys():
             remedy = "Have the owner run `peerd task publish` to start anew."
-        kind = kinds.STATISTICS_PINNED if view.head is None else kinds.FIT_PINNED
-        yield kind(remedy, names=printable(members.names(absent)))
+        names = printable(members.names(absent))
+        if view.head is None:
+            yield kinds.STATISTICS_PINNED(remedy, names=names)
+        else:
+            yield kinds.FIT_PINNED(remedy, names=names)
     if reason := view.left_out.get(members.me):
         yield kinds.LEFT_OUT(reason=printable(reason))
     if not (session.refused or session.exhausted):  # or it was found with the trainer's

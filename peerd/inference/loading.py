@@ -16,6 +16,7 @@ from peerd.data.examples import Examples, Site
 from peerd.data.hub import preferring_cache
 from peerd.data.open import open_examples, part_to_score
 from peerd.errors import ConfigError, PeerdError, printable
+from peerd.inference.coefficients import Coefficients, coefficients_of
 from peerd.models.build import build_model
 from peerd.models.tensors import (
     copy_into,
@@ -100,6 +101,11 @@ class TrainedModel:
     def classes(self) -> list[str]:
         """In the order of the model's outputs; none for regression or text."""
         return list(self.objective.classes)
+
+    @property
+    def coefficients(self) -> Coefficients | None:
+        """Of a linear model. An export has them in coefficients.json instead."""
+        return coefficients_of(self.version.stored)
 
     def examples(self, data: str | os.PathLike[str], *, labelled: bool = True) -> Examples:
         """Raw data, prepared as in training."""
