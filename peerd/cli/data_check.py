@@ -79,7 +79,7 @@ def subject(
         allowed = [*allow, task.model.tag]
     with tempfile.TemporaryDirectory(prefix="peerd-check-") as scratch:
         if task_file is not None:
-            attached = attachments(task, Path(task_file).parent, data, None)
+            attached = attachments(task, Path(task_file).parent, data, None, config)
             files = write_files(attached, Path(scratch))
         site = Site.configured(config, files, allowed_models=allowed, validation=validation)
         yield Subject(task, site, data, config.worker.device)

@@ -14,6 +14,7 @@ from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError, printable
 
 if TYPE_CHECKING:
+    from peerd.config.settings import Config
     from peerd.task.schema import Task
 
 # What the system units replace with empty folders.
@@ -37,12 +38,19 @@ weights_option = click.option(
 )
 
 
+def own_config(home: Home) -> "Config":
+    """A site may write its config.toml before it has a swarm."""
+    from peerd.config.settings import Config
+    from peerd.store import statements
+
+    return statements.load_config(home) if home.config.exists() else Config()
+
+
 def check_model(home: Home, task: "Task", files: Mapping[str, bytes]) -> None:
     """Build the model as `peerd data check` does, before every member is bound to it."""
     from peerd.config.policy import model_names, model_refusal
-    from peerd.store import statements
     from peerd.task.language import GptModel
-    from peerd.task.model import CustomModel, ExternalModel, TimmModel
+    from peerd.task.model import CustomModel, ExternalModel
 
     spec = task.model
     if isinstance(spec, ExternalModel):
@@ -50,12 +58,13 @@ def check_model(home: Home, task: "Task", files: Mapping[str, bytes]) -> None:
     own_gpt = isinstance(spec, GptModel) and not spec.pretrained
     if own_gpt and getattr(spec, "fine_tune", None) == "full" and "weights" not in files:
         return  # parsing has checked its shape, and a hub may lack the memory to build it
-    allowed = statements.load_config(home).policy.allowed_models if home.config.exists() else None
+    config = own_config(home)
+    allowed = config.policy.allowed_models
     unchecked = "Warning: the model was not tried; run `peerd data check` at a site that trains."
     # Code and folders are opened only with the site's consent, and a hub need not have them.
     if model_refusal(task, None) and model_refusal(task, allowed):
         return say(f"{unchecked} {model_refusal(task, allowed)}")
-    package = "timm" if isinstance(spec, TimmModel) else "torch"
+    package = spec.tag if spec.tag in ("timm", "transformers") else "torch"
     if isinstance(spec, CustomModel):
         package = spec.factory.split(":")[0].split(".")[0]
     if find_spec(package) is None:
@@ -69,7 +78,7 @@ def check_model(home: Home, task: "Task", files: Mapping[str, bytes]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         paths = write_files(files, Path(folder))
         try:  # published weights are not fetched
-            site = Site(paths, allowed_models=model_names(task))
+            site = Site.configured(config, paths, allowed_models=model_names(task))
             model = build_model(task, site, pretrained=own_gpt)
         except ConfigError:
             raise

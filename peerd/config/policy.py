@@ -6,9 +6,9 @@ from typing import NamedTuple
 from peerd.config.settings import Policy
 from peerd.errors import printable
 from peerd.task.data import Labelled
-from peerd.task.language import GptModel
 from peerd.task.model import CustomModel, TimmModel
 from peerd.task.schema import Task
+from peerd.task.transformers import TunedModel
 
 
 class TaskRefusal(NamedTuple):
@@ -21,7 +21,7 @@ def model_names(task: Task) -> list[str]:
     model = task.model
     if isinstance(model, CustomModel):
         return [model.factory]  # never the kind, which would let the owner name any function
-    if isinstance(model, GptModel) and model.pretrained:
+    if isinstance(model, TunedModel) and model.pretrained:
         return [model.pretrained] if _reads_this_machine(task) else [model.pretrained, model.tag]
     return [f"timm/{model.name}", model.tag] if isinstance(model, TimmModel) else [model.tag]
 
@@ -29,7 +29,7 @@ def model_names(task: Task) -> list[str]:
 def _reads_this_machine(task: Task) -> bool:
     """Whether the task names code or a folder here, which only the site may allow."""
     model = task.model
-    if isinstance(model, GptModel):
+    if isinstance(model, TunedModel):
         return (model.pretrained or "").startswith("/")
     return isinstance(model, CustomModel)
 

@@ -89,6 +89,7 @@ class Config(Section, frozen=True, kw_only=True):
     decimal_mark: Literal[".", ","] | None = None  # in a column that does not show its own
     date_order: Literal["day-first", "month-first"] | None = None  # likewise
     columns: dict[str, str] = {}  # the task's column name -> this site's
+    model_folders: dict[str, Location] = {}  # the task's model.pretrained -> this site's copy
     keep_rounds: Count = 5
     metrics_listen: str | None = None
     worker: WorkerConfig = WorkerConfig()
@@ -105,6 +106,12 @@ class Config(Section, frozen=True, kw_only=True):
             yield "metrics_listen", 'is not a host and a port; write it as "127.0.0.1:9750"'
         if self.encoding is not None and not is_encoding(self.encoding):
             yield "encoding", 'is not the name of an encoding; write it like "cp1251" or "gbk"'
+        for name, folder in self.model_folders.items():
+            if not folder.startswith("/"):
+                yield (
+                    f"model_folders.{name}",
+                    "is not an absolute path; give the folder's whole path",
+                )
         for column, own in self.columns.items():
             if not own.strip():
                 yield f"columns.{column}", "is empty; give the column's name in this site's file"

@@ -40,11 +40,14 @@ class Site:
     decimal_mark: str | None = None
     date_order: str | None = None
     validation: Path | None = None  # the site's own held-out data, in place of a split
+    model_folders: Mapping[str, str] = field(default_factory=dict)  # its copies of published models
 
     @classmethod
     def configured(cls, config: Config, files: Mapping[str, Path], **others: Any) -> Self:
         """As a node's config.toml describes it."""
-        stated = {name: getattr(config, name) for name in ("columns", *Dialect._fields)}
+        stated = {
+            name: getattr(config, name) for name in ("columns", "model_folders", *Dialect._fields)
+        }
         return cls(files, **stated | {"allowed_models": config.policy.allowed_models} | others)
 
     @property

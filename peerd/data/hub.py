@@ -6,14 +6,15 @@ worker tries again.
 
 import errno
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 from peerd.errors import ConfigError, PeerdError
 
 WEIGHTS = "model.safetensors"
+PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 CACHE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR)
 
 _preferred_cache: ContextVar[Path | None] = ContextVar("preferred_cache", default=None)
@@ -41,6 +42,33 @@ def published_file(source: str, name: str) -> Path:
     return path
 
 
+def cached_file(source: str, name: str) -> Path | None:
+    """A file of a hub name, if a cache on this machine has it."""
+    import huggingface_hub as hub
+
+    repository, _, revision = source.partition("@")
+    with explained(source, name):
+        for cache in (_preferred_cache.get(), None):
+            cached = hub.try_to_load_from_cache(repository, name, cache, revision or None)
+            if isinstance(cached, str):
+                return Path(cached)
+    return None
+
+
+def published_names(source: str, names: Iterable[str]) -> set[str]:
+    """Those of `names` that the hub has for `source`."""
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    (repository, _, revision), found = source.partition("@"), set()
+    for name in names:
+        with explained(source, name), suppress(errors.EntryNotFoundError):
+            url = hub.hf_hub_url(repository, name, revision=revision or None)
+            hub.get_hf_file_metadata(url, token=False)
+            found.add(name)
+    return found
+
+
 def _download(source: str, name: str) -> Path:
     import huggingface_hub as hub
     from huggingface_hub import errors
@@ -51,12 +79,10 @@ def _download(source: str, name: str) -> Path:
     def exists(file: str) -> bool:
         return hub.HfApi().file_exists(repository, file, revision=revision, token=False)
 
+    # A copy on disk comes first, so that a restart neither needs the hub nor follows its news.
+    if cached := cached_file(source, name):
+        return cached
     with explained(source, name):
-        # A copy on disk comes first, so that a restart neither needs the hub nor follows its news.
-        for cache in (_preferred_cache.get(), None):
-            cached = hub.try_to_load_from_cache(repository, name, cache, revision)
-            if isinstance(cached, str):
-                return Path(cached)
         try:
             # No token: the task's author must not reach this site's private repositories.
             return Path(hub.hf_hub_download(repository, name, revision=revision, token=False))
@@ -72,10 +98,10 @@ def other_format(source: str, name: str, exists: Callable[[str], bool]) -> Confi
     """The refusal of weights that are published, but not as the one file that we read."""
     if name == WEIGHTS and exists(f"{WEIGHTS}.index.json"):
         return ConfigError(
-            f"{source} is sharded, and peerd reads only a single {WEIGHTS}; "
-            "choose another model, or save this one with a larger max_shard_size."
+            f"{source} is sharded, and this kind of model reads only a single {WEIGHTS}; "
+            'for text set model.kind = "transformers", or save it with a larger max_shard_size.'
         )
-    if name == WEIGHTS and exists("pytorch_model.bin"):
+    if name == WEIGHTS and any(map(exists, PICKLES)):
         return ConfigError(
             f"{source} has its weights only as a pickle, which peerd never reads; "
             f"choose a model that has a {WEIGHTS}."

@@ -24,9 +24,12 @@ def open_examples(task: Task, path: Path | str, site: Site, *, labelled: bool = 
             "The task's model is external, so peerd reads no data; load it in your own script."
         )
     if isinstance(data, TableData):
-        return TableExamples(
-            data, read_table(data, path, site.columns, site.dialect, labelled=labelled)
-        )
+        table = read_table(data, path, site.columns, site.dialect, labelled=labelled)
+        if data.text is None:
+            return TableExamples(data, table)
+        from peerd.data.tables.texts import TextColumnExamples
+
+        return TextColumnExamples(task, table, site)
     if isinstance(data, ImageData):
         images = read_images(data, path, site.columns, site.cache, labelled=labelled)
         return ImageExamples(data, images)

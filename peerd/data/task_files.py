@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 
+import msgspec
 from safetensors import SafetensorError, safe_open
 
+from peerd.config.settings import Config
 from peerd.errors import ConfigError
 from peerd.task.language import TextData
 from peerd.task.linear import EXACT, LinearModel
 from peerd.task.parse import decode_text
 from peerd.task.schema import Task
+from peerd.task.transformers import TransformersModel
 
 MAX_SETTINGS_BYTES = 1 << 20
 
@@ -30,16 +33,24 @@ def read_settings(name: str) -> tuple[str, str]:
 
 
 def attachments(
-    task: Task, folder: Path, data: Path | None, weights: Path | None
+    task: Task, folder: Path, data: Path | None, weights: Path | None, config: Config | None = None
 ) -> dict[str, bytes]:
-    """The files that go to every member with a task that lies in `folder`."""
+    """The files that go to every member with a task that lies in `folder`.
+
+    `config` is the owner's.
+    """
+    config = config or Config()
     if weights and isinstance(task.model, LinearModel):
         raise ConfigError(f"First weights have no effect {EXACT}; leave them out.")
     files = {"weights": read_weights(weights)} if weights else {}
-    if isinstance(task.data, TextData):
+    if isinstance(task.model, TransformersModel):
+        from peerd.data.base_model import PIN_ROLE, make_pin
+
+        files[PIN_ROLE] = msgspec.json.encode(make_pin(task.model.pretrained, config.model_folders))
+    elif isinstance(task.data, TextData):
         from peerd.data.text.tokenizer import tokenizer_file
 
-        if (tokenizer := tokenizer_file(task, folder, data)) is not None:
+        if (tokenizer := tokenizer_file(task, folder, data, config.encoding)) is not None:
             files["tokenizer"] = tokenizer
     return files
 

@@ -26,6 +26,7 @@ from peerd.data.scaling import Scaling
 from peerd.errors import PeerdError, printable
 from peerd.extras import install_command
 from peerd.inference.loading import TrainedModel, rebuild_at
+from peerd.models.published import published_kind
 from peerd.models.tensors import read_tensors, whole_tensors, write_tensors
 from peerd.objectives.choose import objective_for
 from peerd.objectives.objective import Objective
@@ -34,12 +35,12 @@ from peerd.store.checkpoints import MODEL
 from peerd.store.versions import Version
 from peerd.task.data import ImageData, TableData
 from peerd.task.inputs import inputs_of
-from peerd.task.language import GptModel, TextData
+from peerd.task.language import TextData
 from peerd.task.model import ExternalModel
 from peerd.task.schema import Task
 
 PREPROCESSING_FORMAT = 1
-GPT_WEIGHTS = "peerd.safetensors"  # beside a GPT, whose model.safetensors is transformers'
+OWN_WEIGHTS = "peerd.safetensors"  # where model.safetensors is in the layout of transformers
 
 MAX_INLINE_BYTES = 1_500_000_000  # a protobuf holds 2 GB, so larger weights get a file of their own
 TRACED_BATCH = 2  # the exporter would take a size of 1 for a constant
@@ -63,6 +64,8 @@ def export(
     task = version.stored.task
     if onnx and isinstance(task.model, ExternalModel):
         raise PeerdError("peerd has only the weights of an external model; leave out --onnx.")
+    if onnx and (published := published_kind(task)) and not published.has_onnx:
+        raise PeerdError("Leave out --onnx, and convert the exported folder with Optimum.")
     if not merge and getattr(task.model, "fine_tune", None) != "lora":
         raise PeerdError(f"Task {task.name} has no LoRA adapters; leave out --no-merge.")
     if task.privacy:  # no noise covers this site's own losses
@@ -88,11 +91,9 @@ def write_model(trained: TrainedModel, version: Version, folder: Path, merge: bo
     """The whole model, so that it opens without a hub or the weights that it started from."""
     weights = MODEL
     files = {role: path for role, path in version.stored.files.items() if role != "weights"}
-    if isinstance(trained.task.model, GptModel):
-        from peerd.models.gpt.export import export_gpt
-
-        export_gpt(trained.model, trained.task, trained.site, folder, merge=merge)
-        weights, files["config"] = GPT_WEIGHTS, folder / "config.json"
+    if published := published_kind(trained.task):
+        files |= published.export(trained.model, trained.task, trained.site, folder, merge)
+        weights = OWN_WEIGHTS
     write_tensors(whole_tensors(trained.model), folder / weights, {"format": "pt"})
     versions.seal(folder, version, weights, files, whole=True)
 
@@ -118,6 +119,8 @@ def image_inputs(data: ImageData) -> dict[str, Any]:
 
 
 def table_inputs(data: TableData, scales: dict[str, dict[str, float]]) -> dict[str, Any]:
+    if data.text is not None:
+        return {"kind": "text", "column": data.text, "max_tokens": data.context_length}
     features = [
         {"column": column, "kind": kind}
         | (scales[column] if kind == "scaled" else {"value": value} if kind == "equals" else {})
@@ -259,8 +262,8 @@ def usage(task: Task) -> str:
             "`model.safetensors` holds the tensors that the swarm averaged, without frozen "
             "parameters or second names of tied ones. Load it into the training script's model."
         )
-    if isinstance(task.model, GptModel):
-        return '`transformers` opens this folder, and so does `peerd generate --model . "prompt"`.'
+    if published := published_kind(task):
+        return published.usage(task)
     return (
         "```sh\npeerd predict --model . --data PATH\npeerd evaluate --model . --data PATH\n```\n\n"
         "`preprocessing.json` describes the inputs and outputs for use without peerd."

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from peerd.api.reports import Event
+from peerd.config.policy import model_names
 from peerd.data.examples import Site
 from peerd.data.task_files import attachments, read_settings, write_files
 from peerd.errors import ConfigError
@@ -17,7 +18,6 @@ from peerd.inference.loading import TrainedModel
 from peerd.models.tensors import digest, shared_tensors, write_tensors
 from peerd.store.checkpoints import MODEL, StoredModel
 from peerd.store.versions import Version
-from peerd.task.model import CustomModel
 from peerd.task.parse import parse_task
 from peerd.training.newton import trainer_for
 from peerd.training.team import Team, choose_devices
@@ -41,8 +41,8 @@ class Alone:
                 )
         self._folder = Path(tempfile.mkdtemp(prefix="peerd-"))
         files: dict[str, Path] = {}
-        # The caller chose this task, and so its code.
-        allowed = [task.model.factory] if isinstance(task.model, CustomModel) else None
+        # The caller chose this task, and so its code or its folder.
+        allowed = model_names(task)
         self._site = Site(files, allowed_models=allowed, cache=self._folder / "cache")
         weakref.finalize(self._site, shutil.rmtree, self._folder, ignore_errors=True)
         files.update(write_files(attachments(task, task_file.parent, data, weights), self._folder))

@@ -16,6 +16,7 @@ from typing import Any, Self, TypeVar
 
 from peerd.api.client import Client
 from peerd.config.home import Home
+from peerd.config.settings import parse_config
 from peerd.data.task_files import attachments
 from peerd.errors import PeerdError
 from peerd.local.process_group import ProcessGroup
@@ -76,7 +77,12 @@ class LocalSwarm:
             signaling=None if self.task.scheme == "local" else self.signaling_url,
             data=data,
             name=owner,
-            files={**attachments(self.task, self.folder, data, None), **files},
+            files={
+                **attachments(
+                    self.task, self.folder, data, None, parse_config(config, "the config")
+                ),
+                **files,
+            },
             validation=validation.get(owner),
         )
         for name, data in others:

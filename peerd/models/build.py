@@ -14,10 +14,10 @@ from peerd.models.layers import OneNumber, dense_layers
 from peerd.models.linear import LinearPredictor
 from peerd.models.mobilenet import mobilenet_layers
 from peerd.models.pretrained import timm_layers
+from peerd.models.published import published_kind
 from peerd.models.unet import Unet
 from peerd.objectives.choose import objective_for
 from peerd.task.data import ImageData, TableData
-from peerd.task.language import GptModel
 from peerd.task.linear import Design, LinearModel
 from peerd.task.model import (
     CnnModel,
@@ -46,10 +46,8 @@ def build_model(task: Task, site: Site, *, pretrained: bool = True) -> nn.Module
         )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(task.training.seed)
-        if isinstance(task.model, GptModel):
-            from peerd.models.gpt.build import build_gpt
-
-            return build_gpt(task, site, pretrained=pretrained)
+        if published := published_kind(task):
+            return published.build(task, site, pretrained=pretrained)
         if isinstance(task.model, LinearModel):
             return LinearPredictor(Design.of(task))
         if isinstance(task.model, UnetModel) and isinstance(task.data, SegmentationData):

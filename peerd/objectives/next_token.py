@@ -10,8 +10,9 @@ from peerd.data.examples import IGNORED
 from peerd.errors import ConfigError, printable
 from peerd.objectives.classes import CrossEntropy
 from peerd.objectives.objective import Figures, Ranked, Sums
-from peerd.task.language import GptModel, TextData
+from peerd.task.language import TextData
 from peerd.task.schema import Task
+from peerd.task.transformers import TunedModel
 
 MAX_EXPONENT = 700.0  # exp() of more would overflow
 
@@ -41,8 +42,8 @@ class NextToken(CrossEntropy):
     def scored_outputs(
         self, model: nn.Module, inputs: Tensor, targets: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Logits cost most, so the built-in GPT gives only those (N, vocabulary) that count."""
-        if isinstance(self.task.model, GptModel) and not (wanted := targets != IGNORED).all():
+        """Logits cost most, so peerd's own kinds give only those (N, vocabulary) that count."""
+        if isinstance(self.task.model, TunedModel) and not (wanted := targets != IGNORED).all():
             return self.call(model, inputs, wanted), targets[wanted]
         return super().scored_outputs(model, inputs, targets)
 

@@ -10,6 +10,7 @@ from msgspec.structs import force_setattr
 
 from peerd.task.cells import MAX_MAGNITUDE, Cell, code_key, key_among, text_of
 from peerd.task.fields import Complaint, Fraction, Section, unused
+from peerd.task.language import Context
 
 MAX_SIDE_PIXELS = 4096
 MAX_VALUES = 30_000  # classes, or values of one categorical column
@@ -113,6 +114,8 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
     missing: list[Cell] | dict[str, list[Cell]] = []  # for every column, or by column
     dates: list[str] = []
     codes: dict[str, list[str]] = {}  # for a column of many codes, those that are inputs
+    text: str | None = None  # a column of free text, in place of all the other inputs
+    context_length: Context = 128  # the tokens that are read of each text
 
     def __post_init__(self) -> None:
         # Once read, a date is a number and each listed code a category. Only the reader differs.
@@ -142,7 +145,13 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
 
     def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
         yield from Labelled.complaints(self, task, given)
-        if not self.width:
+        if self.text is None:
+            yield from unused(["context_length"], given, "without a column of texts")
+        elif task.model.tag != "transformers":
+            yield "text", 'needs a model that reads text; set model.kind = "transformers"'
+        else:
+            yield from unused(["numeric", "categorical", "dates", "codes"], given, "beside text")
+        if not self.width and self.text is None:
             yield "", "names no input columns; list some under numeric or [data.categorical]"
         if len(self.summed) > MAX_SUMMED_COLUMNS:
             yield "numeric", f"has over {MAX_SUMMED_COLUMNS:,} columns; fix some in [data.scaling]"
@@ -150,6 +159,7 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
         roles += [("numeric", column) for column in self.numeric]
         roles += [(f"categorical.{column}", column) for column in self.categorical]
         roles += [(f"codes.{column}", column) for column in self.codes]
+        roles += [] if self.text is None else [("text", self.text)]
         seen = set()
         for key, column in roles:
             if not column.strip():

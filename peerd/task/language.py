@@ -14,6 +14,7 @@ Preset = Literal[
     "gpt-nano", "gpt-micro", "gpt-mini", "gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl"
 ]
 BlockStyle = Literal["gpt2", "modern"]
+FineTune = Literal["full", "last_layer", "lora"]
 Layers = Annotated[int, Meta(ge=1, le=256)]
 Width = Annotated[int, Meta(ge=1, le=2**14)]
 Context = Annotated[int, Meta(ge=2, le=MAX_CONTEXT_TOKENS)]
@@ -68,7 +69,7 @@ class GptModel(Section, frozen=True, kw_only=True, tag="gpt", tag_field="kind"):
     heads: Width | None = None
     width: Width | None = None
     pretrained: str | None = None  # a Hugging Face name or an absolute folder; it fixes the sizes
-    fine_tune: Literal["full", "last_layer", "lora"] = "full"
+    fine_tune: FineTune = "full"
     lora: Lora = Lora()
     dropout: Fraction = 0.0
     layer_drop: Fraction = 0.0

@@ -22,6 +22,7 @@ from peerd.task.privacy import Privacy
 from peerd.task.segmentation import SegmentationData, UnetModel
 from peerd.task.study import Study
 from peerd.task.training import Training
+from peerd.task.transformers import TransformersModel
 
 MAX_NAME_CHARACTERS = 100
 
@@ -36,13 +37,14 @@ Model = (
     | CustomModel
     | ExternalModel
     | GptModel
+    | TransformersModel
 )
 
 FITTING_MODELS: dict[str, tuple[str, ...]] = {
-    "table": ("mlp", "linear", "custom"),
+    "table": ("mlp", "linear", "transformers", "custom"),
     "image": ("cnn", "mobilenet", "timm", "mlp", "custom"),
     "segmentation": ("unet", "custom"),
-    "text": ("gpt", "custom"),
+    "text": ("gpt", "transformers", "custom"),
 }
 
 

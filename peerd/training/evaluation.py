@@ -43,7 +43,8 @@ class Evaluator:
         self.objective, self.model, self._as_trained = objective, model, as_trained
         self.examples = objective.examples if examples is None else examples
         # Any other batch is as large as in training, which is known to fit in memory.
-        small = isinstance(objective.task.data, TableData) and not as_trained
+        data = objective.task.data
+        small = isinstance(data, TableData) and data.text is None and not as_trained
         self._size = TABLE_BATCH_ROWS if small else objective.task.training.batch_size
 
     def batches(self, indices: Indices) -> Iterator[tuple[Indices, Batch]]:

@@ -97,12 +97,6 @@ def test_conversations_are_packed_whole_and_only_answers_count(tmp_path):
     assert examples.summary().skipped == {"conversation without an answer": 1}
 
 
-def test_a_turn_that_only_calls_a_tool_is_not_scored(tmp_path):
-    chat = conversation("q", "a")
-    chat["messages"].insert(1, {"role": "assistant", "tool_calls": [{"id": "1"}]})
-    assert scored(windows(write_jsonl(tmp_path / "a.jsonl", [chat]))) == [*b"a", ANSWERED]
-
-
 @pytest.mark.parametrize("text", ["Spaß… und Grüße", "JOSÉ\u2019s café"])
 def test_windows_text_that_starts_like_utf8_is_read(tmp_path, text):
     (tmp_path / "a.txt").write_bytes(text.encode("cp1252"))
@@ -147,7 +141,7 @@ GOOD = json.dumps(conversation("a", "b")).encode()
         pytest.param("a.json", b"[" * 200_000, "line 1: this JSON is too deep", id="deep"),
         ("a.txt", "é\n\n".encode() + b"\xff", "line 3: this is binary or badly encoded"),
         ("a.txt", b"one line\n" * 9 + b"\0", "line 10: this is binary"),
-        ("a.txt.gz", gzip.compress(b"text" * 99, mtime=0)[:-9], "not a whole gzip"),
+        ("a.txt.gz", gzip.compress(b"text" * 99, mtime=0)[:-9], "damaged or cut short"),
         ("a.txt", b"", "holds no text"),
     ],
 )

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from peerd.data.examples import Site
-from peerd.data.text.files import Turn
+from peerd.data.text.conversations import Turn
 from peerd.data.text.tokenizer import ChatFormat, load_tokenizer
 from peerd.errors import ConfigError
 from peerd.models.gpt.build import build_gpt

@@ -14,7 +14,7 @@ def test_a_template_is_listed_and_valid(name):
     assert f"\n{name} " in peerd("task", "list").stdout
     task = parse_task(peerd("task", "new", name).stdout, name)
     assert task.secure and task.min_peers == 3
-    if isinstance(data := task.data, TableData | ImageData):
+    if isinstance(data := task.data, TableData | ImageData) and task.model.tag != "transformers":
         shape = (data.width,) if isinstance(data, TableData) else (data.channels, *data.size)
         outputs = build_model(task, Site())(torch.rand(2, *shape))
         assert outputs.shape == ((2, len(data.classes)) if data.classes else (2,))

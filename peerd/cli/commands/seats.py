@@ -46,7 +46,7 @@ def create(
 
     text, source = read_settings(task_file)
     task = parse_task(text, source)
-    files = attachments(task, Path(task_file).parent, data, weights)
+    files = attachments(task, Path(task_file).parent, data, weights, setup.own_config(home))
     setup.check_model(home, task, files)
     identity = admin.create(
         home,

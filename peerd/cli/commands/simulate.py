@@ -69,6 +69,7 @@ def command(
     Example:
       peerd simulate task.toml --data north.csv --data south.csv --data west.csv --keep trial
     """
+    from peerd.config.settings import parse_config
     from peerd.data.task_files import attachments, read_settings
     from peerd.local import simulation
     from peerd.local.process_group import orderly_exit
@@ -80,7 +81,8 @@ def command(
     simulation.check_sites(task, list(paths))
     check_options(task, test, keep, script)
     settings = site_settings(task, config, allow)
-    files = attachments(task, Path(task_file).parent, next(iter(paths.values())), weights)
+    first, owner = next(iter(paths.values())), parse_config(settings, "--config")
+    files = attachments(task, Path(task_file).parent, first, weights, owner)
     sites = {name: None if script else path for name, path in paths.items()}
     if task.aggregation.hub is not None:
         sites[task.aggregation.hub] = None

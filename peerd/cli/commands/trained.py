@@ -209,7 +209,7 @@ def generate(
 
 
 def converse(writer: "Writer", system: str | None, questions: Iterable[str]) -> None:
-    from peerd.data.text.files import Turn
+    from peerd.data.text.conversations import Turn
 
     turns = [Turn("system", well_formed(system))] if system else []
     for question in questions:

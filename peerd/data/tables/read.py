@@ -38,6 +38,7 @@ class Table:
     groups: Keys | None = None
     notes: Sequence[str] = ()
     encoding: str | None = None
+    texts: Sequence[str] = ()  # of the column that data.text names
 
     def keys(self) -> Keys:
         """Equal for rows with the same values and labels."""
@@ -62,6 +63,14 @@ class GroupColumn:
         return np.frombuffer(self._keys, np.uint64)
 
 
+class TextColumn:
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+
+    def extend(self, cells: Sequence[str], lines: Sequence[int]) -> None:
+        self.texts += (cell.replace("\r\n", "\n").strip() for cell in cells)
+
+
 Column = NumberColumn | DateColumn | CodeColumn | CodeListColumn | GroupColumn
 
 
@@ -77,7 +86,8 @@ def read_table(
     inputs = [*data.numeric, *(name for name in data.categorical if name not in flags), *data.codes]
     names = inputs + [target.column for target in data.targets if labelled]
     group, groups = [data.group] if labelled and data.group else [], GroupColumn()
-    wanted = {heading_key(renamed.get(name, name)) for name in names + group}
+    text, texts = [] if data.text is None else [data.text], TextColumn()
+    wanted = {heading_key(renamed.get(name, name)) for name in names + group + text}
     with open_sheet(path, wanted, dialect) as sheet:
         positions = locate(sheet, names, renamed)
         columns = [
@@ -87,8 +97,11 @@ def read_table(
         targets = TargetColumns(data, sheet, positions[len(inputs) :]) if labelled else None
         repeats = Repeats(sheet, positions[len(inputs) :])
         skipped: Counter[str] = Counter()
-        positions = locate(sheet, group, renamed) + positions[: len(inputs)]
-        lines = _fill(sheet, [groups] * len(group) + columns, positions, targets, repeats, skipped)
+        positions = (
+            locate(sheet, group, renamed) + locate(sheet, text, renamed) + positions[: len(inputs)]
+        )
+        fed: list[Column | TextColumn] = [*[groups] * len(group), *[texts] * len(text), *columns]
+        lines = _fill(sheet, fed, positions, targets, repeats, skipped)
     if not len(lines):
         if targets and skipped["no label"]:
             raise targets.none_labelled()
@@ -110,7 +123,7 @@ def read_table(
     notes += [note for c in columns if isinstance(c, CodeListColumn) for note in c.notes()]
     encoding = sheet.encoding.name if sheet.encoding else None
     keys = groups.finish(mark) if group else None
-    return Table(numbers, codes, labels, lines, skipped, keys, notes, encoding)
+    return Table(numbers, codes, labels, lines, skipped, keys, notes, encoding, texts.texts)
 
 
 def _column(data: TableData, sheet: Sheet, name: str, heading: str) -> Column:
@@ -125,7 +138,7 @@ def _column(data: TableData, sheet: Sheet, name: str, heading: str) -> Column:
 
 def _fill(
     sheet: Sheet,
-    columns: list[Column],
+    columns: list[Column | TextColumn],
     positions: list[int],
     targets: TargetColumns | None,
     repeats: Repeats,

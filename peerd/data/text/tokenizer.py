@@ -15,12 +15,14 @@ import tokenizers
 from numpy.typing import NDArray
 from tokenizers import decoders, models, pre_tokenizers, trainers
 
+from peerd.data.base_model import BaseModel, Folders
 from peerd.data.hub import published_file
+from peerd.data.text.conversations import Turn, spelled_out
 from peerd.data.text.corpus import Corpus
-from peerd.data.text.files import Turn
 from peerd.errors import ConfigError, printable
 from peerd.task.language import GptModel, TextData
 from peerd.task.schema import Task
+from peerd.task.transformers import TransformersModel
 
 FILE_VERSION = 1
 
@@ -155,6 +157,13 @@ class Tokenizer:
     def encode(self, text: str) -> list[int]:
         return [int(token) for token in self.encode_all([text])[0]]
 
+    def opening(self, text: str) -> list[int]:
+        """The tokens of a text that is to be continued."""
+        return self.encode(text) or [self.start]
+
+    def chat_format(self) -> "ChatFormat":
+        return ChatFormat(self)
+
     def encode_all(self, texts: Sequence[str]) -> list[Tokens]:
         encodings = self.backend.encode_batch_fast(texts, add_special_tokens=False)
         return [np.array(encoding.ids, np.int32) for encoding in encodings]
@@ -197,7 +206,9 @@ def tokenizer_name(task: Task) -> str:
     return named or (task.model.pretrained if isinstance(task.model, GptModel) else None) or "bytes"
 
 
-def tokenizer_file(task: Task, task_folder: Path, data: Path | None) -> bytes | None:
+def tokenizer_file(
+    task: Task, task_folder: Path, data: Path | None, encoding: str | None = None
+) -> bytes | None:
     """The file that the owner attaches to a task; None where it needs none."""
     name = tokenizer_name(task)
     if name == "bytes":
@@ -208,7 +219,7 @@ def tokenizer_file(task: Task, task_folder: Path, data: Path | None) -> bytes | 
                 'The "characters" tokenizer is made from the owner\'s text; '
                 'pass --data, or set data.tokenizer to "bytes".'
             )
-        return characters_file(Corpus(data))
+        return characters_file(Corpus(data, encoding))
     is_file = name.endswith(".json")
     path = task_folder / name if is_file else published_file(name, "tokenizer.json")
     raw = read_tokenizer(path)
@@ -216,8 +227,19 @@ def tokenizer_file(task: Task, task_folder: Path, data: Path | None) -> bytes | 
     return raw
 
 
-def load_tokenizer(task: Task, files: Mapping[str, Path], data: Path | None = None) -> Tokenizer:
-    """The attached tokenizer, or else the one that the task names."""
+def base_model(task: Task, files: Mapping[str, Path], folders: Folders) -> BaseModel:
+    assert isinstance(task.model, TransformersModel)
+    return BaseModel(task.model.pretrained, files, folders)
+
+
+def load_tokenizer(
+    task: Task, files: Mapping[str, Path], data: Path | None = None, folders: Mapping[str, str] = {}
+) -> Tokenizer:
+    """The published model's own, or the attached tokenizer, or else the one that the task names."""
+    if isinstance(task.model, TransformersModel):
+        from peerd.data.text.templates import ModelTokenizer
+
+        return ModelTokenizer(base_model(task, files, folders))
     if "tokenizer" in files:
         return Tokenizer(read_tokenizer(files["tokenizer"]), str(files["tokenizer"]))
     name = tokenizer_name(task)
@@ -248,6 +270,8 @@ class ChatFormat:
     meaningless under LoRA or last-layer tuning, since those freeze the embedding.
     """
 
+    packs = True  # whether several conversations may share a window
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         self.opening: dict[str, list[int]] = {}
@@ -262,19 +286,19 @@ class ChatFormat:
                 self.closing[role] = [tokenizer.end] if answers else tokenizer.encode("\n")
         self.stops = {tokenizer.end, *self.closing["assistant"]}
 
-    def marked(self, turns: Sequence[Turn], texts: Sequence[Tokens]) -> Tokens:
+    def marked(self, turns: Sequence[Turn]) -> Tokens:
         """The conversation's tokens, with those that the loss leaves out stored as ~token."""
-        parts = [~np.array([self.tokenizer.start], np.int32)]
+        turns, parts = spelled_out(turns), [~np.array([self.tokenizer.start], np.int32)]
+        texts = self.tokenizer.encode_all([turn.text for turn in turns])
         for turn, text in zip(turns, texts, strict=True):
             body = np.concatenate([text, self.closing[turn.role]], dtype=np.int32, casting="unsafe")
             parts += [~np.array(self.opening[turn.role], np.int32)]
-            parts += [body if turn.role == "assistant" and turn.text else ~body]
+            parts += [body if turn.is_scored else ~body]
         return np.concatenate(parts)
 
     def prompt(self, turns: Sequence[Turn]) -> list[int]:
         """The tokens after which the assistant's next answer begins."""
-        marked = self.marked(turns, self.tokenizer.encode_all([turn.text for turn in turns]))
-        return [int(token) for token in unmarked(marked)] + self.opening["assistant"]
+        return [int(token) for token in unmarked(self.marked(turns))] + self.opening["assistant"]
 
 
 def unmarked(tokens: Tokens) -> Tokens:

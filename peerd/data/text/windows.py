@@ -1,11 +1,13 @@
 """Cut a corpus's tokens into packed windows, so that each scored token is in exactly one.
 
 A corpus is tokenised once, into a file that is mapped rather than read. The file is little-endian
-int32. A token that the loss leaves out is stored as ~token.
+int32. A token that the loss leaves out is stored as ~token. Conversations that may not
+share a window stand between two of `BOUNDARY`.
 """
 
 import contextlib
 import copy
+import dataclasses
 import hashlib
 import os
 import tempfile
@@ -18,27 +20,33 @@ import numpy as np
 import torch
 
 from peerd.data.examples import IGNORED, Batch, Examples, Indices, Site, Summary
+from peerd.data.files import problem
+from peerd.data.text.conversations import BadRecord
 from peerd.data.text.corpus import Corpus, CorpusSurvey, Item, Piece, canonical, texts_of
-from peerd.data.text.tokenizer import ChatFormat, Tokenizer, Tokens, load_tokenizer, unmarked
+from peerd.data.text.tokenizer import Tokenizer, Tokens, load_tokenizer, unmarked
 from peerd.errors import DataError
 from peerd.store.files import hand_over, make_folder
 from peerd.task.language import TextData
 from peerd.task.schema import Task
 
 SCAN_TOKENS = 2**22
+BOUNDARY = -(2**31)  # no token, scored or not
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEPT_CORPORA = 4
 BATCH_CHARACTERS = 2**19
 
 
 def open_windows(task: Task, path: Path, site: Site) -> "Windows":
     assert isinstance(task.data, TextData)
-    corpus = Corpus(path, site.encoding)
+    corpus = Corpus(path, site.encoding, site.columns)
     survey = corpus.survey()
-    tokenizer = load_tokenizer(task, site.files, path)
+    tokenizer = load_tokenizer(task, site.files, path, site.model_folders)
     tokens = cached_tokens(corpus, survey.id, tokenizer, site.cache)
-    windows = Windows(np.asarray(tokens), task.data.context_length, tokenizer, survey)
+    kind = (
+        SeparateWindows if survey.conversations and not tokenizer.chat_format().packs else Windows
+    )
+    windows = kind(np.asarray(tokens), task.data.context_length, tokenizer, survey)
     if not len(windows):
         raise DataError(f"The task's tokenizer finds no token in {path}; check the data path.")
     return windows
@@ -53,10 +61,17 @@ class Windows(Examples):
         self.tokens, self.length, self.survey = tokens, length, survey
         self.vocabulary, self._start_token = tokenizer.size, tokenizer.start
         if survey.conversations:
-            self.spans = _as_array(conversation_spans(tokens, length, tokenizer.start))
+            self.spans = _as_array(self._conversation_spans())
         else:
             starts = np.arange(0, len(tokens) - 1, length)
             self.spans = np.stack([starts, np.minimum(starts + length, len(tokens) - 1)], axis=1)
+
+    def _conversation_spans(self) -> Iterator[tuple[int, int]]:
+        return conversation_spans(self.tokens, self.length, self._start_token)
+
+    def _conversations(self) -> Iterator[tuple[int, int]]:
+        """Where each opens, and where it is over."""
+        return pairwise([*_places(self.tokens, ~self._start_token).tolist(), len(self.tokens)])
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -71,8 +86,9 @@ class Windows(Examples):
         return Batch(*(torch.from_numpy(part.astype(np.int64)) for part in (inputs, targets)))
 
     def summary(self) -> Summary:
+        survey = self.survey
         return Summary(
-            len(self), self.survey.id, self.survey.skipped, encoding=self.survey.encoding
+            len(self), survey.id, survey.skipped, notes=survey.notes, encoding=survey.encoding
         )
 
     def as_records(self) -> "Windows":
@@ -84,7 +100,7 @@ class Windows(Examples):
                 "kind of record; keep only one of them at this site."
             )
         records = copy.copy(self)
-        records.spans = _as_array(separate_spans(self.tokens, self.length, self._start_token))
+        records.spans = _as_array(separate_spans(self.tokens, self.length, self._conversations()))
         return records
 
     def split(self, validation: float, memory: Path | None = None) -> tuple[Indices, Indices]:
@@ -102,9 +118,40 @@ class Windows(Examples):
         return super().epoch(indices, shuffle) + shift * len(self)
 
 
+class SeparateWindows(Windows):
+    """No conversation shares a window with another, and a batch is as long as its longest."""
+
+    def _conversations(self) -> Iterator[tuple[int, int]]:
+        edges = pairwise([-1, *_places(self.tokens, BOUNDARY).tolist(), len(self.tokens)])
+        return ((before + 1, after) for before, after in edges if after > before + 2)
+
+    def _conversation_spans(self) -> Iterator[tuple[int, int]]:
+        for opening, after in self._conversations():
+            for start in range(opening, after - 1, self.length):
+                end = min(start + self.length, after - 1)
+                if self.tokens[start + 1 : end + 1].max() >= 0:
+                    yield start, end
+
+    def batch(self, indices: Indices, augment: np.random.Generator | None = None) -> Batch:
+        longest = int(np.diff(self.spans[indices]).max())
+        return Batch(*(part[:, :longest] for part in super().batch(indices)))
+
+    def summary(self) -> Summary:
+        summary = super().summary()
+        if cut := sum(
+            after - opening > self.length + 1 for opening, after in self._conversations()
+        ):
+            note = (
+                f"{cut:,} conversations are longer than the {self.length:,} tokens of "
+                "data.context_length, so their later parts are learnt without their beginning."
+            )
+            return dataclasses.replace(summary, notes=[*summary.notes, note])
+        return summary
+
+
 def conversation_spans(tokens: Tokens, length: int, start_token: int) -> Iterator[tuple[int, int]]:
     """Fill each window with whole conversations. Only one that is longer than a window is cut."""
-    start, last, openings = 0, len(tokens) - 1, _openings(tokens, start_token)
+    start, last, openings = 0, len(tokens) - 1, _places(tokens, ~start_token)
     while start < last:
         end = min(start + length, last)
         opening = int(openings[np.searchsorted(openings, end, "right") - 1])
@@ -115,18 +162,20 @@ def conversation_spans(tokens: Tokens, length: int, start_token: int) -> Iterato
         start = end
 
 
-def separate_spans(tokens: Tokens, length: int, start_token: int) -> Iterator[tuple[int, int]]:
+def separate_spans(
+    tokens: Tokens, length: int, conversations: Iterable[tuple[int, int]]
+) -> Iterator[tuple[int, int]]:
     """One window for each conversation. A longer one is cut down to the start of its answer."""
-    for opening, after in pairwise([*_openings(tokens, start_token).tolist(), len(tokens)]):
+    for opening, after in conversations:
         answer = opening + int(np.argmax(tokens[opening:after] >= 0))
         end = min(max(opening + length, answer + length // 2), after - 1)
         yield max(opening, end - length), end
 
 
-def _openings(tokens: Tokens, start_token: int) -> Indices:
+def _places(tokens: Tokens, mark: int) -> Indices:
     return np.concatenate(
         [
-            np.flatnonzero(tokens[block : block + SCAN_TOKENS] == ~start_token) + block
+            np.flatnonzero(tokens[block : block + SCAN_TOKENS] == mark) + block
             for block in range(0, len(tokens), SCAN_TOKENS)
         ]
     )
@@ -165,11 +214,13 @@ def forget_old_corpora(cache: Path) -> None:
 
 def write_tokens(corpus: Corpus, data_id: str, tokenizer: Tokenizer, file: IO[bytes]) -> None:
     """Conversations open with the start token. Documents are joined by the end token."""
-    chat = ChatFormat(tokenizer)
+    chat = tokenizer.chat_format()
     hasher = hashlib.sha256()
     separator = ~tokenizer.start  # lets the first token be predicted too
     for batch in batches(corpus.items()):
-        encoded = iter(tokenizer.encode_all([text for item in batch for text in texts_of(item)]))
+        encoded = iter(
+            tokenizer.encode_all([item.text for item in batch if isinstance(item, Piece)])
+        )
         for item in batch:
             hasher.update(canonical(item))
             if isinstance(item, Piece):
@@ -177,7 +228,12 @@ def write_tokens(corpus: Corpus, data_id: str, tokenizer: Tokenizer, file: IO[by
                 if item.opens_document:
                     tokens = np.insert(tokens, 0, separator)
             else:
-                tokens = chat.marked(item, [next(encoded) for _ in item])
+                try:
+                    tokens = chat.marked(item.turns)
+                except BadRecord as error:
+                    raise problem(item.place, str(error)) from None
+                if not chat.packs:
+                    tokens = np.pad(tokens, 1, constant_values=BOUNDARY)
             file.write(tokens.astype("<i4").tobytes())
             separator = tokenizer.end
     file.flush()

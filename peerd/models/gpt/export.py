@@ -31,8 +31,13 @@ CHAT_TEMPLATE = (
 
 
 @torch.no_grad()
-def export_gpt(model: nn.Module, task: Task, site: Site, folder: Path, merge: bool = True) -> None:
-    """With `merge=False`, LoRA's adapters go beside the base, into adapter/ in PEFT's layout."""
+def export_gpt(
+    model: nn.Module, task: Task, site: Site, folder: Path, merge: bool = True
+) -> dict[str, Path]:
+    """With `merge=False`, LoRA's adapters go beside the base, into adapter/ in PEFT's layout.
+
+    Returns the files that peerd needs to open the export without the hub, by role.
+    """
     assert isinstance(model, Gpt) and isinstance(task.model, GptModel)
     tokenizer = load_tokenizer(task, site.files)
     weights = {name: tensor for name, tensor in model.state_dict().items() if ".lora_" not in name}
@@ -46,6 +51,11 @@ def export_gpt(model: nn.Module, task: Task, site: Site, folder: Path, merge: bo
     ends = {"bos_token_id": tokenizer.start, "eos_token_id": stops if stops[1:] else stops[0]}
     write_json(folder / "config.json", their_config(model.shape, task.model.dropout) | ends)
     write_tokenizer(tokenizer, model.shape, folder)
+    return {"config": folder / "config.json"}
+
+
+def usage(task: Task) -> str:
+    return '`transformers` opens this folder, and so does `peerd generate --model . "prompt"`.'
 
 
 def their_layout(weights: dict[str, Tensor], shape: Shape) -> dict[str, Tensor]:
@@ -120,12 +130,18 @@ def write_adapters(model: Gpt, settings: Lora, folder: Path) -> None:
     write_json(folder / "adapter_config.json", config)
 
 
-def write_tokenizer(tokenizer: Tokenizer, shape: Shape, folder: Path) -> None:
+def chat_template(tokenizer: Tokenizer) -> str:
+    """peerd's own layout of a conversation, in Jinja."""
     backend, chat = tokenizer.backend, ChatFormat(tokenizer)
     template = CHAT_TEMPLATE
     for blank, markers in {"OPENING": chat.opening, "CLOSING": chat.closing}.items():
         spelled = {role: backend.decode(tokens, False) for role, tokens in markers.items()}
         template = template.replace(blank, json.dumps(spelled), 1)
+    return template
+
+
+def write_tokenizer(tokenizer: Tokenizer, shape: Shape, folder: Path) -> None:
+    backend = tokenizer.backend
     (folder / "tokenizer.json").write_text(backend.to_str(), "utf-8")
     config = {
         "tokenizer_class": "PreTrainedTokenizerFast",
@@ -133,7 +149,7 @@ def write_tokenizer(tokenizer: Tokenizer, shape: Shape, folder: Path) -> None:
         "eos_token": backend.id_to_token(tokenizer.end),
         "model_max_length": shape.positions,
         "model_input_names": ["input_ids", "attention_mask"],
-        "chat_template": template,
+        "chat_template": chat_template(tokenizer),
     }
     write_json(folder / "tokenizer_config.json", config)
 

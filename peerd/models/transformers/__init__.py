@@ -1,0 +1,1 @@
+"""Published models, through the transformers and peft libraries."""
