@@ -57,4 +57,6 @@ lint: .venv/.developing
 	$(PIP) --editable '.[dev]'
 	@# timm's own requirements would replace the pinned torch.
 	$(PIP) --no-deps timm
+	@# flwr would downgrade cryptography and protobuf, so only its tests' scripts get it and its pins.
+	$(PIP) --upgrade --target .venv/flower 'flwr<2'
 	@touch $@

@@ -1,6 +1,7 @@
 """Peer-to-peer training with secure aggregation.
 
 `train` runs a task, `attach` joins a swarm from your own loop, and `load` opens an export.
+`transformers`, `lightning` and `flower` are the adapters for those frameworks, each in an extra.
 Each name is imported on first use, so `import peerd` costs nothing.
 """
 
@@ -10,6 +11,9 @@ __all__ = ["Event", "PeerdError", "Run", "Swarm", "TrainedModel", "attach", "loa
 TYPE_CHECKING = False  # type checkers take it as true, and importing `typing` is slow
 
 if TYPE_CHECKING:
+    from peerd import flower as flower
+    from peerd import lightning as lightning
+    from peerd import transformers as transformers
     from peerd.api.reports import Event
     from peerd.client.attach import Swarm, attach
     from peerd.errors import PeerdError
@@ -30,10 +34,12 @@ else:
     }
 
     def __getattr__(name):
-        if name not in _PLACES:
-            raise AttributeError(f"module 'peerd' has no attribute '{name}'")
         from importlib import import_module
 
+        if name in ("flower", "lightning", "transformers"):
+            return import_module(f"peerd.{name}")
+        if name not in _PLACES:
+            raise AttributeError(f"module 'peerd' has no attribute '{name}'")
         module, attribute = _PLACES[name].split(":")
         return getattr(import_module(f"peerd.{module}"), attribute)
 

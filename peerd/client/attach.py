@@ -124,6 +124,10 @@ class Swarm:
             self._take(news)
         return news is not None
 
+    def report(self, metrics: Mapping[str, SupportsFloat]) -> None:
+        """Add scores of `round`'s weights to this node's status and round log, once a round."""
+        self._ranks.agree(lambda: self._connection.report(metrics))
+
     def stored_state(self) -> Any:
         """The `state` of this site's last update up to `round`, or None. Read it after `attach`."""
         data = self._ranks.agree(self._read_local, bytes | None)

@@ -12,7 +12,7 @@ from typing import Any, Protocol, SupportsFloat, SupportsIndex
 from msgspec.structs import replace
 
 from peerd.api.reports import Metrics, finite
-from peerd.api.trainer_messages import Prepared, Train, Trained
+from peerd.api.trainer_messages import Evaluated, Prepared, Train, Trained
 from peerd.client.rebase import Rebaser
 from peerd.client.trainer import Orders, SocketClosed, TrainerClient, TrainerSocket, Write
 from peerd.config.home import Home
@@ -139,6 +139,15 @@ class DaemonConnection:
         """Fold the newest order into the model, if it `has_news`. Returns it once that is done."""
         order = self._orders.newest
         return order if order and order.train and self.has_news and self._take(order) else None
+
+    def report(self, metrics: Mapping[str, SupportsFloat]) -> None:
+        """Scores of the weights last loaded. They are dropped while the daemon is away."""
+        head, figures = self._loaded, _figures(metrics)
+        if head and self._client:
+            with suppress(SocketClosed):
+                self._client.send(
+                    Evaluated(round=head.round, model_digest=head.model_digest, metrics=figures)
+                )
 
     def seed(self, order: Train) -> int:
         """32 bits, which every library takes."""

@@ -5,7 +5,7 @@ as msgpack in one more tensor, so reading it runs no code and builds no other cl
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from functools import partial
 from typing import Any
 
@@ -73,8 +73,10 @@ def _pack(value: Any, tensors: Tensors, place: str) -> Any:
                 (_pack(key, tensors, place), _pack(item, tensors, f"{place}[{key!r}]"))
                 for key, item in value.items()
             ]
-    for kind, sequence in _SEQUENCES.items():
-        if isinstance(value, sequence):
+        case Sequence() | Set():
+            kind = (
+                "set" if isinstance(value, Set) else "tuple" if isinstance(value, tuple) else "list"
+            )
             return kind, [_pack(item, tensors, f"{place}[{i}]") for i, item in enumerate(value)]
     raise PeerdError(
         f"{printable(place)} is a {type(value).__name__}, which cannot be stored with the round; "
