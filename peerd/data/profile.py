@@ -20,7 +20,7 @@ class Profile:
 
     def add(self, cell: str, *, may_be_missing: bool = True) -> None:
         if may_be_missing and (key := cell_key(cell)) in MISSING_MARKS:
-            if key in ("none", "-"):
+            if key in ("none", "nil", "-"):
                 self._marks[str(key)] = cell.strip()
             return
         self.present += 1
@@ -46,7 +46,8 @@ class Profile:
     @property
     def classes(self) -> list[Cell]:
         """Among words "None" is often a class, as is "-" beside "+". Its rows must not be lost."""
-        marks = [mark for key, mark in self._marks.items() if key == "none" or "+" in self._values]
+        signs = any(str(value).strip("0123456789 ")[:1] == "+" for value in self._values)
+        marks = [mark for key, mark in self._marks.items() if key != "-" or signs]
         return self.values if self.numeric else [*self.values, *marks]
 
     @property

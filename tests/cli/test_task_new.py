@@ -44,3 +44,13 @@ def test_a_folder_or_a_template_tells_a_list_of_images_from_a_table(tmp_path):
     assert kind(None, tmp_path) == kind("image", tmp_path / "labels.csv") == "image"
     (tmp_path / "ward.csv").write_text("photo,age,label\n" + ROWS.replace(",", ".jpg,50,"))
     assert kind("table", tmp_path / "ward.csv") == "table"
+
+
+def test_a_survival_table_gets_the_survival_template(tmp_path):
+    rows = "".join(f"{n // 2},{40 + n},{9 * n},{n % 2}\n" for n in range(12))
+    (table := tmp_path / "ward.csv").write_text(f"who,age,weeks,relapse\n{rows}")
+    options = ["--time", "weeks", "--event", "relapse", "--group", "who"]
+    task = parse_task(peerd("task", "new", "--from", table, *options).stdout, "draft")
+    assert (task.data.time, task.data.event, task.data.group) == ("weeks", "relapse", "who")
+    assert (task.data.numeric, task.model.tag) == (["age"], "linear")
+    assert "--time needs --from" in peerd("task", "new", "table", *options, code=2).stderr

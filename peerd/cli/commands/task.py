@@ -2,20 +2,23 @@
 
 import re
 import tomllib
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from peerd.cli import setup
-from peerd.cli.options import pass_home
+from peerd.cli.options import encoding_option, pass_home
 from peerd.cli.terminal import say, table
 from peerd.config.home import Home
 from peerd.errors import ConfigError, PeerdError, printable
 
 if TYPE_CHECKING:
     from peerd.task.schema import Task
+
+TEMPLATE_BY_KEY = {"time": "survival", "text": "text_classifier"}  # for a table with this key
 
 
 @click.group("task")
@@ -50,8 +53,18 @@ def list_templates() -> None:
     type=click.Path(path_type=Path),
     help="Draft the columns and classes from this table or these images.",
 )
-@click.option("--label", metavar="COLUMN", help="With --from: the column to predict.")
-def new(name: str | None, source: Path | None, label: str | None) -> None:
+@click.option(
+    "--label",
+    metavar="COLUMN",
+    multiple=True,
+    help="The column to predict. Repeat it for several yes-or-no labels.",
+)
+@click.option("--time", metavar="COLUMN", help="For survival: the length of follow-up.")
+@click.option("--event", metavar="COLUMN", help="For survival: whether it ended in the event.")
+@click.option("--group", metavar="COLUMN", help="Such as a patient's number, to hold out by.")
+@click.option("--text", metavar="COLUMN", help="Free text, for a classifier to read.")
+@encoding_option
+def new(name: str | None, source: Path | None, **options: Any) -> None:
     """Print a commented task file from the template NAME, or from your data.
 
     With both, the template gives the model and the training, and your data gives the rest.
@@ -60,31 +73,52 @@ def new(name: str | None, source: Path | None, label: str | None) -> None:
     Examples:
       peerd task new mnist > task.toml
       peerd task new --from patients.csv --label diagnosis > task.toml
+      peerd task new --from patients.sav --time days --event died > task.toml
     """
     from peerd.task.catalogue import template
 
+    given = {option: value for option, value in options.items() if value}
+    if "label" in given and given.keys() & {"time", "event"}:
+        raise click.UsageError("Give either --label, or --time and --event.")
     if source is not None:
-        click.echo(draft(name, source, label), nl=False)
-    elif label is not None:
-        raise click.UsageError("--label needs --from PATH.")
+        click.echo(draft(name, source, **given), nl=False)
+    elif given:
+        raise click.UsageError(f"--{next(iter(given))} needs --from PATH.")
     elif name is None:
         raise click.UsageError("Give a template from `peerd task list`, or --from PATH.")
     else:
         click.echo(template(name), nl=False)
 
 
-def draft(name: str | None, source: Path, label: str | None) -> str:
+def draft(
+    name: str | None,
+    source: Path,
+    label: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    **columns: str,
+) -> str:
+    from peerd.data.decoding import Dialect
     from peerd.data.draft import draft_data
+    from peerd.data.tables.draft import Wishes
     from peerd.task.catalogue import template, with_data
     from peerd.task.parse import parse_task
 
-    wanted = tomllib.loads(template(name)).get("data", {}).get("kind") if name else None
-    data = draft_data(source, label, wanted)
-    kind = tomllib.loads(data)["data"]["kind"]
-    base = template(name or kind)
+    example = tomllib.loads(template(name)).get("data", {}) if name else {}
+    wanted, labels = example.get("kind"), [label] if isinstance(label, str) else label or ()
+    # A template that has such a key asks for a guess.
+    guessed = {key: "" for key in TEMPLATE_BY_KEY if key in example}
+    if labels:
+        guessed.pop("time", None)
+    data = draft_data(source, None, wanted, Wishes(labels, Dialect(encoding), **guessed | columns))
+    drafted = tomllib.loads(data)["data"]
+    kind = drafted["kind"]
+    special = [base for key, base in TEMPLATE_BY_KEY.items() if key in drafted and kind == "table"]
+    base = template(name or next(iter(special), kind))
     if name and wanted != kind:
         raise click.UsageError(f"The template {name} is not for {kind} data; leave its name out.")
-    stem = source.resolve().name.split(".")[0].lower()
+    stem = (
+        "" if source.is_dir() else source.name.split(".")[0].lower()
+    )  # a folder may be a patient's
     text = with_data(base, "-".join(re.findall("[a-z0-9]+", stem))[:40] or kind, data)
     parse_task(text, f"the draft from {source}")
     return text

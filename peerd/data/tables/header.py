@@ -21,7 +21,7 @@ _NAMES_A_ROW = re.compile(r"(id|no|nr|number|index|name|row|record|case|patient|
 
 
 @dataclass(frozen=True, order=True)
-class Fit:
+class HeaderFit:
     """How well one way of reading a file's first rows gives a table."""
 
     found: int  # wanted columns in the header
@@ -30,9 +30,9 @@ class Fit:
     header: int  # its position
 
 
-def fit(rows: list[Row], wanted: Set[str]) -> Fit:
+def fit(rows: list[Row], wanted: Set[str]) -> HeaderFit:
     if not rows:
-        return Fit(0, 0, 0, 0)
+        return HeaderFit(0, 0, 0, 0)
     found = []
     for _, cells in rows if wanted else ():
         found.append(len(wanted & {heading_key(cell) for cell in cells}))
@@ -43,7 +43,7 @@ def fit(rows: list[Row], wanted: Set[str]) -> Fit:
     width = len(rows[at][1])
     regular = Counter(len(cells) for _, cells in rows[at:])[width]
     titled = sum(isinstance(cell_key(cell), str) for cell in rows[at][1]) * 2 >= width
-    return Fit(most, regular if width > 1 and titled else 0, width, at)
+    return HeaderFit(most, regular if width > 1 and titled else 0, width, at)
 
 
 def _likely_header(rows: list[Row]) -> int:

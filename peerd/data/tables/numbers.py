@@ -18,7 +18,12 @@ from peerd.data.files import problem
 from peerd.data.tables.sheet import Sheet
 from peerd.task.cells import MAX_MAGNITUDE, MISSING_MARKS, Cell, cell_key, fold
 
-_UNSTATED = ("missing", "unknown", "not known", "not recorded", "refused", "n/a", "na")
+UNKNOWN_WORDS = (
+    MISSING_MARKS - {"none", "nil"}
+    | {"unknown", "not known", "not recorded"}
+    | {"not done", "not measured", "refused"}
+)
+
 _PLAIN = re.compile(r"[-+0-9.eE \tna]*")
 _WHOLE = re.compile(r"[+-]?[0-9]+(e[+-]?[0-9]+)?")
 _EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
@@ -53,7 +58,10 @@ class NumberColumn:
     def __init__(self, sheet: Sheet, name: str, missing: Sequence[Cell] = ()) -> None:
         self._sheet, self._name = sheet, name
         labels = sheet.value_labels.get(name, {})  # such as 999 for "Missing"
-        missing = [*missing, *(cell for cell, label in labels.items() if fold(label) in _UNSTATED)]
+        missing = [
+            *missing,
+            *(cell for cell, label in labels.items() if fold(label) in UNKNOWN_WORDS),
+        ]
         self._marks = MISSING_MARKS | {cell_key(mark) for mark in missing}
         self._blanks = {""}  # the spellings of "missing" met so far
         self._values = array("d")
