@@ -17,6 +17,7 @@ from peerd.aggregation.ring import parts_of
 from peerd.api.trainer_messages import Train
 from peerd.client.trainer import Write
 from peerd.store.files import make_folder
+from peerd.weights.header import write_header
 from peerd.weights.rest import read_rest
 from peerd.weights.values import Bytes, Weights
 
@@ -51,7 +52,14 @@ class Rebaser:
 
     def write_head(self, path: Path) -> bool:
         """The last head, which unlike the site's own weights is not private. False if none."""
-        return self._start is not None and bool(path.write_bytes(self._start.weights.data.data))
+        if self._start is not None:
+            head, specs = self._start.weights, self._start.weights.layout.tensors
+            with path.open("wb") as file:  # without the tensors that are not the model's
+                file.write(
+                    write_header((s.name, s.dtype, s.shape, s.size * s.item_bytes) for s in specs)
+                )
+                file.write(head.weight_bytes.data)
+        return self._start is not None
 
     def rebase(self, order: Train, current: Write, load: Callable[[str], None]) -> None:
         """Have `load` take on the weights to go on from. After an error, nothing has changed."""

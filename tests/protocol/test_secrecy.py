@@ -152,6 +152,7 @@ SPLITS = {
     "bfloat16 at 16 bits": ("BF16", 0.015, 3e-4, SMALL, 16),
     "float16 at 16 bits": ("F16", 0.015, 4e-5, SMALL, 16),
     "float32 at 16 bits": ("F32", 1.0, 3e-7, SMALL, 16),
+    "bfloat16 at 8 bits": ("BF16", 0.015, 5e-5, (1013, 877, 100), 8),
 }
 
 

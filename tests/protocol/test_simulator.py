@@ -6,12 +6,14 @@ import pytest
 
 from peerd.aggregation import masks, pairs
 from peerd.aggregation.dither import Dither
+from peerd.protocol.contributions import Contributions
 from peerd.protocol.head import Head
 from peerd.protocol.spent import SpentMarks
 from peerd.protocol.storage import Spend, StoreCandidate
 from peerd.protocol.sum.attempt import Attempt
 from peerd.protocol.sum.exchange import Exchange
 from peerd.protocol.threshold import Threshold
+from peerd.weights.rest import Rest
 from tests.support.simulator.node import Disk
 from tests.support.simulator.reference import undithered
 from tests.support.simulator.scenario import LIES
@@ -26,6 +28,7 @@ def test_the_promises_hold_under_seeded_faults_and_lies(first):
         counts.update(simulate(seed))
     met = [*(f"fault at {step}" for step in STEPS), *(f"lie: {lie}" for lie in LIES)]
     met += ["failed attempts", "exactly min_peers", "refused means", "Revocation", "SignedTask"]
+    met += ["orders with a rest", "packed sums that a coalition read"]
     assert [what for what in (*met, "sums that a coalition read") if not counts[what]] == []
 
 
@@ -98,6 +101,16 @@ def take_an_equal_update(monkeypatch):
     monkeypatch.setattr(SpentMarks, "of_update", lambda marks, digest: None)
 
 
+def keep_no_rest(monkeypatch):
+    file = Rest.file
+    monkeypatch.setattr(Rest, "file", lambda r: file(Rest(r.tensors, (0 * p for p in r.parts))))
+
+
+def tell_no_trainer_what_was_opened(monkeypatch):
+    booked = Contributions.note_booked
+    monkeypatch.setattr(Contributions, "note_booked", lambda gives, spent: booked(gives, None))
+
+
 @pytest.mark.parametrize(
     ("plant", "promise"),
     [
@@ -113,6 +126,8 @@ def take_an_equal_update(monkeypatch):
         (commit_on_too_few_signatures, "threshold"),
         (add_repeated_shares, "wrong mean"),
         (adopt_any_other_head, "fell in rank"),
+        (keep_no_rest, "wrong mean"),
+        (tell_no_trainer_what_was_opened, "keeps spent work"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, promise):

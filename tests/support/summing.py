@@ -8,11 +8,12 @@ import numpy as np
 
 from peerd.aggregation import masks
 from peerd.aggregation.codecs import choose_codec
-from peerd.aggregation.codecs.base import Terms
+from peerd.aggregation.codecs.base import Occasion, Terms
 from peerd.aggregation.codecs.first import FirstWeights
 from peerd.protocol.sum.exchange import Exchange, Plan
 from peerd.protocol.sum.topologies import choose_topology
 from peerd.weights.layout import ModelLayout, TensorSpec
+from peerd.weights.rest import read_rest
 from peerd.weights.values import Weights
 from tests.support.simulator.scenario import make_task
 
@@ -29,13 +30,13 @@ def weights_of(arrays, buffers=(), statistics=0):
     return weights
 
 
-def next_weights(head, contents, carried=None, tamper=None, **aggregation):
-    """`carried` is a list with an entry for each member, and is brought up to date."""
+def next_weights(head, contents, carried=None, tamper=None, round=1, rests=None, **aggregation):
+    """`carried` and `rests` have an entry for each member, and are brought up to date."""
     task, roster = make_task(**aggregation), tuple(f"{i:032x}" for i in range(len(contents)))
     if head is None:
         codec = FirstWeights(contents[0].first.layout, roster[0], contents[-1], finite=False)
     else:
-        codec = choose_codec(task, head)
+        codec = choose_codec(task, head, Occasion(round, len(roster)))
     plan = Plan(b"", choose_topology(roster, "hub", codec.ring), codec.ring, task.secure)
     declared = dict(zip(roster, map(codec.declare, contents), strict=True))
     keys, exchange = (
@@ -51,6 +52,9 @@ def next_weights(head, contents, carried=None, tamper=None, **aggregation):
             exchange.add_share(member, number, words)
         if carried:
             carried[index] = encoding.unsent
+        if rests:
+            file = encoding.rest and np.frombuffer(b"".join(encoding.rest.file()), np.uint8)
+            rests[index] = {} if file is None else read_rest(file)
     if tamper:
         tamper(exchange.total)
     return codec.decode(declared, [(block, exchange.total[block]) for block in plan.blocks]).weights

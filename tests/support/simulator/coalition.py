@@ -11,10 +11,12 @@ from itertools import combinations, product
 import msgspec
 import numpy as np
 
+from peerd.aggregation.codecs import choose_codec
+from peerd.aggregation.codecs.base import Occasion
 from peerd.aggregation.codecs.wide import LIMBS
 from peerd.aggregation.masks import Stream, seed_hash
 from peerd.aggregation.ring import BLOCK_VALUES
-from tests.support.simulator.reference import half_steps, values
+from tests.support.simulator.reference import half_steps, is_packed, values
 from tests.support.simulator.violation import require
 
 MIN_ENTRIES = 6  # fewer could fit by chance
@@ -25,10 +27,17 @@ class Coalition:
     def __init__(self, referee):
         self._referee, self._bits = referee, referee.task.aggregation.bits
         self._keys = {}  # by the hash of a member's own seed
+        self.attempt_of = {}  # member -> the attempt that it last pledged for
+        self.words = defaultdict(list)  # (attempt, member) -> its blocks, if they are packed
         self.shares = defaultdict(dict)  # (attempt, sender) -> number -> (recipients, payload)
 
     def keep(self, seed, pairs, context):
         self._keys[seed_hash(seed)] = pairs, context
+
+    def watch(self, member, blocks):
+        """Packed words are compared as they are, since they hold no single value."""
+        seen = self.words[self.attempt_of[member], member]
+        return (seen.append(words.copy()) or words for words in blocks)
 
     def pool_everything(self):
         referee = self._referee
@@ -42,6 +51,9 @@ class Coalition:
         """The two members' weighted updates added up, in units of the ring; and which entries."""
         (first, seen), (second, also) = (self.share_as_seen(proposal, m, couple) for m in couple)
         total = first + second
+        if self._bits == 8:  # four signed numbers to a word
+            numbers = (total + np.uint32(0x80808080)).view(np.uint8).astype(np.int64) - 128
+            return numbers, np.repeat(seen & also, 4)
         return total.view(f"<i{total.itemsize}"), seen & also
 
     def share_as_seen(self, proposal, member, couple):
@@ -52,10 +64,13 @@ class Coalition:
     def unit(self, proposal, member):
         """For each entry, how many units of the ring a change of 1 at this member comes to."""
         pledges = self._referee.pledges[proposal.id]
-        declared = {m: msgspec.msgpack.decode(pledge.declared) for m, pledge in pledges.items()}
+        declared = {m: msgspec.msgpack.decode(pledge.declared)[:2] for m, pledge in pledges.items()}
         share = declared[member][0] / sum(weight for weight, _ in declared.values())
         bounds = map(max, zip(*(each for _, each in declared.values()), strict=True))
         scales = [math.ldexp(share, self._bits - 2 - bound) for bound in bounds]
+        if self._bits == 8:
+            weighted = sum(weight * np.ldexp(1.0, each) for weight, each in declared.values())
+            scales = declared[member][0] * (127 - len(declared)) / weighted
         return np.repeat(scales, [spec.size for spec in self._referee.tensors])
 
     def _attack(self, proposal, couple):
@@ -65,7 +80,8 @@ class Coalition:
             for readings, seen in views:
                 self._check_statistics(proposal, couple[0], readings, seen)
             return
-        truths = [self._truth(proposal, member) for member in couple]
+        packed = is_packed(referee.task, proposal.round)
+        truths = [(self._words if packed else self._truth)(proposal, member) for member in couple]
         for (readings, seen), (truth, slack) in zip(views, truths, strict=True):
             read = any(_fits(words, truth, slack, seen) for words in readings.values())
             require(not read, "private: a coalition read an update")
@@ -78,9 +94,20 @@ class Coalition:
         # This one they are meant to read, which shows that their way of reading is right.
         if _fits(total := first[True, True] + second[True, True], truth, slack, seen):
             referee.counts["sums that a coalition read"] += 1
+            referee.counts["packed sums that a coalition read"] += packed
             coarse = seen & (slack > 2**16)
             bare = _fits(total, truth, np.ones(len(truth)), coarse, least=3)
             require(not bare, "private: a sum is a whole number of steps, which weights can split")
+
+    def _words(self, proposal, member):
+        words = np.zeros(self._packed_size(proposal), "<u4")
+        known = np.concatenate(self.words[proposal.id, member])
+        words[: len(known)] = known
+        return words.view("<i4").astype(np.float64), np.zeros(len(words))
+
+    def _packed_size(self, proposal):
+        referee, occasion = self._referee, Occasion(proposal.round, len(proposal.roster))
+        return choose_codec(referee.task, referee.weights[proposal.base.digest], occasion).ring.size
 
     def _truth(self, proposal, member):
         referee, unit = self._referee, self.unit(proposal, member)
@@ -98,6 +125,8 @@ class Coalition:
             if proposal.base
             else -(-layout.weight_bytes // 4) + LIMBS * layout.statistics
         )
+        if is_packed(referee.task, proposal.round):
+            dtype, size = np.dtype("<u4"), self._packed_size(proposal)
         block = min(BLOCK_VALUES, -(-size // len(proposal.roster)))
         words, seen = np.zeros(size, dtype), np.zeros(size, bool)
         for number, (recipients, payload) in self.shares[attempt, member].items():
@@ -130,5 +159,6 @@ class Coalition:
 
 
 def _fits(words, truth, slack, seen, least=MIN_ENTRIES):
-    off = np.abs(words.view(f"<i{words.itemsize}") - truth)
+    half = 2.0 ** (8 * words.itemsize - 1)
+    off = np.abs((words.view(f"<i{words.itemsize}") - truth + half) % (2 * half) - half)
     return np.count_nonzero(seen) >= least and bool((off <= slack)[seen].all())

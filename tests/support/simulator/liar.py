@@ -45,6 +45,8 @@ class Liar:
         return secrets
 
     def weigh(self, update):
+        if self._dares("own bounds"):
+            return dataclasses.replace(update, bounds=tuple(bound + 3 for bound in update.bounds))
         heavy = dataclasses.replace(update, weight=update.weight * 1000)
         return heavy if self._dares("own weight") else update
 

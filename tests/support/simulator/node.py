@@ -21,6 +21,7 @@ from peerd.protocol.machine import Machine, Restored
 from peerd.protocol.members import Members
 from peerd.protocol.storage import TrainerRecord
 from peerd.weights.layout import ModelLayout
+from peerd.weights.rest import read_rest
 from peerd.weights.values import Weights
 from tests.support.simulator.liar import Liar
 from tests.support.simulator.scenario import HUB, OWNER, SIGNED_TASK, identity
@@ -33,7 +34,7 @@ class Disk:
     def __init__(self):
         self.full = False
         self.spent, self.committed, self.marks_lost = None, None, False
-        self.stored, self.partial = {}, {}
+        self.stored, self.partial, self.rests = {}, {}, {}
         self.charged = []  # the updates that the ledger has paid for
         self.signed_task, self.revoked = SIGNED_TASK, {}
 
@@ -45,9 +46,14 @@ class Disk:
         self._write()
         self.charged += cost
 
+    def keep_rest(self, name, rest):
+        self._write()
+        self.rests[name] = read_rest(np.frombuffer(b"".join(rest.file()), np.uint8))
+
     def spend(self, spent):
         self._write()
         self.spent = spent
+        self.rests = {name: rest for name, rest in self.rests.items() if name == spent.carried.rest}
 
     def store(self, head, weights, local):
         self._write()
@@ -89,7 +95,7 @@ class Node:
         self.frozen_until = 0.0
         self.training_seconds = 0.02 * world.rng.randint(1, 10)
         self.setup = self._draw_setup(world.scenario)
-        self.trained = None
+        self.trained, self.snapshots = None, []
         self.events = []
         self.liar = Liar(self, world.scenario.lies) if name == world.scenario.liar else None
         self.heard = 0  # how many of the owner's statements
@@ -252,7 +258,10 @@ class Node:
         if salt and self.world.scenario.heedless and head not in self._tried:
             salt = 0
             self._tried.add(head)
-        local = order.weights.canonical()
+        local, rest = order.weights.canonical(), self.disk.rests.get(order.carried.rest, {})
+        for index, spec in enumerate(local.layout.tensors):
+            if spec.name in rest:
+                local.write(index, slice(None), local.read(index) + rest[spec.name])
         samples = self.train(local, random.Random(f"{self.name} {head.hex()} {salt}"))
         if task.privacy:
             self.trained = private_update(task, order.weights, local)
@@ -261,5 +270,7 @@ class Node:
         if self.liar:
             self.trained = self.liar.weigh(self.trained)
         # In place of a cost, the update itself, so that the referee can tell what was paid for.
-        self.machine.offer(order, self.trained, TrainerRecord(None, [self.trained]))
+        self.snapshots.append(self.trained)
+        record = TrainerRecord(None, [self.trained], snapshot=str(len(self.snapshots)))
+        self.machine.offer(order, self.trained, record)
         self.driver.wake()

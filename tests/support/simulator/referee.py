@@ -5,12 +5,13 @@ from collections import defaultdict
 import numpy as np
 
 from peerd.protocol.effects import Bulk, Send, SendBulk
-from peerd.protocol.events import AttemptFailed, Committed
+from peerd.protocol.events import AttemptFailed, Committed, Order
 from peerd.protocol.messages import Proposal, Votes
+from peerd.protocol.spent import Carried
 from peerd.protocol.sum.messages import Confirm, Keys, Seeds
 from peerd.weights.layout import ModelLayout
 from tests.support.simulator.coalition import Coalition
-from tests.support.simulator.reference import is_the_mean
+from tests.support.simulator.reference import is_packed, is_the_mean
 from tests.support.simulator.scenario import identity
 from tests.support.simulator.violation import require
 
@@ -33,6 +34,9 @@ class Referee:
         self.opened_in = defaultdict(set)  # an update -> attempts; statistics -> rosters
         self.results = {}  # attempt -> the outcome that honest members signed
         self.weights = {}  # digest -> weights, once it is checked
+        self.rests = defaultdict(dict)  # attempt -> member -> what it kept back, by tensor
+        self.returned = {}  # member -> the snapshots that its trainer was told to keep as its own
+        self.refusing = set()  # members that have refused a mean
         self.highest = {}  # member -> head; it outlives a restart
 
     def sent(self, node, effect):
@@ -42,6 +46,7 @@ class Referee:
                 self.proposals[proposal.id] = proposal
             case Send(_, Keys(attempt, member, pledge)) if member == node.id:
                 self.pledges[attempt][member] = pledge
+                self.coalition.attempt_of[member] = attempt
                 self.inputs[attempt][member] = node.trained if node.machine.head else node.setup
             case SendBulk(to, (attempt, Bulk.SHARE, number), payload) if honest:
                 self.coalition.shares[attempt, node.id][number] = to, payload
@@ -51,6 +56,8 @@ class Referee:
                 if node.id not in self.seeds[attempt]:
                     self._revealed(node, self.proposals[attempt])
                     self.seeds[attempt][node.id] = seeds[node.id]
+            case Send(_, Seeds()) if not honest:
+                self._note_rest(node)
             case Send(_, Votes(certificate)) if honest and node.id in certificate.votes:
                 self._signed(node, certificate.outcome)
 
@@ -64,6 +71,9 @@ class Referee:
                 spent = node.disk.spent
                 tainted = spent.proposal.id in self.tainted if spent else self.tainted - {None}
                 require(self.may_refuse or tainted, f"wrong mean: {event.reason}")
+                self.refusing.add(node.id)
+            case Order(carried=carried) if self.task.aggregation.carries_work:
+                self._check_carried(node, carried)
             case Committed(certificate):
                 require(len(certificate.votes) >= self.task.min_peers, "threshold: too few signed")
                 stored = node.disk.committed and node.disk.committed[0].head >= certificate.head
@@ -75,6 +85,16 @@ class Referee:
         if highest is not None and highest.task == node.disk.signed_task.version:
             require(head is not None and head >= highest, "a head fell in rank")
         self.highest[node.id] = head
+
+    def _check_carried(self, node, carried):
+        """A trainer goes by this, to keep its last snapshot's work or to let it go."""
+        spent, task = node.disk.spent, node.disk.signed_task.digest
+        stored = spent.carried if spent and spent.proposal.task_digest == task else Carried()
+        require(carried.snapshot == stored.snapshot, "opened twice: a trainer keeps spent work")
+        dropped = carried.rest is None and node.id in self.refusing
+        require(carried.rest == stored.rest or dropped, "lost: an order lacks the rest")
+        self.returned[node.id] = node.snapshots[int(carried.snapshot or 0) :]
+        self.counts["orders with a rest"] += carried.rest is not None
 
     def _check_paid(self, node, attempt):
         if self.proposals[attempt].base is not None:
@@ -94,9 +114,16 @@ class Referee:
             rosters.add(roster)
             require(len(rosters) == 1, "opened twice: statistics, over another roster")
         require(spent and spent.proposal.id == attempt, "a seed left with no mark on the disk")
+        kept = any(given is snapshot for snapshot in self.returned.get(node.id, ()))
+        require(not kept, "opened twice: a trainer was told to keep what was then opened")
+        self._note_rest(node)
         missing = {(m, spent.digest) for m in roster} - self.confirmations[attempt, node.id]
         require({m for m, _ in missing} <= {node.id}, "a seed left without every confirmation")
         self._check_paid(node, attempt)
+
+    def _note_rest(self, node):
+        if spent := node.disk.spent:
+            self.rests[spent.proposal.id][node.id] = node.disk.rests.get(spent.carried.rest, {})
 
     def _signed(self, node, outcome):
         result = node.disk.stored.get(outcome.head.digest)
@@ -125,7 +152,14 @@ class Referee:
         if None in given:  # a liar that withheld its keys from all
             return False
         if proposal.base is not None:
-            return is_the_mean(result, self.weights[proposal.base.digest], given, self.task)
+            base, rests = self.weights[proposal.base.digest], self.rests[proposal.id]
+            if not is_packed(self.task, proposal.round):
+                return is_the_mean(result, base, given, self.task)
+            if proposal.round == self.task.training.rounds:
+                return is_the_mean(result, base, given, self.task, [{}] * len(given))
+            if self.liar in proposal.roster and self.liar not in rests:  # it showed its seed early
+                return True
+            return is_the_mean(result, base, given, self.task, [rests[m] for m in proposal.roster])
         totals = np.sum([setup.statistics for setup in given], axis=0)
         donor = self.inputs[proposal.id][self.donor or proposal.roster[0]]
         donated = np.array_equal(result.weight_bytes, donor.first.weight_bytes)

@@ -27,7 +27,20 @@ def half_steps(weights):
     return np.where(bits, np.ldexp(1.0, np.frexp(size)[1] - 1 - bits), 0.5)
 
 
-def is_the_mean(result, base, updates, task):
+def is_packed(task, round):
+    settings = task.aggregation
+    return round > 0 and (
+        settings.bits == 8 or bool(settings.rank and round < task.training.rounds)
+    )
+
+
+def rest_values(layout, rest):
+    parts = [rest.get(spec.name, np.zeros(spec.size)) for spec in layout.tensors]
+    return np.concatenate(parts, dtype=np.float64)
+
+
+def is_the_mean(result, base, updates, task, rests=None):
+    """With `rests`, it must be the mean of all that the members did not keep back."""
     settings, before = task.aggregation, values(base)
     changes = np.array([values(update.local) - before for update in updates])
     samples = [update.weight for update in updates]
@@ -35,7 +48,12 @@ def is_the_mean(result, base, updates, task):
     largest = np.repeat(
         np.maximum.reduceat(np.abs(changes).max(axis=0), starts), np.diff(base.layout.starts)
     )
+    if not task.privacy:  # a liar may declare more than it needs
+        declared = np.ldexp(0.5, np.max([update.bounds for update in updates], axis=0))
+        largest = np.maximum(largest, np.repeat(declared, np.diff(base.layout.starts)))
     slack = 1e-6 * largest
+    if rests is not None:
+        changes -= [rest_values(base.layout, rest) for rest in rests]
     if task.privacy:  # the scale comes from the task, not from the updates
         slack += 1e-6
     if settings.kind == "robust":
@@ -43,7 +61,12 @@ def is_the_mean(result, base, updates, task):
         step = np.sort(changes, axis=0)[dropped : len(updates) - dropped].mean(axis=0)
     else:
         step = np.average(changes, axis=0, weights=samples)
-    if settings.bits == 16:
+    if rests is not None:
+        # Rounding errors are lost in the last round, and by a member with almost no weight.
+        if not all(rests) or min(samples) < sum(samples) / 850:
+            rounded = for_each_entry(base, lambda spec: spec.parameter)
+            slack += rounded * 2 * len(updates) * largest / 50
+    elif settings.bits == 16:
         slack += 5 * len(updates) * 2 * largest / 2**14
     if task.secure:
         slack += np.average([half_steps(update.local) for update in updates], 0, samples)

@@ -36,6 +36,7 @@ LIES = (
     "withholding",
     "two heads",
     "own weight",
+    "own bounds",
     "early seed",
     "false pin",
 )
@@ -79,6 +80,14 @@ class Scenario:
     new_task: bool = False
 
 
+def _for_slow_links(rng, settings):
+    """Those that a task file may combine with `settings`."""
+    options = {"overlap": True}
+    if "privacy" not in settings and settings.get("kind") != "robust":
+        options |= {"bits": 8} | ({} if "max_update" in settings else {"rank": 1})
+    return {key: value for key, value in options.items() if rng.random() < 0.2}
+
+
 def draw(seed):
     rng = random.Random(seed)
     size = rng.choices([3, 4, 5, 6, 8], [18, 14, 5, 2, 1])[0]
@@ -91,6 +100,7 @@ def draw(seed):
     settings |= {key: value for key, value in options.items() if rng.random() < 0.15}
     if "privacy" in settings or settings.get("kind") == "robust":
         settings.pop("bits", None)
+    settings |= _for_slow_links(random.Random(f"slow links {seed}"), settings)
     names = rng.sample("abcdefgh", size) + ([HUB] if "hub" in settings else [])
     statistics, spare = rng.random() < 0.3, size > settings["min_peers"]
     diverging = names[0] if spare and "max_update" in settings and rng.random() < 0.6 else None

@@ -11,10 +11,12 @@ import random
 import sys
 from collections import Counter
 from contextlib import contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
 from peerd.aggregation import masks
+from peerd.aggregation.codecs.packed import Packed
 from peerd.errors import PeerError
 from peerd.membership import keys, registry
 from peerd.membership.signed_task import sign_revocation, sign_task
@@ -93,6 +95,10 @@ class World:
             self.referee.coalition.keep(seed, pairs, context)
             return masking(seed, pairs, context)
 
+        def encoding(codec, values, terms, encode=Packed.encode):
+            encoded = encode(codec, values, terms)
+            return replace(encoded, blocks=self.referee.coalition.watch(terms.me, encoded.blocks))
+
         def verify(public, signature, purpose, content):
             """Every node checks the same signatures, which would take a third of the time."""
             key = public, signature, keys.statement(purpose, content)
@@ -103,6 +109,7 @@ class World:
         with (
             patch.object(rounds, "Secrets", drawing),
             patch.object(masks, "masking", keeping),
+            patch.object(Packed, "encode", encoding),
             patch.object(registry, "verify", verify),
             patch.object(noise, "os", SimpleNamespace(urandom=self.rng.randbytes)),
         ):
@@ -281,7 +288,9 @@ class World:
         self.transcript.note(self.now, None, "The faults end, and liars keep to the protocol.")
         for node in self.nodes:
             node.disk.full = False
-            if node.liar and "own weight" in node.liar.lies:  # it may still hold such an update
+            if node.liar and {"own weight", "own bounds"} & {
+                *node.liar.lies
+            }:  # it may still hold such an update
                 self.kill(node)
             self.restart(node)
             node.later(0.6, node.hear, len(self.statements))
