@@ -1,7 +1,7 @@
 """What a node reports about itself: the JSON of the local API."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -72,6 +72,16 @@ class RoundReport(Struct, kw_only=True):
     metrics: Metrics = {}
 
 
+class StudyReport(Struct, kw_only=True):
+    """The task's pooled figures."""
+
+    described: bool
+    sites: list[str] = []  # that every one of them covers
+    scored_round: int | None = None  # the newest
+    scores: dict[str, Any] = {}  # of that round: `samples`, `loss` and the objective's headlines
+    stopped_early: bool = False  # by `training.patience`
+
+
 class StatusReport(Struct, kw_only=True):
     version: str
     name: str
@@ -97,6 +107,9 @@ class StatusReport(Struct, kw_only=True):
     metrics: Metrics = {}  # of the newest round
     classes: list[str] = []
     confusion: list[list[int]] | None = None  # rows are true classes, on held-out data
+    evaluator: bool = False
+    best_round: int | None = None  # by the pooled loss, or without one by this site's own
+    study: StudyReport | None = None
     privacy: PrivacyReport | None = None
     bytes_sent: int = 0
     bytes_received: int = 0

@@ -6,13 +6,14 @@ The built-in worker and `peerd.attach` speak the same words. Weights pass as saf
     Assignment     ->
                    <-      Prepared
     Train          ->                    again for every new head; it replaces an earlier Train
-                   <-      Evaluated, Logged...
+                   <-      (Tallied), Evaluated, Logged...
     (Hurry)        ->
                    <-      Trained
 """
 
 from msgspec import Struct
 
+from peerd.aggregation.totals import Totals
 from peerd.api.reports import Event, Metrics, Problem
 from peerd.config.settings import Config
 
@@ -32,6 +33,7 @@ class Assignment(Struct, tag=True, kw_only=True):
     files: dict[str, str]  # paths of what the owner attached: "tokenizer", "weights"
     exchange: str  # a folder for the files that the trainer hands in
     cache: str  # a folder that outlives the trainer
+    evaluator: bool = False  # all of this site's data is held out
 
 
 class Train(Struct, tag=True, kw_only=True):
@@ -96,6 +98,14 @@ class Evaluated(Struct, tag=True, kw_only=True):
     confusion: list[list[int]] | None = None
 
 
+class Tallied(Struct, tag=True, kw_only=True):
+    """This site's terms of a pooled figure. They leave the daemon only under masks."""
+
+    totals: Totals
+    holds_out: bool  # whether the site has held-out samples
+    ticket: int | None = None  # of the `Train` whose head was scored; none for the cohort
+
+
 class Logged(Struct, tag=True):
     event: Event
 
@@ -117,4 +127,4 @@ class Failed(Struct, tag=True):
 
 
 ToTrainer = Assignment | Train | Hurry | TrainerRefused
-ToDaemon = Prepared | Trained | Evaluated | Logged | Warned | Alive | Failed
+ToDaemon = Prepared | Trained | Evaluated | Tallied | Logged | Warned | Alive | Failed

@@ -183,6 +183,27 @@ ATTEMPTS_FAILING = _kind(
     hidden_by=(*_SITE, *_ABSENCE, STATISTICS_PINNED, LEFT_OUT, MEAN_REFUSED),
 )
 
+# Pooled figures.
+FIGURES_HELD = _kind(
+    "figures_held",
+    "warning",
+    "The pooled figures cannot be summed: {cause}. Rounds go on without their scores.",
+    "Mend that, or have the owner run `peerd task publish` to start anew with other sites.",
+    hidden_by=(*_SITE, *_ABSENCE),
+)
+FIGURES_LEFT_OUT = _kind(
+    "figures_left_out",
+    "warning",
+    "This task's pooled figures do not cover this site, since their roster was fixed without it.",
+    "Have the owner name it in aggregation.required and run `peerd task publish`.",
+)
+DATA_DEPARTS = _kind(
+    "data_departs",
+    "warning",
+    "This site's data departs from the other sites'. {departures}",
+    "Check those columns' units and codes. Only this site sees this warning.",
+)
+
 # The task, and who took part in it.
 NEVER_CONTRIBUTED = _kind(
     "never_contributed",

@@ -26,6 +26,12 @@ SCORES = {
     "validation_loss": "held-out loss {:.4g}",
     "validation_accuracy": "held-out accuracy {:.1%}",
 }
+POOLED = {
+    "samples": "{:,} held-out samples",
+    "loss": "loss {:.4g}",
+    "accuracy": "accuracy {:.1%}",
+    "auroc": "AUROC {:.3f}",
+}
 
 
 def render_status(status: Json, rounds: Sequence[Json] = ()) -> str:
@@ -58,6 +64,12 @@ def facts(status: Json, rounds: Sequence[Json]) -> list[tuple[str, str]]:
         rows.append(("Trend", text))
     if queue := status.get("queue"):
         rows.append(("Queue", ", then ".join(map(printable, queue))))
+    study = status.get("study") or {}
+    if study.get("scored_round") is not None:
+        rows.append(("Pooled", pooled(study)))
+    if best := status.get("best_round"):
+        whose = "the pooled" if study.get("scores") else "this site's held-out"
+        rows.append(("Best", f"round {best}, by {whose} loss; `--model best` takes it"))
     if privacy := status.get("privacy"):
         budget = "" if privacy["budget"] is None else f" of {privacy['budget']:g}"
         spent = "unbounded" if privacy["epsilon"] is None else f"{privacy['epsilon']:.3g}"
@@ -68,6 +80,15 @@ def facts(status: Json, rounds: Sequence[Json]) -> list[tuple[str, str]]:
         traffic = f"sent {size(status['bytes_sent'])}, received {size(status['bytes_received'])}"
         rows.append(("Network", f"signaling {signaling}, {traffic}"))
     return rows
+
+
+def pooled(study: Json) -> str:
+    scores = study["scores"]
+    shown = [
+        form.format(scores[key]) for key, form in POOLED.items() if scores.get(key) is not None
+    ]
+    text = f"round {study['scored_round']} at {len(study['sites'])} sites: {', '.join(shown)}"
+    return text + ("; stopped, since the loss no longer fell" if study["stopped_early"] else "")
 
 
 def task(status: Json) -> str:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from typing import Self
@@ -22,6 +22,7 @@ from peerd.daemon.gossip import Gossip
 from peerd.daemon.handover import TrainerConnection
 from peerd.daemon.journal import Events, Journal
 from peerd.daemon.links import Links
+from peerd.daemon.pooled_figures import PooledFigures
 from peerd.daemon.scheduler import LoopScheduler
 from peerd.daemon.supervisor import DataWatch, Supervisor
 from peerd.daemon.trainer_bridge import SiteTask, TrainerBridge, clear_exchange
@@ -98,6 +99,7 @@ class Session:
         self.bridge = TrainerBridge(
             node.home, site, machine, self._driver.wake, self.journal, self._off_loop
         )
+        self.figures = PooledFigures(node.home, self.task, self.members, node.record)
         self.data = DataWatch(node.home, self.config.data, self.config.validation)
         self.supervisor = Supervisor(node.home, self.bridge, self.data.worker_starts)
         self._files_ready = asyncio.Event()
@@ -117,6 +119,7 @@ class Session:
             clear_exchange(home)
             head = store.restore(Threshold(members, signed_task, task).is_genuine)
             restored = Restored(head, *read_spent(home, signed_task.version), serial)
+            restored = replace(restored, figures=store.figures.restore())
             return restored, AuditLog(home.audit).values("round", "digest") if head else []
 
         restored, audited = await asyncio.get_running_loop().run_in_executor(node.jobs, read)
@@ -219,6 +222,8 @@ class Session:
                     evaluating=not self.bridge.external and self.bridge.activity == "training",
                 )
                 self._audit_round(certificate)
+            case events.FigurePooled(figure):
+                self.figures.note(figure, self.signed_task.version)
             case _:
                 self.bridge.on_event(event)
 

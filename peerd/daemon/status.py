@@ -72,6 +72,9 @@ def status_of(node: Node) -> StatusReport:
         metrics=journal.metrics,
         classes=getattr(task.data, "class_names", []),
         confusion=journal.confusion,
+        evaluator=session.members.evaluates(me),
+        best_round=session.figures.best_round(view),
+        study=session.figures.report(view),
         privacy=session.budget.report(),
         bytes_sent=mesh.bytes_sent,
         bytes_received=mesh.bytes_received,
@@ -94,6 +97,8 @@ def state_of(node: Node) -> State:
     alone = session.task.scheme != "local" and not node.links.linked
     if activity == "finished" and session.journal.unannounced:
         return "training"  # the final model is still being evaluated
+    if activity == "finished" and view.scoring:
+        return "aggregating"  # the final model's pooled scores
     if view.paused and activity not in ("finished", "error"):
         return "paused"
     if (
@@ -169,7 +174,7 @@ def _of_trainer(session: Session, view: View) -> Iterator[Problem]:
 def _of_swarm(session: Session, view: View) -> Iterator[Problem]:
     members, needed = session.members, session.task.min_peers
     able = {m for m, status in view.statuses.items() if status.activity in ABLE or m == members.me}
-    able = {member for member in able if not members.is_hub(member)}
+    able = {member for member in able if members.trains(member)}
     for member, difference in view.differences.items():
         cause = f"{members.names([member])} has another model: {difference}."
         yield kinds.MODEL_MISMATCH(cause=printable(cause, 600))
@@ -250,6 +255,7 @@ def _of_records(node: Node, view: View) -> Iterator[Problem]:
         anew = view.head and "The fit needs this site, so have the owner run `peerd task publish`."
         yield kinds.SPENT_RECORD_LOST(anew, path=node.home.spent)
     yield from session.data.problems()
+    yield from session.figures.problems(view, session.bridge.own_cohort)
     yield from filter(None, [node.metrics_problem, node.queue_problem])
     if view.task_conflict:
         yield kinds.TASK_CONFLICT(version=session.signed_task.version)

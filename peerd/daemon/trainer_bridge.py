@@ -9,6 +9,7 @@ from typing import Any
 
 import structlog
 
+from peerd.aggregation.totals import MAX_REAL, Totals
 from peerd.api import trainer_messages
 from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
@@ -22,6 +23,7 @@ from peerd.membership.signed_task import SignedTask
 from peerd.privacy.budget import PrivacyBudget
 from peerd.protocol import events
 from peerd.protocol.effects import MachineEvent
+from peerd.protocol.figures.offers import OwnTerms
 from peerd.protocol.head import Head
 from peerd.protocol.machine import Machine
 from peerd.protocol.members import Members
@@ -73,6 +75,7 @@ class TrainerBridge:
         self.exhausted: Problem | None = None  # why another round cannot be paid for
         self.connection: TrainerConnection | None = None
         self.failure: trainer_messages.Failed | None = None
+        self.own_cohort: Totals | None = None
         self.warnings: dict[str, Problem] = {}  # by code
         self.silent_seconds = 0  # counted in ticks, so that a stall of ours is not held against it
         self.updates = self.orders = 0
@@ -174,6 +177,7 @@ class TrainerBridge:
             files={role: str(path) for role, path in self.files.items()},
             exchange=str(self._home.exchange),
             cache=str(self._home.cache),
+            evaluator=site.members.evaluates(site.members.me),
         )
 
     def _train(self, order: events.Order) -> trainer_messages.Train:
@@ -189,7 +193,7 @@ class TrainerBridge:
             rest=self._rest(order),
             absorbed=order.carried.snapshot,
             salt=order.salt + self.mishaps,
-            train=not order.finished,
+            train=not order.finished and self._site.members.trains(self._site.members.me),
             finished=order.finished,
             participants=latest.participants if latest and order.head.round else [],
         )
@@ -214,6 +218,8 @@ class TrainerBridge:
                 self._journal.evaluated(message)
                 if self._order and self._order.finished and message.round >= self._order.head.round:
                     self.done.set()
+            case trainer_messages.Tallied():
+                self._tallied(message)
             case trainer_messages.Logged(event):
                 self._journal.logged(event)
             case trainer_messages.Warned(problem):
@@ -256,6 +262,17 @@ class TrainerBridge:
         self.warnings.pop(kinds.UPDATE_REPEATED.code, None)
         self._journal.trained({"samples": trained.samples} | trained.metrics)
         self.updates, self.mishaps = self.updates + 1, 0
+
+    def _tallied(self, tallied: trainer_messages.Tallied) -> None:
+        totals, order = tallied.totals, self._order
+        if not totals.is_within(MAX_REAL):
+            self._warn(kinds.FIGURES_HELD(cause="this site's part of one is not a finite number"))
+        elif tallied.ticket is None:
+            self.own_cohort = totals
+            self._machine.give_terms(OwnTerms(None, totals, tallied.holds_out))
+        elif order is not None and tallied.ticket == self.orders:
+            self.warnings.pop(kinds.FIGURES_HELD.code, None)
+            self._machine.give_terms(OwnTerms(order.head, totals, tallied.holds_out))
 
     def _warn(self, problem: Problem) -> None:
         if self.warnings.get(problem.code) != problem:

@@ -36,6 +36,7 @@ class Site:
     columns: Mapping[str, str] = field(default_factory=dict)
     allowed_models: Sequence[str] | None = None
     cache: Path | None = None
+    evaluator: bool = False  # it scores all of its data, and is never told to train
     encoding: str | None = None  # of text that is not Unicode
     decimal_mark: str | None = None
     date_order: str | None = None

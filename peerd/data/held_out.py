@@ -22,6 +22,9 @@ class Parts(NamedTuple):
 
 def open_parts(task: Task, path: Path, site: Site) -> Parts:
     training = _open(task, path, site)
+    if site.evaluator:
+        everything = np.arange(len(training))
+        return Parts(training, everything, training, everything)
     if site.validation is None:
         share = getattr(task.data, "validation_split", 0)
         trained, held_out = training.split(share, site.cache and site.cache / _memory_name(task))

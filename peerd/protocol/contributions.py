@@ -9,7 +9,6 @@ from peerd.aggregation.update import Update
 from peerd.membership.keys import sha256
 from peerd.protocol.effects import Outbox
 from peerd.protocol.events import Order, TimeCalled
-from peerd.protocol.finish import is_finished
 from peerd.protocol.fit_roster import FitRoster
 from peerd.protocol.head import Certificate, Head, Roster
 from peerd.protocol.members import Members
@@ -83,7 +82,8 @@ class Contributions:
 
     def prepare(self, setup: Setup | None) -> None:
         self.setup = setup
-        self.own = Contribution(setup) if setup and not self.withholds_statistics else None
+        gives = self._members.trains(self._members.me) and not self.withholds_statistics
+        self.own = Contribution(setup) if setup and gives else None
 
     def offer(self, order: Order, update: Update, record: TrainerRecord, now: float) -> bool:
         """Returns false for an update that was opened before.
@@ -108,8 +108,12 @@ class Contributions:
         self.order, self.own, self._may_repeat = None, None, True
         self._order_at = now + REORDER_SECONDS
 
-    def step(self, head: Head | None, weights: Weights | None, now: float) -> None:
+    def step(
+        self, head: Head | None, weights: Weights | None, now: float, *, finished: bool
+    ) -> None:
         """While the node is in no attempt."""
+        if finished and self.order is not None and not self.order.finished:
+            self.order = self.own = None  # patience ran out after the order was given
         if head is None or weights is None:
             if self.own is None:
                 self.prepare(self.setup)
@@ -121,9 +125,7 @@ class Contributions:
             again = rerun or self._may_repeat or self._marks.reaches(head.round + 1)
             shared = self._task.scheme != "local"
             salt = int.from_bytes(self._random(7), "little") | 1 if again and shared else 0
-            self.order = Order(
-                head, weights, salt, is_finished(self._task, head, weights), self._carried
-            )
+            self.order = Order(head, weights, salt, finished, self._carried)
 
     def direct(self, outbox: Outbox, *, may_start: bool, hurry: bool) -> None:
         """Tell a prepared trainer of each order once, and at most once that time is called."""

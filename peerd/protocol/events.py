@@ -86,11 +86,9 @@ class FigurePooled(MachineEvent):
 class FigureView:
     cohort: Figure | None
     newest: Figure | None  # of the scores
-    roster: tuple[MemberId, ...] | None  # once it is fixed
-    due: bool  # a figure is still to be summed at this head
-    left_out: bool  # this site is in none of this task's figures
-    awaited: Set[MemberId]
-    obstacle: str | None
+    left_out: bool = False  # this site is in none of this task's figures
+    absent: Set[MemberId] = frozenset()  # of the roster, while a figure is due
+    obstacle: str | None = None
 
 
 @dataclass(frozen=True)
@@ -113,4 +111,6 @@ class View:
     withholds_statistics: bool  # since the record of that roster was lost
     forgotten: int | None  # a round that this site was in and has no mark of
     lacks_source: bool  # no linked member holds one of the task's files
+    figures: FigureView
+    scoring: bool  # it waits for this head's pooled figure
     task_conflict: bool  # a linked member runs another task of the same version

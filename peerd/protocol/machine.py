@@ -18,6 +18,10 @@ from peerd.protocol import events, messages
 from peerd.protocol.catchup import Catchup
 from peerd.protocol.contributions import Contributions
 from peerd.protocol.effects import Bulk, BulkHeader, Effects, Job, Outbox
+from peerd.protocol.figures.machine import FigureMachine, RoundPosition
+from peerd.protocol.figures.messages import FigureMessage
+from peerd.protocol.figures.offers import OwnTerms
+from peerd.protocol.figures.storage import RestoredFigures
 from peerd.protocol.finish import is_finished
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.members import Members
@@ -51,6 +55,7 @@ class Restored:
     spent: Spent | None = None
     marks_lost: bool = False  # the record of what is spent was damaged during this task
     serial: int = 0  # of the last status that an earlier machine sent on the same links
+    figures: RestoredFigures = RestoredFigures()  # noqa: RUF009 (it is frozen)
 
 
 class Machine:
@@ -87,6 +92,11 @@ class Machine:
         self._status = Status(
             task=signed_task.version, serial=restored.serial, task_digest=digest, activity="idle"
         )
+        self._figures = FigureMachine(
+            *(members, signed_task, task, self._peers, self._outbox),
+            *(restored.figures, restored.serial, random),
+        )
+        self._scoring = False
         self._phase = Phase.TRAINING
         self._summing: Summing | None = None
         self._signing: Signing | None = None
@@ -109,7 +119,8 @@ class Machine:
 
     @property
     def finished(self) -> bool:
-        return is_finished(self._task, self.head, self._weights)
+        head = self.head
+        return is_finished(self._task, head, self._weights) or self._figures.ends_task(head)
 
     @property
     def serial(self) -> int:
@@ -117,7 +128,8 @@ class Machine:
 
     @property
     def wake_at(self) -> float:
-        return self._beat_at if self._status.activity in AT_REST else self._now + TICK_SECONDS
+        at_rest = self._status.activity in AT_REST and not (self._scoring or self._figures.is_busy)
+        return self._beat_at if at_rest else self._now + TICK_SECONDS
 
     @property
     def has_effects(self) -> bool:
@@ -146,6 +158,8 @@ class Machine:
             withholds_statistics=gives.withholds_statistics,
             forgotten=gives.forgotten,
             lacks_source=self._catchup.lacks_source,
+            figures=self._figures.view(),
+            scoring=self._scoring,
             task_conflict=any(other.task == status.task for other in others),
         )
 
@@ -183,6 +197,10 @@ class Machine:
         if self.awaits(order):
             self._contributions.decline(self._now)
 
+    def give_terms(self, terms: OwnTerms) -> None:
+        """This site's part of a pooled figure."""
+        self._figures.offers.add(terms)
+
     # What links and jobs bring
 
     def link_up(self, member: MemberId) -> None:
@@ -195,6 +213,7 @@ class Machine:
             return
         self._peers.link_down(member)
         self._catchup.link_down(member)
+        self._figures.link_down(member)
         if self._stalls is not None:
             self._stalls.link_down(member)
         if self._signing is not None:
@@ -227,7 +246,10 @@ class Machine:
                 self._peers.layouts[sender] = message.layout
             case messages.RelayedStatuses() if self._members.is_hub(sender):
                 self._peers.relayed = message.statuses
+            case _ if isinstance(message, FigureMessage):
+                self._figures.receive(sender, message)
             case _ if isinstance(message, SumMessage):
+                self._figures.receive(sender, message)
                 if self._summing and message.attempt == self._summing.attempt.plan.id:
                     self._summing.attempt.receive(sender, message)
                 elif self._signing and message.attempt == self._signing.opening.plan.id:
@@ -243,6 +265,8 @@ class Machine:
                 self._summing.attempt.receive_block(sender, header, payload)
         elif self._signing and header.subject == self._signing.opening.plan.id:
             self._signing.opening.receive_block(header, payload)
+        else:
+            self._figures.receive_block(sender, header, payload)
 
     def job_done(self, job: Job[Any], result: object) -> None:
         with self._memory_permitting():
@@ -266,6 +290,7 @@ class Machine:
             self._commit(*fetched)
         if self._certificate:
             self._catchup.tell_laggards(self._certificate, beat=beat)
+        self._step_figures(beat=beat)
         self._step_training()
         self._announce(beat=beat)
         leads = self._is_hub or self._task.aggregation.hub is None
@@ -285,12 +310,25 @@ class Machine:
     def _go(self, trigger: Trigger) -> None:
         self._phase = TRANSITIONS[self._phase][trigger]
 
+    def _step_figures(self, *, beat: bool) -> None:
+        position, members = None, self._members
+        if self.head is not None and self._weights is not None:
+            disclosed = self._weights.layout.statistics or self._contributions.fit
+            roster = (self._marks.statistics_roster or ()) if disclosed else None
+            willing = (
+                self._able and members.admitted(members.me) and not (self._paused or self._held)
+            )
+            position = RoundPosition(self.head, roster, willing)
+        self._figures.step(position, self._now, beat=beat)
+        waits = self.finished or self._is_hub or self._contributions.own is not None
+        self._scoring = waits and self._figures.holds_back(finished=self.finished)
+
     def _step_training(self) -> None:
         gives = self._contributions
         if self._phase not in (Phase.TRAINING, Phase.READY):
             return
         if not (self._is_hub or self._catchup.active):
-            gives.step(self.head, self._weights, self._now)
+            gives.step(self.head, self._weights, self._now, finished=self.finished)
         self._check_trainers_model()
         trigger = Trigger.CONTRIBUTED if gives.own or self._is_hub else Trigger.WITHDRAWN
         if self._allows(trigger):
@@ -523,10 +561,10 @@ class Machine:
         if gives.withholds_statistics:
             return "error"
         if self._is_hub:
-            return "ready" if self._layout else "idle"
-        if gives.fit and gives.fit.excluded:
+            return "ready" if self._layout and not self._scoring else "idle"
+        if members.evaluates(members.me) or (gives.fit and gives.fit.excluded):
             return "idle"
-        return "ready" if gives.own else self._trainer
+        return "ready" if gives.own and not self._scoring else self._trainer
 
     def _announce(self, *, beat: bool) -> None:
         old, activity, layout = self._status, self._activity(), self._layout

@@ -16,6 +16,7 @@ from peerd.errors import PeerError, printable
 from peerd.membership.keys import Bytes32, Plain, sha256, statement
 from peerd.membership.seats import MAX_ROSTER, Credential, MemberId, Seat
 from peerd.membership.signed_task import Revocation, Serial, SignedTask
+from peerd.protocol.figures.messages import FigureMessage
 from peerd.protocol.head import Certificate, Head, Roster
 from peerd.protocol.sum.messages import AttemptId, SumMessage
 from peerd.weights.layout import ModelLayout
@@ -145,6 +146,7 @@ Message = (
     | RelayedStatuses
     | Proposal
     | SumMessage
+    | FigureMessage
     | Votes
     | Abort
     | WantLayout

@@ -85,7 +85,7 @@ class Planner:
             member: status
             for member, status in (self._peers.statuses | {members.me: own}).items()
             if members.admitted(member)
-            and not members.is_hub(member)
+            and members.trains(member)
             and status.layout in (own.layout, None)
         }
         ready = {m for m, s in statuses.items() if s.ticket is not None and s.head == own.head}

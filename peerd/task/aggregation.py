@@ -25,6 +25,7 @@ class Outer(Section, frozen=True, kw_only=True):
 class Aggregation(Section, frozen=True, kw_only=True):
     kind: Literal["secure", "mean", "robust"] = "secure"
     min_peers: Annotated[int, Meta(ge=1)] = 3
+    required: tuple[str, ...] = ()  # names of the sites without which no round goes ahead
     weights: Literal["samples", "equal"] = "samples"
     bits: Literal[8, 16, 32] = 32
     rank: Annotated[int, Meta(ge=1, le=MAX_RANK)] | None = None  # at which matrices travel

@@ -23,6 +23,7 @@ MAX_VALIDATION_CLASSES = 100  # a larger confusion matrix would swamp the status
 class Validation(NamedTuple):
     metrics: Metrics
     confusion: list[list[int]] | None = None  # rows are true classes
+    sums: Sums | None = None  # none once abandoned
 
 
 class Evaluator:
@@ -97,13 +98,13 @@ class Evaluator:
         """What a round reports. Without samples, or once abandoned, there is no figure."""
         sums, _ = self.add_up(held_out, held_out[:0], abandoned)
         if not sums["counted"]:
-            return Validation({})
+            return Validation({}, sums=None if len(held_out) else sums)
         metrics = self.objective.metrics(sums)
         metrics = finite({f"validation_{name}": value for name, value in metrics.items()})
         shape = self.objective.details.get("confusion")
         if shape is None or shape[0] > MAX_VALIDATION_CLASSES:
-            return Validation(metrics)
-        return Validation(metrics, sums["confusion"].astype(np.int64).tolist())
+            return Validation(metrics, sums=sums)
+        return Validation(metrics, sums["confusion"].astype(np.int64).tolist(), sums)
 
     def evaluate(self) -> Figures:
         """All of the objective's figures, over all of the examples."""

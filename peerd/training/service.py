@@ -31,6 +31,7 @@ from peerd.models.tensors import (
 from peerd.task.parse import parse_task
 from peerd.training.devices import join, lead
 from peerd.training.newton import trainer_for
+from peerd.training.pooling import Pooling
 from peerd.training.team import Team, check_gpu, choose_devices, log_problem
 from peerd.training.trainer import Trainer
 
@@ -82,6 +83,7 @@ def build_trainer(assignment: Assignment, team: Team) -> Trainer:
         config,
         {role: Path(path) for role, path in assignment.files.items()},
         cache=Path(assignment.cache),
+        evaluator=assignment.evaluator,
         validation=Path(config.validation) if config.validation else None,
     )
     task = parse_task(assignment.task, "the swarm's task")
@@ -96,7 +98,7 @@ class Service:
     """
 
     def __init__(self, client: TrainerClient, trainer: Trainer, home: Home) -> None:
-        self._client, self._trainer = client, trainer
+        self._client, self._trainer, self._pooling = client, trainer, Pooling(trainer)
         folder = client.assignment.config.worker.tensorboard
         self._tensorboard = TensorBoardLog(home.resolve(folder)) if folder else None
         carries = trainer.task.aggregation.carries_work
@@ -178,9 +180,11 @@ class Service:
             return orders.hurried(order) or orders.replaced(order)
 
         # A straggler gives up its validation figure rather than its place in the round.
-        metrics, confusion = trainer.evaluate(interrupted)
+        metrics, confusion, sums = trainer.evaluate(interrupted)
         if orders.replaced(order) and not metrics:
             return
+        for tallied in self._pooling.tallies(order, sums):
+            self._client.send(tallied)
         if self._tensorboard:  # first, since the daemon ends the worker after the last evaluation
             self._tensorboard.write("round", order.round, metrics)
         self._client.send(
