@@ -147,7 +147,8 @@ def _sentences(stored: StoredModel, design: Design, fit: Fit, freedom: int) -> I
             hint = f" The errors of {growing} were still growing, as under separation."
             yield (
                 f"The fit did not converge in {stored.round} rounds, so these figures are not to be"
-                f" used; raise training.rounds.{hint if growing else ''}"
+                " used; raise training.rounds, or set model.penalty if some estimates are huge."
+                + (hint if growing else "")
             )
     elif growing:
         yield (
