@@ -21,7 +21,7 @@ SECTIONS = {
     "Set up a swarm": ("task", "data", "tokenizer", "create", "invite", "join", "revoke"),
     "Run a node": ("run", "service", "pause", "resume", "reload"),
     "Watch it": ("status", "dashboard", "members", "doctor", "audit"),
-    "Use the model": ("evaluate", "predict", "generate", "export", "model"),
+    "Use the model": ("report", "evaluate", "predict", "generate", "export", "model"),
     "Your shell": ("completion",),
 }
 COMMANDS = [name for names in SECTIONS.values() for name in names]

@@ -10,6 +10,7 @@ from peerd.api import warning_kinds as kinds
 from peerd.errors import ConfigError, PeerdError, printable
 from peerd.local.swarm import LocalSwarm, Process
 from peerd.membership.seats import MAX_NAME_CHARACTERS
+from peerd.store.figures import has_all_figures
 from peerd.task.schema import Task
 
 Status = dict[str, Any]
@@ -31,9 +32,6 @@ FATAL = {
 def name_sites(arguments: Sequence[str]) -> dict[str, Path]:
     """`NAME=PATH`, or a path, named by the last of its parts that tells it from the others."""
     given = [_split(argument) for argument in arguments]
-    for _, path in given:
-        if not path.exists():
-            raise ConfigError(f"{path} does not exist; check the name.")
     parts = [_parts(path) for name, path in given if not name]
     levels = [*zip(*parts, strict=False), [f"{p[0]}-{n}" for n, p in enumerate(parts, 1)]]
     found = iter(next(level for level in levels if len(set(level)) == len(parts)))
@@ -45,11 +43,26 @@ def name_sites(arguments: Sequence[str]) -> dict[str, Path]:
     return sites
 
 
+def assign(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Path]:
+    """A path for some of the sites: each as `NAME=PATH`, or else one for each, in their order."""
+    given = [_split(argument) for argument in arguments]
+    if len(given) == len(names) and not any(name for name, _ in given):
+        return {name: path for name, (_, path) in zip(names, given, strict=True)}
+    if len(dict(given)) < len(given) or not dict(given).keys() <= set(names):
+        raise ConfigError(
+            "Give --validation once for each --data, or as NAME=PATH for some of "
+            f"{', '.join(names)}."
+        )
+    return dict(given)
+
+
 def _split(argument: str) -> tuple[str, Path]:
-    name, sign, path = argument.partition("=")
-    if sign and not Path(argument).exists():
-        return name, Path(path).expanduser()
-    return "", Path(argument)
+    name, sign, rest = argument.partition("=")
+    is_named = sign and not Path(argument).exists()
+    name, path = (name, Path(rest).expanduser()) if is_named else ("", Path(argument))
+    if not path.exists():
+        raise ConfigError(f"{path} does not exist; check the name.")
+    return name, path
 
 
 def _parts(path: Path) -> list[str]:
@@ -59,7 +72,7 @@ def _parts(path: Path) -> list[str]:
     return [printable(name).strip()[: MAX_NAME_CHARACTERS - 4].strip() or "site" for name in names]
 
 
-def check_sites(task: Task, names: Sequence[str]) -> None:
+def check_sites(task: Task, names: Sequence[str], evaluators: Sequence[str]) -> None:
     """Refuse a swarm that would wait for ever."""
     if task.scheme == "local" and len(names) > 1:
         raise ConfigError(
@@ -70,7 +83,9 @@ def check_sites(task: Task, names: Sequence[str]) -> None:
             f"A round of this task needs {task.min_peers} sites, and {len(names)} were given; "
             "give --data once for each site."
         )
-    if task.aggregation.hub in names:
+    if evaluators and (task.scheme == "local" or not task.study.pools):
+        raise ConfigError("--evaluator has no effect unless the task's [study] pools figures.")
+    if task.aggregation.hub in (*names, *evaluators):
         raise ConfigError(
             f"'{task.aggregation.hub}' is the task's hub, which holds no data; "
             "give that site another name, as in --data NAME=PATH."
@@ -99,7 +114,7 @@ def run_to_end(
         if (first := statuses.get(swarm.names[0])) and first["round"] > shown:
             shown, moved = first["round"], time.monotonic()
             on_round(first)
-        finished = [s["model_digest"] for s in statuses.values() if s["state"] == "finished"]
+        finished = [s["model_digest"] for s in statuses.values() if _is_done(swarm, s)]
         running = any(script.poll() is None for script in scripts.values())
         if len(finished) == len(swarm.names) and len(set(finished)) == 1:
             if not running:
@@ -109,6 +124,11 @@ def run_to_end(
         elif time.monotonic() - moved > STALL_SECONDS:
             raise _stalled(swarm, statuses)
         time.sleep(POLL_SECONDS)
+
+
+def _is_done(swarm: LocalSwarm, status: Status) -> bool:
+    home, study = swarm.home(status["name"]), swarm.task.study
+    return status["state"] == "finished" and has_all_figures(home, 1, study, status["round"])
 
 
 def _check(

@@ -180,6 +180,29 @@ def best_model(home: Home) -> StoredModel:
     )
 
 
+def model_of(home: Home, checkpoint: Checkpoint) -> StoredModel:
+    for model in _whole_models(home, [checkpoint]):
+        return model
+    raise Damaged(f"{checkpoint.folder} is damaged or gone; use a site that holds that round.")
+
+
+def task_model(home: Home, task_version: int, round: int | None = None) -> StoredModel:
+    """That round of any task; by default its best, or a linear model's fit."""
+    own = [c for c in committed_checkpoints(home) if c.task_version == task_version and c.round]
+    if not own:
+        raise PeerdError(f"This site holds no trained model of task {task_version}.")
+    if round is None:
+        task = statements.task_of(statements.load_signed_task(home, task_version))
+        best = None if isinstance(task.model, LinearModel) else best_of_task(home, task_version)
+        round = (best or own[0]).round
+    for checkpoint in (c for c in own if c.round == round):
+        return model_of(home, checkpoint)
+    kept = sorted({checkpoint.round for checkpoint in own})
+    raise PeerdError(
+        f"Round {round} of task {task_version} is not kept here; choose one of {kept}."
+    )
+
+
 def current_model(home: Home, round: int | None = None) -> StoredModel:
     """The newest whole trained model, or that round of the same task."""
     statements.load_credential(home)

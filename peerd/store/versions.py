@@ -20,7 +20,7 @@ from peerd import __version__
 from peerd.api.reports import RoundReport
 from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
-from peerd.store.checkpoints import MODEL, StoredModel, best_model, current_model
+from peerd.store.checkpoints import MODEL, StoredModel, best_model, current_model, task_model
 from peerd.store.files import (
     Damaged,
     file_digest,
@@ -71,6 +71,15 @@ def open_version(home: Home, name: str | None = None, round: int | None = None) 
     if name not in (WORKING, BEST) or is_saved(home, name):
         return read_folder(_existing(home, name))
     stored = best_model(home) if name == BEST else current_model(home, round)
+    return _with_rounds(home, stored, name)
+
+
+def of_task(home: Home, task_version: int, round: int | None = None) -> Version:
+    """A model of any task that this home has run; by default its best."""
+    return _with_rounds(home, task_model(home, task_version, round), WORKING)
+
+
+def _with_rounds(home: Home, stored: StoredModel, name: str) -> Version:
     seen = read_rounds(home, stored.task_version)
     return Version(stored, [report for report in seen if report.round <= stored.round], name)
 

@@ -10,9 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from peerd.aggregation.totals import Totals
+from peerd.config.home import Home
 from peerd.errors import printable
 from peerd.objectives.histograms import area_under_roc
 from peerd.privacy.small_cells import Counts
+from peerd.store import statements
+from peerd.store.figures import FigureFolder, own_cohort
 from peerd.study.cohort import quantile
 from peerd.study.columns import CohortLayout, Floats, NumberSums
 from peerd.task.schema import Task
@@ -21,6 +24,15 @@ FEWEST_SAMPLES = 20  # here and elsewhere
 # Sites differ by nature, so a departure must be both large and beyond chance.
 RANK_GAP, SHARE_GAP, MISSING_GAP = 0.35, 0.4, 0.5
 BEYOND_CHANCE = 3.0  # standard errors
+
+
+def site_departures(home: Home, task_version: int) -> list[str]:
+    """Of the data as it was when that task's cohort was described; none before then."""
+    own, pooled = own_cohort(home, task_version), FigureFolder(home, task_version).cohort()
+    if own is None or pooled is None or statements.load_credential(home).id not in pooled.roster:
+        return []
+    task = statements.task_of(statements.load_signed_task(home, task_version))
+    return departures(task, own, pooled.totals)
 
 
 def departures(task: Task, own: Totals, pooled: Totals) -> list[str]:

@@ -89,8 +89,11 @@ def row_of(model: dict[str, Any]) -> list[str]:
 @click.option(
     "--round", "number", type=click.IntRange(1), help="A kept round. Default: the newest."
 )
+@click.option(
+    "--task", "task_version", type=int, metavar="N", help="Take this task's best round instead."
+)
 @pass_home
-def save(home: Home, name: str | None, number: int | None) -> None:
+def save(home: Home, name: str | None, number: int | None, task_version: int | None) -> None:
     """Keep a copy of the working model, and print its name.
 
     \b
@@ -99,7 +102,10 @@ def save(home: Home, name: str | None, number: int | None) -> None:
     """
     from peerd.store import versions
 
-    version = versions.open_version(home, versions.WORKING, number)
+    if task_version is None:
+        version = versions.open_version(home, versions.WORKING, number)
+    else:
+        version = versions.of_task(home, task_version, number)
     stored = version.stored
     if name is None:
         task = "-".join(re.findall("[A-Za-z0-9]+", stored.task.name))[:40] or "model"

@@ -59,12 +59,23 @@ def check(
 
     with data_check.subject(home, task_file, data, allow, encoding) as subject:
         summary, trial, failure = data_check.examine(subject, trial=not no_trial)
+    departures = [] if task_file or data else departures_at(home)
     if as_json:
-        click.echo(json.dumps(data_check.as_json(summary, trial), indent=2))
+        facts = data_check.as_json(summary, trial) | {"departures": departures}
+        click.echo(json.dumps(facts, indent=2))
     else:
         click.echo("\n".join(data_check.as_lines(summary, trial)))
+        if departures:
+            click.echo("\n  ".join(["\nWhen the cohort was described:", *departures]))
     if failure:
         raise failure
+
+
+def departures_at(home: Home) -> list[str]:
+    from peerd.store.statements import load_signed_task
+    from peerd.study.departures import site_departures
+
+    return site_departures(home, load_signed_task(home).version)
 
 
 @click.group("tokenizer")

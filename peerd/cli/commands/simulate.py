@@ -32,6 +32,18 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     help="One site's data; give it once for each site. The file gives the site its name.",
 )
 @click.option(
+    "--validation",
+    multiple=True,
+    metavar="[NAME=]PATH",
+    help="A site's own held-out data. Name the site, or give one for each --data, in their order.",
+)
+@click.option(
+    "--evaluator",
+    multiple=True,
+    metavar="[NAME=]PATH",
+    help="The data of a site that scores and does not train.",
+)
+@click.option(
     "--test", type=click.Path(exists=True, path_type=Path), help="Score the final model on this."
 )
 @click.option(
@@ -52,6 +64,8 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 def command(
     task_file: str,
     data: tuple[str, ...],
+    validation: tuple[str, ...],
+    evaluator: tuple[str, ...],
     test: Path | None,
     keep: Path | None,
     config: Path | None,
@@ -74,11 +88,14 @@ def command(
     from peerd.local import simulation
     from peerd.local.process_group import orderly_exit
     from peerd.local.swarm import LocalSwarm
+    from peerd.study.departures import site_departures
     from peerd.task.parse import parse_task
 
     text, source = read_settings(task_file)
-    task, paths = parse_task(text, source), simulation.name_sites(data)
-    simulation.check_sites(task, list(paths))
+    task, paths = parse_task(text, source), simulation.name_sites([*data, *evaluator])
+    trainers, evaluators = list(paths)[: len(data)], list(paths)[len(data) :]
+    simulation.check_sites(task, trainers, evaluators)
+    held_out = simulation.assign(validation, trainers)
     check_options(task, test, keep, script)
     settings = site_settings(task, config, allow)
     first, owner = next(iter(paths.values())), parse_config(settings, "--config")
@@ -88,7 +105,10 @@ def command(
         sites[task.aggregation.hub] = None
     with orderly_exit(), ExitStack() as stack:
         folder = keep or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="peerd-")))
-        swarm = stack.enter_context(LocalSwarm(folder, text, sites, settings, files=files))
+        swarm = LocalSwarm(
+            folder, text, sites, settings, files=files, validation=held_out, evaluators=evaluators
+        )
+        stack.enter_context(swarm)
         (folder / FIRST_SITE).write_bytes(swarm.home(swarm.names[0]).path.name.encode())
         say(f"Starting a daemon for each of {', '.join(swarm.names)}.")
         swarm.start()
@@ -98,11 +118,12 @@ def command(
         statuses = simulation.run_to_end(swarm, scripts, show_round)
         swarm.close()
         for name, status in statuses.items():
-            for warning in status["warnings"]:
-                say(printable(f"{name}: {warning['message']}", 1000))
+            warnings = [warning["message"] for warning in status["warnings"]]
+            for sentence in (*site_departures(swarm.home(name), 1), *warnings):
+                say(printable(f"{name}: {sentence}", 1000))
         show_result(swarm, statuses[swarm.names[0]], test, as_json)
     if keep:
-        say(f"See the study with `peerd report --home {shlex.quote(str(keep))}`.")
+        say(f"See the study with `peerd report {shlex.quote(str(keep))}`.")
     else:
         say("Nothing was kept; with --keep DIR, `peerd report` can show the study.")
 

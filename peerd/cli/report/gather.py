@@ -1,0 +1,133 @@
+"""All that a home knows of a study, as the JSON of `peerd report`. It reads no data."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
+
+from peerd import __version__
+from peerd.config.home import Home
+from peerd.errors import PeerdError
+from peerd.inference.coefficients import coefficients_of
+from peerd.membership.keys import fingerprint
+from peerd.membership.signed_task import SignedTask
+from peerd.store import checkpoints, statements
+from peerd.store.checkpoints import Checkpoint
+from peerd.store.figures import PooledFigure, best_round, read_figures
+from peerd.store.files import listing
+from peerd.store.round_log import read_rounds
+from peerd.study.cohort import describe_cohort
+from peerd.study.departures import site_departures
+from peerd.study.scores import pooled_scores
+from peerd.task.linear import LinearModel
+from peerd.task.schema import Task
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class TaskResults:
+    home: Home
+    signed: SignedTask
+    task: Task
+    newest: Checkpoint | None
+    cohort: PooledFigure | None
+    scored: dict[int | None, PooledFigure]  # by round, in order
+    best: int | None
+
+    @classmethod
+    def read(cls, home: Home, version: int) -> Self:
+        signed = statements.load_signed_task(home, version)
+        own = (c for c in checkpoints.committed_checkpoints(home) if c.task_version == version)
+        scored = {figure.round: figure for figure in read_figures(home, version)}
+        cohort, best = scored.pop(None, None), best_round(home, version)
+        return cls(home, signed, statements.task_of(signed), next(own, None), cohort, scored, best)
+
+    def scores(self, round: int | None, *, detailed: bool) -> Json | None:
+        if (figure := self.scored.get(round)) is None:
+            return None
+        facts = {"round": figure.round, "model_digest": figure.model_digest}
+        scores = pooled_scores(self.task, figure.totals, detailed=detailed)
+        return facts | {"sites": len(figure.sites)} | scores
+
+    def summary(self, *, detailed: bool = False) -> Json:
+        newest, last_scored = self.newest, next(reversed(self.scored), None)
+        return {
+            "version": self.signed.version,
+            "name": self.task.name,
+            "model": self.task.model.tag,
+            "task_digest": self.signed.digest.hex(),
+            "round": newest.round if newest else 0,
+            "model_digest": newest and newest.certificate().head.model_digest.hex(),
+            "finished": bool(newest and checkpoints.has_finished(self.home, newest)),
+            "best_round": self.best,
+            "scores": self.scores(last_scored, detailed=detailed),
+            "best_scores": self.scores(self.best, detailed=detailed),
+        }
+
+
+def gather(home: Home, version: int | None = None) -> tuple[Task, Json]:
+    """Of one task; by default the newest that has any result."""
+    credential = statements.load_credential(home)
+    stems = (path.stem for path in listing(home.tasks, ".json"))
+    tasks = {n: TaskResults.read(home, n) for n in sorted(map(int, filter(str.isdecimal, stems)))}
+    if version is None:
+        begun = (
+            n for n, each in tasks.items() if each.cohort or (each.newest and each.newest.round)
+        )
+        version = max(begun, default=statements.load_signed_task(home).version)
+    if version not in tasks:
+        raise PeerdError(f"This site holds no task {version}; choose one of {list(tasks)}.")
+    chosen = tasks[version]
+    task, rounds = chosen.task, read_rounds(home, version)
+    # Tasks that compare models on the same columns need not each describe them again.
+    alike = (tasks[n] for n in reversed(tasks) if n <= version and tasks[n].task.data == task.data)
+    described = next((each for each in alike if each.cohort), None)
+    scorers = next((figure.sites for figure in chosen.scored.values()), [])
+    report = chosen.summary(detailed=True) | {
+        "cohort": described and _cohort(described),
+        "scored_by": scorers,
+        "history": [chosen.scores(number, detailed=False) for number in chosen.scored],
+        **_fit(chosen),
+        "participation": {
+            name: sum(name in each.participants for each in rounds)
+            for name in sorted({name for each in rounds for name in each.participants})
+        },
+        "rounds_seen": len(rounds),
+        "tasks": [each.summary() for each in tasks.values()],
+        "min_cell": task.study.min_cell,
+        "task": chosen.signed.task,
+        "files": {role: file.digest.hex() for role, file in chosen.signed.files.items()},
+        "swarm": fingerprint(credential.seat.swarm),
+        "peerd": __version__,
+        "this_site": {
+            "name": credential.name,
+            "departures": site_departures(home, described.signed.version) if described else [],
+            "history": [
+                {
+                    "round": each.round,
+                    **{k: each.metrics.get(k) for k in ("loss", "validation_loss")},
+                }
+                for each in rounds
+            ],
+        },
+    }
+    return task, report
+
+
+def _cohort(results: TaskResults) -> Json:
+    assert results.cohort is not None
+    names = results.cohort.sites
+    facts = {"sites": len(names), "site_names": names, "version": results.signed.version}
+    figures = describe_cohort(results.task, results.cohort.totals)
+    return facts | {"min_cell": results.task.study.min_cell} | figures
+
+
+def _fit(results: TaskResults) -> Json:
+    newest, found = results.newest, None
+    if isinstance(results.task.model, LinearModel) and newest and newest.round:
+        found = coefficients_of(checkpoints.model_of(results.home, newest))
+    if found is None or newest is None:
+        return {"coefficients": None, "fit": None}
+    fit, sites = msgspec.to_builtins(found), len(newest.certificate().outcome.roster)
+    return {"coefficients": fit.pop("terms"), "fit": fit | {"sites": sites}}
