@@ -13,7 +13,7 @@ from torch import Tensor
 from peerd.config.settings import Config
 from peerd.data.decoding import Dialect
 from peerd.data.scaling import Scaling
-from peerd.data.splits import NO_GROUP, Keys, by_key, key_of, remembered
+from peerd.data.splits import NO_GROUP, Keys, Mask, by_key, key_of, remembered
 from peerd.task.data import Labelled
 
 IGNORED = -100  # a label that counts in neither loss nor accuracy
@@ -103,9 +103,7 @@ class Examples:
 
         A split that added samples would move is kept in the file `memory`.
         """
-        order = np.random.default_rng(0).permutation(len(self))
-        held_out = int(len(self) * validation)
-        return np.sort(order[held_out:]), np.sort(order[:held_out])
+        return _shuffled_split(len(self), validation)
 
     def epoch(self, indices: Indices, shuffle: np.random.Generator) -> Indices:
         """One pass over the training indices, in a fresh order."""
@@ -124,8 +122,16 @@ class Examples:
         return 0.0, 1.0
 
 
+def _shuffled_split(count: int, validation: float) -> tuple[Indices, Indices]:
+    order = np.random.default_rng(0).permutation(count)
+    held_out = int(count * validation)
+    return np.sort(order[held_out:]), np.sort(order[:held_out])
+
+
 class LabelledExamples(Examples):
     """What tables and images share: a class or a number for each sample."""
+
+    by_hash: Mask | None = None  # samples that stay out of a shuffled split, so that it is unmoved
 
     def __init__(
         self,
@@ -153,8 +159,11 @@ class LabelledExamples(Examples):
         elif self._hashed:
             held_out = by_key(self.keys(), validation)
         else:
-            held_out = np.zeros(len(self), bool)
-            held_out[super().split(validation)[1]] = True
+            held_out, shuffled = np.zeros(len(self), bool), np.arange(len(self))
+            if self.by_hash is not None and self.by_hash.any() and not self.by_hash.all():
+                held_out, shuffled = by_key(self.keys(), validation), shuffled[~self.by_hash]
+                held_out &= self.by_hash
+            held_out[shuffled[_shuffled_split(len(shuffled), validation)[1]]] = True
             if memory and validation:
                 held_out = remembered(self.keys(), validation, held_out, memory)
         return np.flatnonzero(~held_out), np.flatnonzero(held_out)

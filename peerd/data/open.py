@@ -31,7 +31,9 @@ def open_examples(task: Task, path: Path | str, site: Site, *, labelled: bool = 
 
         return TextColumnExamples(task, table, site)
     if isinstance(data, ImageData):
-        images = read_images(data, path, site.columns, site.cache, labelled=labelled)
+        images = read_images(
+            data, path, site.columns, site.cache, labelled=labelled, dialect=site.dialect
+        )
         return ImageExamples(data, images)
     if isinstance(data, SegmentationData):
         return SegmentationExamples(data, path, site, labelled=labelled)

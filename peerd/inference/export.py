@@ -26,6 +26,7 @@ from peerd.data.scaling import Scaling
 from peerd.errors import PeerdError, printable
 from peerd.extras import install_command
 from peerd.inference.loading import TrainedModel, rebuild_at
+from peerd.inference.segmenter import segmenter_usage, write_segmenter
 from peerd.models.published import published_kind
 from peerd.models.tensors import read_tensors, whole_tensors, write_tensors
 from peerd.objectives.choose import objective_for
@@ -38,16 +39,23 @@ from peerd.task.inputs import inputs_of
 from peerd.task.language import TextData
 from peerd.task.model import ExternalModel
 from peerd.task.schema import Task
+from peerd.task.segmentation import SegmentationData
 
 PREPROCESSING_FORMAT = 1
 OWN_WEIGHTS = "peerd.safetensors"  # where model.safetensors is in the layout of transformers
+
+SCAN_INPUTS = {
+    "scans": "DICOM and NIfTI are rescaled to their own units, mapped from the window to 0 to 1, "
+    "clipped, and inverted if MONOCHROME1. Without a window, a DICOM file's own applies, or else "
+    'the image\'s lowest and highest value, as with "range". A volume is in RAS order.'
+}
 
 MAX_INLINE_BYTES = 1_500_000_000  # a protobuf holds 2 GB, so larger weights get a file of their own
 TRACED_BATCH = 2  # the exporter would take a size of 1 for a constant
 
 MAX_LISTED_ROUNDS = 50
 MAX_TEXT_CHARACTERS = 2000
-METRICS = ("loss", "validation_loss", "validation_accuracy")
+METRICS = ("loss", "validation_loss", "validation_accuracy", "validation_dice")
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&#~]|(?<=\w):(?=//)")
 
@@ -79,9 +87,9 @@ def export(
             write_model(trained, version, draft, merge)
             if onnx:
                 write_onnx(trained.model, task, draft / "model.onnx")
-        if isinstance(task.data, TableData | ImageData):
+        if isinstance(task.data, TableData | ImageData | SegmentationData):
             objective = objective_for(task)
-            described = {"preprocessing.json": preprocessing(task.data, objective, version)}
+            described = {"preprocessing.json": preprocessing(task.data, objective, version, draft)}
             for name, content in (described | objective.export_files()).items():
                 write_json(draft / name, content)
         (draft / "README.md").write_text(model_card(version, spent), "utf-8")
@@ -99,8 +107,14 @@ def write_model(trained: TrainedModel, version: Version, folder: Path, merge: bo
 
 
 def preprocessing(
-    data: TableData | ImageData, objective: Objective, version: Version
+    data: TableData | ImageData | SegmentationData,
+    objective: Objective,
+    version: Version,
+    folder: Path,
 ) -> dict[str, Any]:
+    if isinstance(data, SegmentationData):
+        inputs = write_segmenter(data, objective, folder)
+        return {"format": PREPROCESSING_FORMAT, **inputs, "output": objective.describe_output({})}
     scaling = Scaling(data)
     scaling.use(version.stored.statistics)
     scales = {
@@ -115,7 +129,8 @@ def preprocessing(
 
 def image_inputs(data: ImageData) -> dict[str, Any]:
     shape = [data.channels, *data.size]
-    return {"kind": "image", "shape": shape, "divide_by": 255, "fit": "stretch, bilinear"}
+    inputs = {"kind": "image", "shape": shape, "fit": "stretch, bilinear"}
+    return inputs | ({"window": data.window} if data.window else {"divide_by": 255}) | SCAN_INPUTS
 
 
 def table_inputs(data: TableData, scales: dict[str, dict[str, float]]) -> dict[str, Any]:
@@ -200,6 +215,8 @@ def example_input(model: nn.Module, task: Task) -> Tensor:
         return torch.zeros(TRACED_BATCH, data.width, dtype=dtype)
     if isinstance(data, ImageData):
         return torch.zeros(TRACED_BATCH, data.channels, *data.size, dtype=dtype)
+    if isinstance(data, SegmentationData):
+        return torch.zeros(TRACED_BATCH, data.channels, *data.patch, dtype=dtype)
     assert isinstance(data, TextData)
     return torch.zeros(TRACED_BATCH, data.context_length, dtype=torch.int64)
 
@@ -264,6 +281,8 @@ def usage(task: Task) -> str:
         )
     if published := published_kind(task):
         return published.usage(task)
+    if isinstance(task.data, SegmentationData):
+        return segmenter_usage(task.model)
     return (
         "```sh\npeerd predict --model . --data PATH\npeerd evaluate --model . --data PATH\n```\n\n"
         "`preprocessing.json` describes the inputs and outputs for use without peerd."

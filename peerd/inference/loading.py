@@ -44,14 +44,18 @@ SYSTEM_CACHES = Path("/var/cache")  # the units make CacheDirectory their XDG_CA
 
 class Prediction(NamedTuple):
     sample: str  # its line or its file
-    value: str | float  # a class, or a number in the label's units
+    value: str | float  # a class, a number in the label's units, or the path of a mask
     probabilities: dict[str, float]  # by class; empty for regression
 
 
-def predict(evaluator: Evaluator) -> Iterator[Prediction]:
+def predict(evaluator: Evaluator, folder: Path | None = None) -> Iterator[Prediction]:
     objective, examples = evaluator.objective, evaluator.examples
     for part, batch in evaluator.batches(np.arange(len(examples))):
-        predicted = objective.predict(evaluator.outputs(part, batch.inputs))
+        outputs = evaluator.outputs(part, batch.inputs)
+        if folder is None:
+            predicted = objective.predict(outputs)
+        else:
+            predicted = objective.predict_files(outputs, part, folder)
         for index, (value, row) in zip(part.tolist(), predicted, strict=True):
             probabilities = dict(zip(objective.classes, row, strict=True))
             yield Prediction(examples.name(index), value, probabilities)
@@ -123,11 +127,27 @@ class TrainedModel:
             "model_digest": stored.model_digest,
         }
 
-    def predict(self, data: str | os.PathLike[str]) -> Iterator[Prediction]:
-        """One prediction for each row or image. Labels are not needed."""
+    def predict(
+        self, data: str | os.PathLike[str], output: str | os.PathLike[str] | None = None
+    ) -> Iterator[Prediction]:
+        """One prediction for each row or image. Labels are not needed.
+
+        Predictions that are files, such as masks, are written into the new folder `output`.
+        """
         if reason := self.objective.no_predictions:
             raise PeerdError(f"Task {self.task.name} {reason}.")
-        return predict(self._evaluator(self.examples(data, labelled=False)))
+        folder = self._new_folder(output)
+        return predict(self._evaluator(self.examples(data, labelled=False)), folder)
+
+    def _new_folder(self, output: str | os.PathLike[str] | None) -> Path | None:
+        if not (default := self.objective.prediction_folder):
+            if output is not None:
+                raise PeerdError(f"Task {self.task.name} predicts no files; leave out --output.")
+            return None
+        folder = Path(output or default)
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise PeerdError(f"{folder} exists and is not empty; name a new folder with --output.")
+        return folder
 
     def _evaluator(self, examples: Examples) -> Evaluator:
         return Evaluator(objective_for(self.task, examples), self.model)

@@ -26,9 +26,9 @@ class FeatureBatchNorm(nn.BatchNorm1d):
         return super().forward(input)
 
 
-def image_norm(norm: Norm, channels: int) -> nn.Module:
+def image_norm(norm: Norm, channels: int, dimensions: int = 2) -> nn.Module:
     if norm == "batch":
-        return nn.BatchNorm2d(channels)
+        return nn.BatchNorm2d(channels) if dimensions == 2 else nn.BatchNorm3d(channels)
     if norm == "group":
         return nn.GroupNorm(math.gcd(channels, MAX_GROUPS), channels)
     return nn.Identity()

@@ -3,6 +3,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from peerd.api.reports import Metrics
-from peerd.data.examples import Examples
+from peerd.data.examples import Examples, Indices
 from peerd.errors import ConfigError
 from peerd.privacy.small_cells import is_small
 from peerd.task.schema import Task
@@ -67,9 +68,11 @@ class Objective(ABC):
     counts: Sequence[str] = ()  # the details that count samples, and so are pooled in 32 bits
     not_pooled: Collection[str] = ()  # the details that `finish_pooled` can do without
     headlines: Sequence[str] = ("samples", "loss")  # the figures that a terminal shows
+    listed: Mapping[str, str] = {}  # those that it shows as tables, each with its first heading
     compared_by, higher_is_better = "loss", False  # the figure that says which model is better
     no_predictions = ""  # why `predict` refuses the task, if it does
     predicted = "prediction"  # the heading of what `predict` gives
+    prediction_folder = ""  # where `predict` writes by default, if its predictions are files
     compares_samples = False  # if so, the sums of batches do not add up, and all are scored at once
 
     def __init__(self, task: Task, examples: Examples) -> None:
@@ -193,6 +196,12 @@ class Objective(ABC):
     def predict(self, outputs: Tensor) -> Iterable[tuple[str | float, Sequence[float]]]:
         """For each sample its class or number, and the probability of each of `classes`."""
         return ((value, ()) for value in outputs.tolist())
+
+    def predict_files(
+        self, outputs: Tensor, part: Indices, folder: Path
+    ) -> Iterable[tuple[str | float, Sequence[float]]]:
+        """In place of `predict`, with a `prediction_folder`: write each file, and give its path."""
+        raise NotImplementedError
 
     def describe_output(self, scales: Mapping[str, Mapping[str, float]]) -> dict[str, Any]:
         """How preprocessing.json says to read the outputs, given each column's scale."""

@@ -1,6 +1,7 @@
 """The task's [data] table for tables and images."""
 # ruff: noqa: RUF012 (msgspec copies an empty default for each instance)
 
+import math
 import re
 from collections.abc import Iterator, Sequence, Set
 from typing import Annotated, Any, Literal, NamedTuple
@@ -11,7 +12,9 @@ from msgspec.structs import force_setattr
 from peerd.task.cells import MAX_MAGNITUDE, Cell, code_key, key_among, text_of
 from peerd.task.fields import Complaint, Fraction, Section, unused
 from peerd.task.language import Context
+from peerd.task.window import Window, window_complaints
 
+MAX_IMAGE_VALUES = 2**24  # of `size`
 MAX_SIDE_PIXELS = 4096
 MAX_VALUES = 30_000  # classes, or values of one categorical column
 MAX_CODES = 2000  # of one column
@@ -19,6 +22,9 @@ MAX_SUMMED_COLUMNS = 20_000  # three statistics each must fit a model's head
 
 Classes = list[Cell] | dict[str, list[Cell]]
 Side = Annotated[int, Meta(ge=1, le=MAX_SIDE_PIXELS)]
+Sides = Annotated[
+    tuple[Side, ...], Meta(min_length=2, max_length=3)
+]  # height and width, or x, y, z
 Centre = Annotated[float, Meta(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 Spread = Annotated[float, Meta(ge=1e-12, le=MAX_MAGNITUDE)]
 
@@ -187,9 +193,20 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
 
 
 class ImageData(Labelled, frozen=True, kw_only=True, tag="image", tag_field="kind"):
-    size: tuple[Side, Side]  # height, width
+    size: Sides
     channels: Literal[1, 3] = 3
     augment: list[Literal["flip", "shift", "cutout"]] = []
+    window: Window | Literal["range"] | None = None
+
+    def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        yield from Labelled.complaints(self, task, given)
+        yield from window_complaints(self.window)
+        if math.prod(self.size) > MAX_IMAGE_VALUES:
+            yield "size", f"has over {MAX_IMAGE_VALUES:,} voxels; make it smaller"
+        if len(self.size) == 3 and task.model.tag not in ("cnn", "mlp", "custom", "unet"):
+            yield "size", f'has three sides, which "{task.model.tag}" cannot read; use "cnn"'
+        if len(self.size) == 3 and set(self.augment) - {"flip"}:
+            yield "augment", "can only flip a volume; remove the others"
 
 
 def _distinct(key: str, values: Sequence[Cell]) -> Iterator[Complaint]:

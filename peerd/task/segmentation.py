@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
-from peerd.task.data import Side
+from peerd.task.data import Sides
 from peerd.task.fields import Complaint, Fraction, Section
 from peerd.task.model import Norm, Widths
 from peerd.task.window import Window, window_complaints
@@ -23,7 +23,7 @@ Millimetres = Annotated[float, Meta(ge=1e-6, le=1e3)]
 class SegmentationData(Section, frozen=True, kw_only=True, tag="segmentation", tag_field="kind"):
     structures: list[str] | dict[str, list[MaskValue]]  # a list numbers them from 1
     background: list[MaskValue] = []  # besides 0
-    patch: Annotated[tuple[Side, ...], Meta(min_length=2, max_length=3)]
+    patch: Sides
     spacing: tuple[Millimetres, ...] | None = None  # without it, each scan keeps its own
     channels: Annotated[int, Meta(ge=1, le=10)] = 1
     window: Window | None = None  # without it, each scan is standardised

@@ -9,8 +9,9 @@ from PIL import ExifTags, Image
 
 from peerd.data.images import pixels as pixels_module
 from peerd.data.images.examples import augmented
-from peerd.data.images.pixels import UnusableImage, decode
+from peerd.data.images.pixels import decode
 from peerd.data.open import part_to_score
+from peerd.data.scans.scan import UnusableImage
 from peerd.task.data import ImageData
 from peerd.task.model import MlpModel
 from peerd.task.schema import Task
@@ -161,7 +162,7 @@ def palette_with_a_hole():
 )
 def test_every_mode_keeps_its_colour(name, image, colour, tmp_path):
     image.save(tmp_path / name)
-    pixels = decode(tmp_path / name, replace(DATA, channels=3))
+    pixels = decode([tmp_path / name], replace(DATA, channels=3)).pixels
     assert pixels.shape == (3, 6, 8)
     np.testing.assert_allclose(pixels.reshape(3, -1).T, [colour] * 48, atol=2)
 
@@ -171,7 +172,7 @@ def test_a_turned_image_is_set_upright(name, tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     Image.fromarray(np.rot90(PIXELS[0])).save(tmp_path / name, exif=exif)
-    np.testing.assert_array_equal(decode(tmp_path / name, DATA)[0], PIXELS[0])
+    np.testing.assert_array_equal(decode([tmp_path / name], DATA).pixels[0], PIXELS[0])
 
 
 @pytest.mark.parametrize("side", [9_000, 100_000])
@@ -182,16 +183,16 @@ def test_a_huge_image_is_refused_from_its_header(side, folder):
         raw[:12] + header + struct.pack(">I", zlib.crc32(header)) + raw[33:]
     )
     with pytest.raises(UnusableImage, match="over 80,000,000 pixels"):
-        decode(folder / NAMES[0], DATA)
+        decode([folder / NAMES[0]], DATA)
 
 
 def test_pngsuite_and_the_exif_photos(shared):
     data, images = replace(DATA, size=(32, 32), channels=3), shared / "data/images"
-    suite = {file.stem: decode(file, data) for file in (images / "pngsuite").glob("*.png")}
+    suite = {file.stem: decode([file], data).pixels for file in (images / "pngsuite").glob("*.png")}
     assert len(suite) > 40 and all(pixels.std() > 10 for pixels in suite.values())
     deep = np.asarray(Image.open(images / "pngsuite/basn0g16.png"))
     np.testing.assert_allclose(suite["basn0g16"][0], deep / 257, atol=0.51)
-    upright, turned = (decode(images / f"exif/Landscape_{n}.jpg", data) for n in (1, 6))
+    upright, turned = (decode([images / f"exif/Landscape_{n}.jpg"], data).pixels for n in (1, 6))
     assert abs(upright.astype(int) - turned).mean() < 2
 
 

@@ -129,10 +129,18 @@ def score_alone(home: Home, trained: "TrainedModel", data: Path) -> dict[str, An
 @click.option(
     "--data", required=True, type=click.Path(path_type=Path), help="A table or images, unlabelled."
 )
+@click.option(
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="A new folder for predicted masks. Default: predicted-masks.",
+)
 @model_options
 @pass_home
-def predict(home: Home, data: Path, model: str | None, allow: tuple[str, ...]) -> None:
-    """Print a prediction for each row or image, as CSV.
+def predict(
+    home: Home, data: Path, output: Path | None, model: str | None, allow: tuple[str, ...]
+) -> None:
+    """Print a prediction for each row or image, as CSV. Masks are written as files.
 
     \b
     Example:
@@ -141,7 +149,7 @@ def predict(home: Home, data: Path, model: str | None, allow: tuple[str, ...]) -
     trained = choose_model(home, model, allow)
     from peerd.inference.loading import write_csv
 
-    write_csv(trained.predict(data), trained.classes, sys.stdout)
+    write_csv(trained.predict(data, output), trained.classes, sys.stdout)
 
 
 def finite(_: click.Context, __: click.Parameter, value: float) -> float:
@@ -295,7 +303,18 @@ def describe_scores(objective: "Objective", figures: Figures) -> list[str]:
         lines.append(f"Skipped {figures['skipped']:,}; `peerd data check` says why.")
     if "classes" in figures:
         lines += describe_classes(figures)
+    for key, heading in objective.listed.items():
+        lines += ["", *describe_entries(heading, figures[key])]
     return [*lines, "", verdict(objective, figures, local)] if local else lines
+
+
+def describe_entries(heading: str, entries: Sequence[Figures]) -> list[str]:
+    keys = [key for key in entries[0] if key != "name"]
+    rows = [
+        [printable(entry["name"], MAX_NAME_CHARACTERS), *(shown(entry[key]) for key in keys)]
+        for entry in entries
+    ]
+    return table([heading, *keys], rows)
 
 
 def describe_classes(figures: Figures) -> list[str]:

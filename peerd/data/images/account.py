@@ -1,7 +1,7 @@
 """Account for every file: those that were skipped and why, and those that repeat."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from peerd.data.files import problem
 from peerd.data.splits import Keys, copy_numbers, mixed
+from peerd.data.tables.sheet import Sheet
 from peerd.errors import DataError
 from peerd.extras import install_command
 
@@ -23,8 +24,14 @@ class FileAccount:
 
     def __init__(self) -> None:
         self._names: dict[str, list[str]] = defaultdict(list)
-        self.counted: dict[str, int] = {}  # skipped rows and files that need no name
+        self._rows: Mapping[str, int] = {}  # skipped, by reason
+        self.encoding: str | None = None  # of the table that lists the images
         self._remarks: list[str] = []
+
+    def read_from(self, sheet: Sheet, skipped: Mapping[str, int]) -> None:
+        self._rows = skipped
+        if sheet.encoding:
+            self.encoding = sheet.encoding.name
 
     def skip(self, reason: str, name: str) -> None:
         self._names[reason].append(name)
@@ -49,7 +56,7 @@ class FileAccount:
     @property
     def skipped(self) -> dict[str, int]:
         named = {f"{why}, such as {names[0]}": len(names) for why, names in self._names.items()}
-        return {**{why: count for why, count in self.counted.items() if count}, **named}
+        return {**{why: count for why, count in self._rows.items() if count}, **named}
 
     @property
     def notes(self) -> list[str]:

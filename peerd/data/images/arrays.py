@@ -23,22 +23,30 @@ from peerd.data.files import (
     reading,
     too_large,
 )
+from peerd.data.images.account import FileAccount
 from peerd.data.images.pixels import (
-    MAX_IMAGE_PIXELS,
+    CUT,
     MEMORY_BYTES,
     ImageSet,
-    Pixels,
     PixelStore,
-    UnusableImage,
     fit,
+    fit_scan,
+    is_plain,
     to_bytes,
 )
 from peerd.data.labels import Vocabulary
+from peerd.data.scans.picture import write_png
+from peerd.data.scans.scan import MAX_IMAGE_PIXELS, Scan, UnusableImage, window
 from peerd.task.cells import MAX_MAGNITUDE, cell_key
 from peerd.task.data import ImageData
 
 BLOCK_BYTES = 4 * 2**20
 IDX_IMAGES = re.compile(r"(.*)images([-._]idx)([34]?)(-ubyte|)(\.gz)?", re.I)
+# What an archive calls its arrays. A part's name may stand before or after, as in train_images.
+ARRAY_NAMES = {
+    "images": "(?:images?|imgs?|x|data)",
+    "labels": "(?:labels?|y|targets?)",
+}
 
 
 @dataclass(frozen=True)
@@ -81,28 +89,41 @@ class Stored:
 
     @property
     def channels_first(self) -> bool:
-        return len(self.shape) == 4 and self.shape[1] <= 4 < self.shape[3]
+        return len(self.shape) >= 4 and self.shape[1] <= 4 < self.shape[-1]
 
-    def image_shape(self) -> tuple[int, int, int]:
-        """Height, width and channels."""
+    @property
+    def dimensions(self) -> int:
+        """Of one image. No more than four values in a row can be its channels."""
+        is_volume = len(self.shape) > 4 or (len(self.shape) == 4 and min(self.shape[1::2]) > 4)
+        return 3 if is_volume else 2
+
+    def image_shape(self) -> tuple[int, ...]:
+        """The sides, and then the channels."""
         shape = (*self.shape[2:], self.shape[1]) if self.channels_first else self.shape[1:]
-        shape = (*shape, 1) if len(shape) == 2 else shape
-        usable = len(shape) == 3 and shape[2] <= 4 and shape[0] * shape[1] <= MAX_IMAGE_PIXELS
+        shape = (*shape, 1) if len(shape) == self.dimensions else shape
+        usable = len(shape) == self.dimensions + 1 and shape[-1] <= 4
+        usable = usable and math.prod(shape[:-1]) <= MAX_IMAGE_PIXELS
         if not usable or self.dtype.kind in "US":
             fix = "give numbers of shape (count, height, width) or (count, height, width, channels)"
             raise problem(self.path, f"the images have shape {self.shape}; {fix}")
-        return shape[0], shape[1], shape[2]
+        return shape
 
 
 def read_arrays(
     data: ImageData, layout: str, path: Path, cache: Path | None, labelled: bool
 ) -> ImageSet:
-    labels = None
+    labels, account = None, FileAccount()
+    if labelled and data.group:
+        raise problem(path, "holds no groups; give image files, and a CSV with the task's group")
     if labelled:
         with open_array(layout, path, "labels") as stored:
             labels = _labels(data, stored)
     with open_array(layout, path, "images") as stored:
-        return ImageSet(_pixels(data, stored, labels, cache), labels)
+        if is_plain(data) and _white(stored.dtype) > 255:
+            account.note(". ".join(CUT))
+        if not path.is_file():
+            account.note(f'Of the archive\'s parts, "{path.name}" was read.')
+        return ImageSet(_pixels(data, stored, labels, cache), labels, account=account)
 
 
 @contextmanager
@@ -111,9 +132,32 @@ def open_array(layout: str, path: Path, name: Literal["images", "labels"]) -> It
         with _open_idx(path if name == "images" else _labels_beside(path)) as stored:
             yield stored
     else:
-        with reading(path), zipfile.ZipFile(path) as archive:
-            check_zip(path, archive.infolist(), "write it with numpy.savez, uncompressed")
-            yield _member(path, archive, name)
+        file, part = (path.parent, path.name) if path.parent.is_file() else (path, "")
+        with reading(file), zipfile.ZipFile(file) as archive:
+            check_zip(file, archive.infolist(), "write it with numpy.savez, uncompressed")
+            yield _member(file, archive, name, part)
+
+
+def part_of_archive(path: Path, prefer: re.Pattern[str]) -> Path:
+    """`path`, or `path/train` for an archive that holds several sets, as MedMNIST's do."""
+    with reading(path), zipfile.ZipFile(path) as archive:
+        parts = _parts(archive, "images")
+    chosen = [part for part in parts if prefer.search(part)] or list(parts)
+    if "" in parts or not parts:
+        return path
+    if len(chosen) > 1:
+        raise problem(
+            path, f"holds the sets {', '.join(chosen)}; name one, as in {path / chosen[0]}"
+        )
+    return path / chosen[0]
+
+
+def _parts(archive: zipfile.ZipFile, role: str) -> dict[str, str]:
+    """For each part of the archive, the name of its array with that role."""
+    pattern = re.compile(rf"(?:([a-z0-9]+)_)?{ARRAY_NAMES[role]}(?:_([a-z0-9]+))?\.npy", re.I)
+    found = filter(None, map(pattern.fullmatch, archive.namelist()))
+    named = {(match[1] or match[2] or "").lower(): match[0] for match in found}
+    return named | ({"": f"{role}.npy"} if f"{role}.npy" in archive.namelist() else {})
 
 
 def _labels_beside(path: Path) -> Path:
@@ -140,13 +184,15 @@ def _open_idx(path: Path) -> Iterator[Stored]:
         yield Stored(path, file, shape, np.dtype(np.uint8))
 
 
-def _member(path: Path, archive: zipfile.ZipFile, name: str) -> Stored:
-    if f"{name}.npy" not in archive.namelist():
+def _member(path: Path, archive: zipfile.ZipFile, role: str, part: str) -> Stored:
+    name = f"{part}_{role}" if part else role
+    if (member := _parts(archive, role).get(part.lower())) is None:
+        has = ", ".join(entry.removesuffix(".npy")[:30] for entry in archive.namelist()[:8])
         fix = "use numpy.savez(file, images=..., labels=...), or unpack an archive of pictures"
-        raise problem(path, f'has no array named "{name}"; {fix}')
+        raise problem(path, f'has no array named "{name}" (it has {has or "none"}); {fix}')
     header = np.lib.format
     try:
-        file = archive.open(f"{name}.npy")
+        file = archive.open(member)
         old = header.read_magic(file) == (1, 0)
         read_header = header.read_array_header_1_0 if old else header.read_array_header_2_0
         shape, fortran, dtype = read_header(file)
@@ -184,23 +230,43 @@ def _pixels(
     if labels is not None and len(labels) != count:
         sentence = f"has {count:,} images for {len(labels):,} labels; give one label for each"
         raise problem(stored.path, sentence)
-    store = PixelStore(data, count, cache)
+    if stored.dimensions != len(data.size):
+        sentence = f"the images have shape {stored.shape}; give data.size {stored.dimensions} sides"
+        raise problem(stored.path, sentence)
+    store = PixelStore(data, count, cache, deep=not is_plain(data))
     for block in stored.blocks():
-        block = block.transpose(0, 2, 3, 1) if stored.channels_first else block
-        block = _as_bytes(stored.path, block.reshape(-1, *shape))
-        if block.shape[1:] == (*data.size, data.channels):
-            store.extend(block.transpose(0, 3, 1, 2))
-            continue
-        for image in block[..., 0] if block.shape[3] == 1 else block:
-            store.extend(fit(Image.fromarray(image), data)[None])
+        block = (np.moveaxis(block, 1, -1) if stored.channels_first else block).reshape(-1, *shape)
+        try:
+            for fitted in _fitted(block, data):
+                store.extend(fitted)
+        except UnusableImage as error:
+            raise problem(stored.path, f"holds {error}; save the images as uint8") from None
     return store
 
 
-def _as_bytes(path: Path, block: NDArray[Any]) -> Pixels:
-    if block.dtype == np.uint8:
-        return block
-    sixteen_bit = (block.dtype.kind, block.dtype.itemsize) == ("u", 2)
-    try:
-        return to_bytes(block, 1 if block.dtype.kind in "bf" else 65535 if sixteen_bit else 255)
-    except UnusableImage as error:
-        raise problem(path, f"holds {error}; save the images as uint8") from None
+def _fitted(block: NDArray[Any], data: ImageData) -> Iterator[NDArray[Any]]:
+    if not is_plain(data):
+        yield from (_fit_deep(image, data)[None] for image in block)
+    elif block.shape[1:] == (*data.size, data.channels):
+        yield _as_bytes(block).transpose(0, 3, 1, 2)
+    else:
+        for image in _as_bytes(block[..., 0] if block.shape[3] == 1 else block):
+            yield fit(Image.fromarray(image), data)[None]
+
+
+def _white(dtype: np.dtype[Any]) -> int:
+    return 1 if dtype.kind in "bf" else 65535 if (dtype.kind, dtype.itemsize) == ("u", 2) else 255
+
+
+def _as_bytes(block: NDArray[Any]) -> NDArray[Any]:
+    return block if block.dtype == np.uint8 else to_bytes(block, _white(block.dtype))
+
+
+def _fit_deep(image: NDArray[Any], data: ImageData) -> NDArray[Any]:
+    if not np.isfinite(image).all():
+        raise UnusableImage("an image with NaN or infinity")
+    white = _white(image.dtype)
+    if data.window is None:
+        to_bytes(image, white)  # refuses other values, which would be clipped
+    colours = image[..., :3] if image.shape[-1] > 2 else image[..., :1]
+    return fit_scan(Scan(np.moveaxis(colours, -1, 0), write_png, display=window(0, white)), data)

@@ -1,112 +1,174 @@
-"""Draft a task's [data] table from a site's own images."""
+"""Draft a task's [data] table from a site's own images, naming no patient."""
 
+import re
 import statistics
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from PIL import ExifTags, Image
-
+from peerd.data.decoding import Dialect
 from peerd.data.files import problem
 from peerd.data.images import arrays
-from peerd.data.images.pixels import FORMATS
-from peerd.data.images.read import (
-    SPLITS,
-    Finder,
-    Layout,
-    class_folders,
-    find_columns,
-    find_layout,
-    image_files,
-    is_image_name,
-    refuse_split,
-    wanted_headings,
-)
+from peerd.data.images.account import FileAccount, naming_the_extra
+from peerd.data.images.finder import Finder
+from peerd.data.images.folders import SPLIT_NAME, class_folders, refuse_split
+from peerd.data.images.label_sheet import find_columns, open_list, wanted_headings
+from peerd.data.images.read import Layout, find_layout, other_table
+from peerd.data.images.survey import Seen, group_line, sampled, survey, window_lines
 from peerd.data.profile import Profile, toml
-from peerd.data.tables.sheet import open_sheet, records
+from peerd.data.scans.formats import identity_of, is_image_name
+from peerd.data.scans.sources import Source, find_sources, visible
+from peerd.data.segmentation.draft import draft_segmentation
+from peerd.data.tables.sheet import records
 
-SAMPLED_IMAGES = 64
-DRAFT_SIDE_PIXELS = 128  # larger images are drafted at this size, to train at a fair speed
+# Larger images are drafted at this size, to train at a fair speed. By their dimensions.
+DRAFT_SIDES = {2: 128, 3: 64}
 MIN_SIDE_PIXELS = 8  # the image template's model halves each side three times
+FEWEST_PATIENT_FOLDERS = 3
 
-Shape = tuple[int, int, int]  # height, width, channels
+PATIENT_COLUMN = re.compile(
+    r"(patient|subject|participant|person|pat)[\W_]*(id|no|number)?|mrn", re.I
+)
+NAMES_A_PERSON = re.compile(
+    r"(patient|subject|participant|case|pat|sub|mrn|pid|id)[\W_]*\d+.*|.*\^.*"
+    r"|.*((19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d|\d\d[-_.]\d\d[-_.](19|20)\d\d).*",
+    re.I,
+)
+
+
+class _Found(NamedTuple):
+    seen: Sequence[Seen]
+    classes: str  # the line
+    group: str | None = None  # a column
 
 
 def draft_images(given: Path, label: str | None, kind: str | None) -> list[str] | None:
     """The lines of [data], or none if `given` is a table of samples."""
-    layout, path = find_layout(given)
-    if layout == "table" and not _is_list_of_images(path, kind, in_folder=given.is_dir()):
-        return None
-    labels = Profile()
-    if layout == "image":
-        raise problem(path, "is one image; give the folder that has a subfolder for each class")
-    if layout == "table":
-        shape = _usual_shape(path, _table_files(path, label, labels))
-    elif label is not None:
-        raise problem(path, "has no columns; leave --label out")
-    elif layout == "folder":
-        folders = class_folders(path)
-        if all(folder.name.lower() in SPLITS for folder in folders):  # "train" can be a vehicle
-            refuse_split(next(iter(folders)))
-        for folder in folders:
-            labels.add(folder.name, may_be_missing=False)
-        shape = _usual_shape(path, [file for files in folders.values() for file in files])
-    else:
-        shape = _array_shape(layout, path, labels)
-    if not labels.usable_as_label:
-        raise problem(path, "has too few or too many classes; draft from data that shows them all")
-    shrink = max(1.0, max(shape[:2]) / DRAFT_SIDE_PIXELS)
-    size = [max(MIN_SIDE_PIXELS, round(side / shrink)) for side in shape[:2]]
-    classes = labels.classes_line(may_number_classes=layout != "table")
+    with naming_the_extra(given):
+        layout, path = find_layout(given)
+        if layout == "image":
+            raise problem(path, "is one image; give the folder that has a subfolder for each class")
+        if layout == "folder" and kind != "segmentation" and (table := other_table(path)):
+            layout, path = "table", table
+        if layout == "table" and not _is_list_of_images(path, kind, in_folder=given.is_dir()):
+            return None
+        may_have_masks = layout in ("table", "folder") and kind != "image" and label is None
+        if may_have_masks and (lines := draft_segmentation(given, insist=kind == "segmentation")):
+            return lines
+        if layout == "table":
+            return _lines(_of_table(path, label))
+        if label is not None:
+            raise problem(path, "has no columns; leave --label out")
+        return _lines(_of_folders(path) if layout == "folder" else _of_arrays(layout, path))
+
+
+def _lines(found: _Found) -> list[str]:
+    sides = [
+        statistics.median_low(each) for each in zip(*(s.sides for s in found.seen), strict=True)
+    ]
+    shrink = max(1.0, max(sides) / DRAFT_SIDES[len(sides)])
+    size = [max(MIN_SIDE_PIXELS, round(side / shrink)) for side in sides]
+    axes = "height and width" if len(size) == 2 else "left to right, back to front, foot to head"
     return [
         'kind = "image"',
-        f"size = {toml(size)}  # height and width; every image is resized to this",
-        f"channels = {shape[2]}",
-        f"classes = {toml(labels.values)}" if layout == "folder" else classes,
-        '# augment = ["flip", "shift", "cutout"]',
+        f"size = {toml(size)}  # {axes}; every image is resized to this",
+        f"channels = {1 if max(seen.channels for seen in found.seen) < 3 else 3}",
+        *window_lines(found.seen),
+        found.classes,
+        '# augment = ["flip", "shift", "cutout"]' if len(size) == 2 else '# augment = ["flip"]',
         "validation_split = 0.1",
+        group_line(found.seen, found.group) or 'split = "hash"  # added images move no others',
     ]
 
 
-def _table_files(path: Path, label: str | None, labels: Profile) -> list[Path]:
-    renamed = {"label": label} if label else {}
-    finder, files = Finder(path.parent), []
-    with open_sheet(path, wanted_headings(renamed)) as sheet:
+def _checked(path: Path, labels: Profile) -> Profile:
+    if not labels.usable_as_label:
+        raise problem(path, "has too few or too many classes; draft from data that shows them all")
+    return labels
+
+
+def _of_table(path: Path, label: str | None) -> _Found:
+    renamed, labels = {"label": label} if label else {}, Profile()
+    with open_list(path, wanted_headings(renamed), Dialect()) as sheet:
         sheet, (name_at, label_at) = find_columns(sheet, renamed, ["label"])
-        for line, cells in records(sheet, Counter()):
-            labels.add(cells[label_at])
-            files.append(finder.find(cells[name_at].strip(), sheet.place(line)))
-    return files
+        rows = list(records(sheet, Counter()))
+    headings = [heading.strip() for heading in sheet.header[1]]
+    for _, cells in rows:
+        labels.add(cells[label_at])
+    if PATIENT_COLUMN.fullmatch(headings[label_at]) or _are_people(map(str, labels.values)):
+        raise problem(path, "its labels seem to name patients; name another column with --label")
+    found = Finder(path.parent, 2).column(sheet, rows, name_at)
+    # A row that names one slice means that slice, and one that names its folder the whole series.
+    volumes = Finder(path.parent, 3)
+    whole = [
+        source
+        for (_, cells), own in sampled(list(zip(rows, found, strict=True)))
+        for source in (own if len(own) == 1 else volumes.matches(cells[name_at].strip()))
+    ]
+    seen = survey(path, [source for own in found for source in own], whole)
+    line = _checked(path, labels).classes_line()
+    if label and label != "label":
+        line += f"\n# Each site maps its column in config.toml: [columns] label = {toml(label)}"
+    return _Found(seen, line, next(filter(PATIENT_COLUMN.fullmatch, headings), None))
 
 
-def _usual_shape(path: Path, files: list[Path]) -> Shape:
-    shapes = []
-    for file in files[:: max(1, len(files) // SAMPLED_IMAGES)]:
-        # Damaged files are for `peerd data check` to report.
-        with suppress(Exception), Image.open(file, formats=FORMATS) as image:
-            sideways = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-            height, width = image.size if sideways else image.size[::-1]
-            shapes.append((height, width, 1 if image.mode[0] in "1LIF" else 3))
-    if not shapes:
-        raise problem(path, "gives no usable image; add PNG, JPEG or TIFF files")
-    heights, widths, channels = zip(*shapes, strict=True)
-    return statistics.median_low(heights), statistics.median_low(widths), max(channels)
+def _of_folders(path: Path) -> _Found:
+    folders = class_folders(path, 2, FileAccount())
+    splits = [sub for sub in folders if SPLIT_NAME.fullmatch(sub.name)]
+    # "train" can be a vehicle, but then it holds images and no further classes.
+    nested = [sub for sub in splits if all(entry.is_dir() for entry in visible(sub))]
+    if len(splits) == len(folders) or len(splits) > 1 or nested:
+        refuse_split((nested or splits)[0])
+    if _are_people(sub.name for sub in folders) or _are_patients(folders):
+        fix = "put the images in a subfolder for each class, or give a CSV of names and labels"
+        raise problem(path, f"seems to have a folder for each patient, not each class; {fix}")
+    labels = Profile()
+    for folder in folders:
+        labels.add(folder.name, may_be_missing=False)
+    sources = [source for own in folders.values() for source in own]
+    seen = survey(path, sources, [s for sub in folders for s in find_sources(sub, 3)])
+    return _Found(seen, f"classes = {toml(_checked(path, labels).values)}")
 
 
-def _array_shape(layout: Layout, path: Path, labels: Profile) -> Shape:
+def _are_people(names: Iterable[str]) -> bool:
+    return any(map(NAMES_A_PERSON.fullmatch, names))
+
+
+def _are_patients(folders: Mapping[Path, Sequence[Source]]) -> bool:
+    """Whether a folder is named after a patient in it, or each holds one patient or one volume."""
+    patients = []
+    for folder, sources in folders.items():
+        identities = {identity_of(source.path) for source in sampled(sources)}
+        words = set(re.findall(r"[^\W_]{3,}", folder.name.casefold()))
+        for identity in identities:
+            names = re.findall(r"[^\W_]{3,}", identity.patient_name.casefold())
+            is_numbered = len(identity.patient_id) > 2 and identity.patient_id in folder.name
+            if is_numbered or words.intersection(names):
+                return True
+        ids = {identity.patient_id for identity in identities}
+        is_scan = len(sources) == 1 and ".nii" in sources[0].path.name.lower()
+        patients.append(folder.name if is_scan else ids.pop() if len(ids) == 1 else "")
+    return all(patients) and len(set(patients)) == len(patients) >= FEWEST_PATIENT_FOLDERS
+
+
+def _of_arrays(layout: Layout, path: Path) -> _Found:
+    labels = Profile()
     with arrays.open_array(layout, path, "labels") as stored:
         for value in set(stored.labels().tolist()):
             labels.add(str(value))
     with arrays.open_array(layout, path, "images") as stored:
-        height, width, channels = stored.image_shape()
-    return height, width, 1 if channels < 3 else 3
+        *sides, channels = stored.image_shape()
+        first = next(stored.blocks())
+    seen = Seen(tuple(sides), channels, first.dtype, float(first.min()), float(first.max()))
+    return _Found([seen], _checked(path, labels).classes_line(may_number_classes=True))
 
 
 def _is_list_of_images(table: Path, kind: str | None, *, in_folder: bool) -> bool:
     if kind == "table":
         return False
-    with open_sheet(table) as sheet:
+    with open_list(table, frozenset(), Dialect()) as sheet:
         if any(map(is_image_name, next(sheet.rows, sheet.header)[1])):
             return True
     # Names without a suffix do not look like images, so the images beside the table decide.
-    return (in_folder or kind == "image") and any(image_files(table.parent))
+    return (in_folder or kind is not None) and any(find_sources(table.parent))

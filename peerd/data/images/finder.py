@@ -4,17 +4,30 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from peerd.data.files import problem
 from peerd.data.scans.formats import identity_of, stem_of
-from peerd.data.scans.sources import Source, find_sources, name_within, sources_at
+from peerd.data.scans.sources import Source, find_sources, sources_at
 from peerd.data.splits import NO_GROUP, Keys, group_keys
-from peerd.data.tables.sheet import Row, Sheet
+from peerd.data.tables.delimited import Row
+from peerd.data.tables.sheet import Sheet, locate
 from peerd.task.cells import fold, heading_key
 
 PATIENT_ID = "patientid"  # the heading key of a group that DICOM's headers can give
+
+
+@dataclass(frozen=True)
+class Listing:
+    sources: list[Source]
+    names: list[str]
+    labels: NDArray[Any] | None = None
+    groups: Keys | None = None
 
 
 class Finder:
@@ -37,35 +50,42 @@ class Finder:
         return found
 
     def find(self, name: str, place: str) -> list[Source]:
+        matches = self.matches(name)
+        if len(matches) > 1 and not os.path.isdir(self.folder / name.replace("\\", "/")):
+            twins = " or ".join(map(self.name_of, matches[:2]))
+            raise problem(place, f'"{name}" could be {twins}; write its whole path')
+        return matches
+
+    def matches(self, name: str) -> list[Source]:
         name = name.replace("\\", "/")
         path, ending = self.folder / name, re.sub(r"^(\./)+", "", fold(name)).rstrip("/")
         if os.path.isfile(path):
             return [self._series.get(path) or Source(path)]
-        matches = self._by_ending.get(ending, [])
-        if len(matches) > 1:
-            twins = " or ".join(name_within(match.path, self.folder) for match in matches[:2])
-            raise problem(place, f'"{name}" could be {twins}; write its whole path')
-        if not matches and ending.strip(".") and os.path.isdir(path):
-            return sources_at(path, self._dimensions)
-        return matches
+        is_folder = ending.strip(".") and os.path.isdir(path)
+        return self._by_ending.get(ending) or (
+            sources_at(path, self._dimensions) if is_folder else []
+        )
+
+    def name_of(self, source: Source) -> str:
+        return os.path.relpath(source.path, self.folder)
 
     def unlisted(self, named: Sequence[Sequence[Source]]) -> list[str]:
-        """The images beside the table, or among those that it names, that have no row."""
-        paths = {os.path.normpath(source.path) for sources in named for source in sources}
-        folders = {os.path.dirname(path) for path in paths}
-        # A table can lie in a home folder, so what is far from its images is not searched.
-        inside = [folder for folder in folders if Path(folder).is_relative_to(self._normal)]
-        near = Path(os.path.commonpath(inside) or ".") if inside else None
-        spare = find_sources(near, self._dimensions) if near else ()
-        return [
-            os.path.relpath(source.path, self.folder)
-            for source in spare
-            if os.path.normpath(source.path) not in paths
-        ]
+        """The images that have no row, in the nearest folder that holds all those which have.
 
-    @property
-    def _normal(self) -> Path:
-        return Path(os.path.normpath(self.folder))
+        Images that lie outside the table's own folder may be a whole archive's, and are left alone.
+        """
+        paths = {os.path.abspath(source.path) for sources in named for source in sources}
+        top = Path(os.path.abspath(self.folder))
+        inside = [
+            path for path in set(map(os.path.dirname, paths)) if Path(path).is_relative_to(top)
+        ]
+        if not inside:
+            return []
+        try:
+            near = list(find_sources(Path(os.path.commonpath(inside)), self._dimensions))
+        except PermissionError:  # the images can be read, though a folder cannot be listed
+            return []
+        return [self.name_of(source) for source in near if str(source.path) not in paths]
 
     @cached_property
     def _all(self) -> list[Source]:
@@ -89,15 +109,24 @@ class Finder:
         return found
 
 
-def is_patient_id(group: str, renamed: Mapping[str, str]) -> bool:
-    return heading_key(renamed.get(group, group)) == PATIENT_ID
+def column_groups(
+    sheet: Sheet, rows: Sequence[Row], group: str | None, renamed: Mapping[str, str]
+) -> Keys | None:
+    """None if the task has no group, or if DICOM's headers are left to give it."""
+    if group is None:
+        return None
+    heading = heading_key(renamed.get(group, group))
+    if heading == PATIENT_ID and heading not in map(heading_key, sheet.header[1]):
+        return None
+    (at,) = locate(sheet, [group], renamed)
+    return group_keys(cells[at] if at < len(cells) else "" for _, cells in rows)
 
 
 def patient_groups(
     place: Path, group: str, renamed: Mapping[str, str], found: Sequence[Source]
 ) -> Keys:
     """Groups for images whose table, if they have one, lacks the column."""
-    if is_patient_id(group, renamed):
+    if heading_key(renamed.get(group, group)) == PATIENT_ID:
         keys = group_keys(identity_of(source.files[0]).patient_id for source in found)
         if (keys != NO_GROUP).any():
             return keys

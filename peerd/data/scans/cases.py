@@ -91,14 +91,15 @@ def _by_channel(images: dict[str, list[Source]], most: int) -> dict[str, list[So
     return joined
 
 
-def read_case(case: Case, dimensions: int, channels: int) -> Scan:
+def read_case(case: Case, dimensions: int, channels: int | None) -> Scan:
+    """With so many channels, or with those that it has."""
     first, *others = (read_scan(source.files, dimensions) for source in case.channels)
     if not others:
-        return with_channels(first, channels)
+        return with_channels(first, channels or len(first.values))
     if not all(same_grid(first, other) for other in others):
         raise UnusableImage("an image whose channels lie on different grids")
     values = np.concatenate([scan.values for scan in (first, *others)])
-    return with_channels(replace(first, values=values, display=None), channels)
+    return with_channels(replace(first, values=values, display=None), channels or len(values))
 
 
 def same_grid(one: Scan, other: Scan) -> bool:

@@ -17,8 +17,8 @@ from peerd.data.scans.picture import write_png
 from peerd.data.scans.scan import (
     MAX_VOLUME_BYTES,
     Display,
-    Identity,
     ImageFormat,
+    Provenance,
     Scan,
     UnusableImage,
     Values,
@@ -52,12 +52,12 @@ class DicomFormat(ImageFormat):
         header = _dataset(file, pixels=False)
         return _frames(header) > 1 and _plane(header, 0).position is not None
 
-    def identity(self, file: Path) -> Identity:
+    def identity(self, file: Path) -> Provenance:
         header = _dataset(file, pixels=False)
         is_slice = _frames(header) == 1 and _plane(header, 0).position is not None
         series = str(header.get("SeriesInstanceUID", "")) if is_slice else None
         patient = (str(header.get(key) or "").strip() for key in ("PatientID", "PatientName"))
-        return Identity(series, *patient)
+        return Provenance(series, *patient)
 
     def read(self, files: Sequence[Path], dimensions: int) -> Scan:
         first = _dataset(files[0], pixels=False)
@@ -68,7 +68,9 @@ class DicomFormat(ImageFormat):
         check_size((len(files), frames, *shape), dimensions)
         if dimensions == 2:
             values = _pixels(_dataset(files[0]), 0).transpose(2, 0, 1)
-            scan = Scan(values, write_png, _plane(first, 0).spacing)
+            scan = Scan(
+                values, write_png, _plane(first, 0).spacing, has_more_frames=_frames(first) > 1
+            )
         elif len(files) * frames == 1:
             raise not_a_volume()
         else:

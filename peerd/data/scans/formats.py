@@ -10,7 +10,7 @@ import numpy as np
 from peerd.data.scans.dicom import DicomFormat
 from peerd.data.scans.nifti import NiftiFormat
 from peerd.data.scans.picture import PictureFormat
-from peerd.data.scans.scan import Identity, ImageFormat, Scan, UnusableImage
+from peerd.data.scans.scan import ImageFormat, Provenance, Scan, UnusableImage
 
 PICTURE = PictureFormat()
 # DICOM is first, since its preamble may be a TIFF header.
@@ -87,10 +87,10 @@ def read_scan(files: Sequence[Path], dimensions: int, *, as_mask: bool = False) 
     return scan
 
 
-def identity_of(file: Path) -> Identity:
+def identity_of(file: Path) -> Provenance:
     """Nothing for a damaged file, which is reported when it is read."""
     try:
         with with_reasons():
             return format_of(file).identity(file)
     except UnusableImage:
-        return Identity()
+        return Provenance()

@@ -57,7 +57,9 @@ class PictureFormat(ImageFormat):
         with open_picture(files[0]) as image:
             display, lossy = window(0, white_of(image)), image.format == "JPEG"
             if dimensions == 2:
-                return Scan(self._values(image), write_png, display=display, lossy=lossy)
+                more = image.format == "TIFF" and getattr(image, "is_animated", False)
+                values = self._values(image)
+                return Scan(values, write_png, display=display, lossy=lossy, has_more_frames=more)
             check_size((getattr(image, "n_frames", 1), len(image.getbands()), *image.size), 3)
             size, pages = image.size, []
             for page in ImageSequence.Iterator(image):

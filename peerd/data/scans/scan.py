@@ -37,10 +37,11 @@ class Scan:
     display: Display | None = None  # how the file asks to be shown
     inverted: bool = False  # its lowest value is white
     lossy: bool = False
+    has_more_frames: bool = False  # than the first, which was read
 
 
 @dataclass(frozen=True)
-class Identity:
+class Provenance:
     """What a file's header says of its origin. None of it may be shown or sent."""
 
     series: str | None = None  # files with the same one are the slices of one volume
@@ -64,8 +65,8 @@ class ImageFormat(ABC):
     def is_volume(self, file: Path) -> bool:
         """Whether the file holds a volume or a slice of one, as far as its header tells."""
 
-    def identity(self, file: Path) -> Identity:
-        return Identity()
+    def identity(self, file: Path) -> Provenance:
+        return Provenance()
 
 
 def check_size(shape: Sequence[int], dimensions: int) -> None:

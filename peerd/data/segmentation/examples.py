@@ -14,7 +14,7 @@ from peerd.data.images.spill import Spilled, SpillFile
 from peerd.data.scans.cases import Case, read_case, write_classes
 from peerd.data.scans.grid import nearest, patch_at, prepared
 from peerd.data.scans.scan import UnusableImage, Values
-from peerd.data.segmentation.listing import list_cases
+from peerd.data.segmentation.listing import LAYOUTS, list_cases
 from peerd.data.segmentation.masks import classes_of, read_mask
 from peerd.data.splits import NO_GROUP, by_key, key_of
 from peerd.task.segmentation import SegmentationData
@@ -22,7 +22,6 @@ from peerd.task.segmentation import SegmentationData
 # Structures are small, so a third of the patches are centred on one, as in nnU-Net.
 CENTRED_SHARE = 1 / 3
 KEPT_CENTRES = 256  # of each structure in each scan
-LAYOUTS = "give a folder with images/ and masks/, or imagesTr/ and labelsTr/, of matching names"
 
 
 class _Masks(NamedTuple):
@@ -48,7 +47,14 @@ class SegmentationExamples(Examples):
         self._kept: list[_Kept] = []
         with reading(path), naming_the_extra(path):
             cases, groups = list_cases(
-                data, path, site.columns, self._account, labelled=labelled, dialect=site.dialect
+                path,
+                len(data.patch),
+                data.channels,
+                data.group if labelled else None,
+                site.columns,
+                self._account,
+                labelled=labelled,
+                dialect=site.dialect,
             )
             self._file, used = SpillFile(site.cache), []
             for number, case in enumerate(cases):
@@ -157,6 +163,7 @@ class SegmentationExamples(Examples):
             skipped=self._account.skipped,
             class_counts=dict(zip(self._data.structures, self._present[1:].tolist(), strict=True)),
             notes=[f"The scans reach the model with sides of {sizes}.", *self._account.notes],
+            encoding=self._account.encoding,
         )
 
 

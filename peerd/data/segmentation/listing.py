@@ -8,19 +8,20 @@ from typing import NamedTuple
 from peerd.data.decoding import Dialect
 from peerd.data.files import problem
 from peerd.data.images.account import FileAccount
-from peerd.data.images.finder import Finder, is_patient_id, patient_groups
+from peerd.data.images.finder import Finder, column_groups, patient_groups
+from peerd.data.images.label_sheet import open_list
 from peerd.data.scans.cases import Case, find_cases
 from peerd.data.scans.sources import Source, find_sources, is_image, name_within, visible
-from peerd.data.splits import Keys, group_keys
-from peerd.data.tables.sheet import locate, open_sheet, records
+from peerd.data.splits import Keys
+from peerd.data.tables.sheet import locate, records
 from peerd.task.cells import heading_key
-from peerd.task.segmentation import SegmentationData
 
 # As heading keys, in order of preference.
 HEADINGS = {
     "image": ("image", "imagepath", "file", "filename", "filepath", "path", "scan"),
     "mask": ("mask", "maskpath", "maskfile", "segmentation", "label", "labels", "labelpath"),
 }
+LAYOUTS = "give a folder with images/ and masks/, or imagesTr/ and labelsTr/, of matching names"
 CASE_TABLES = ("cases.csv", "labels.csv")
 # A folder of images that is given by itself finds its masks in one of these beside it.
 MASK_FOLDERS = {
@@ -36,20 +37,21 @@ class CaseList(NamedTuple):
 
 
 def list_cases(
-    data: SegmentationData,
     path: Path,
+    dimensions: int,
+    channels: int,
+    group: str | None,
     renamed: Mapping[str, str],
     account: FileAccount,
     *,
     labelled: bool,
     dialect: Dialect,
 ) -> CaseList:
-    dimensions, group = len(data.patch), data.group if labelled else None
     if path.is_dir():
         tables = (entry for entry in visible(path) if entry.name.lower() in CASE_TABLES)
-        path = next((table for table in tables if _lists_masks(table, renamed, dialect)), path)
+        path = next((table for table in tables if lists_masks(table, renamed, dialect)), path)
     if path.is_dir():
-        cases = cases_in(path, dimensions, data.channels, account, labelled=labelled)
+        cases = cases_in(path, dimensions, channels, account, labelled=labelled)
     elif not is_image(path):
         cases, groups = _cases_of_table(
             path, dimensions, renamed, labelled, group, dialect, account
@@ -118,9 +120,9 @@ def _wanted(renamed: Mapping[str, str]) -> set[str]:
     return {heading_key(renamed.get(role, role)) for role in HEADINGS}.union(*HEADINGS.values())
 
 
-def _lists_masks(table: Path, renamed: Mapping[str, str], dialect: Dialect) -> bool:
+def lists_masks(table: Path, renamed: Mapping[str, str], dialect: Dialect) -> bool:
     """A labels.csv can also hold classes, for another task on the same images."""
-    with open_sheet(table, _wanted(renamed), dialect) as sheet:
+    with open_list(table, _wanted(renamed), dialect) as sheet:
         mask = _headings(sheet.header[1], renamed).get("mask", "label")
     return table.name.lower() == CASE_TABLES[0] or not heading_key(mask).startswith("label")
 
@@ -135,14 +137,14 @@ def _cases_of_table(
     account: FileAccount,
 ) -> CaseList:
     skipped: Counter[str] = Counter()
-    with open_sheet(path, _wanted(renamed), dialect) as sheet:
+    with open_list(path, _wanted(renamed), dialect) as sheet:
         roles = ["image", "mask"] if labelled else ["image"]
         positions = locate(sheet, roles, _headings(sheet.header[1], renamed))
         rows = list(records(sheet, skipped))
     if labelled:
         kept = [row for row in rows if row[1][positions[1]].strip()]
         skipped["no mask"], rows = len(rows) - len(kept), kept
-    account.counted |= skipped
+    account.read_from(sheet, skipped)
     finder = Finder(path.parent, dimensions)
     images, *masks = (finder.column(sheet, rows, at) for at in positions)
     cases = []
@@ -153,10 +155,4 @@ def _cases_of_table(
         cases.append(Case(name, images[number], masks[0][number][0] if masks else None))
     for name in finder.unlisted(images + masks[0]) if masks else ():
         account.skip("an image without a row", name)
-    has_column = group and heading_key(renamed.get(group, group)) in map(
-        heading_key, sheet.header[1]
-    )
-    if not group or (is_patient_id(group, renamed) and not has_column):
-        return CaseList(cases)
-    (at,) = locate(sheet, [group], renamed)
-    return CaseList(cases, group_keys(cells[at] for _, cells in rows))
+    return CaseList(cases, column_groups(sheet, rows, group, renamed))

@@ -23,6 +23,10 @@ def read_mask(source: Source, image: Scan) -> Values:
         raise UnusableImage("a mask of another size than its image")
     if not same_grid(image, scan):
         raise UnusableImage("a mask with another origin, direction or spacing than its image")
+    return mask_values(scan)
+
+
+def mask_values(scan: Scan) -> Values:
     values = scan.values[0]
     if scan.lossy:
         blurred = np.count_nonzero((scan.values >= 64) & (scan.values < 192))
