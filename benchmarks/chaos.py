@@ -1,17 +1,18 @@
 """Five real nodes train while their daemons, workers and server are killed and frozen.
 
-    python -m benchmarks.chaos [SEED]
+    python -m benchmarks.chaos [SEED] [--slow-links]
 
 A killed daemon or server is started again 1 to 3 s later, as a service manager would, and a frozen
-process goes on after 2 to 12 s. Workers are left to their daemons.
+process goes on after 2 to 12 s. Workers are left to their daemons. With --slow-links the task has
+8 bits, rank 4 and overlap.
 """
 
+import argparse
 import json
 import os
 import random
 import signal
 import statistics
-import sys
 import tempfile
 import time
 from bisect import bisect_right
@@ -28,8 +29,10 @@ name = "chaos"
 data = {{ kind = "table", label = "y", classes = [0, 1], numeric = ["a", "b"] }}
 model = {{ kind = "mlp" }}
 training = {{ rounds = {ROUNDS}, round_seconds = 0.5 }}
-aggregation = {{ min_peers = 3 }}
+[aggregation]
+min_peers = 3
 """
+SLOW_LINKS = "bits = 8\nrank = 4\noverlap = true\n"
 
 
 def write_table(path: Path, rng: random.Random) -> Path:
@@ -91,12 +94,12 @@ def first_commits(swarm: LocalSwarm) -> list[float]:
     return sorted(map(min, times.values()))
 
 
-def main(seed: int = 0) -> None:
+def main(seed: int = 0, slow_links: bool = False) -> None:
     rng = random.Random(seed)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         sites = {site: write_table(folder / f"{site}.csv", rng) for site in "abcde"}
-        with LocalSwarm(folder, TASK, sites) as swarm:
+        with LocalSwarm(folder, TASK + SLOW_LINKS * slow_links, sites) as swarm:
             swarm.start()
             swarm.wait(lambda: all(swarm.home(site).round_log.exists() for site in sites))
             chaos, began = Chaos(swarm, rng), time.time()
@@ -109,6 +112,7 @@ def main(seed: int = 0) -> None:
             while chaos.repairs:
                 chaos.repair_for(0.5)
             statuses, commits = swarm.wait_finished(), first_commits(swarm)
+            losses = [swarm.rounds(site)[-1]["metrics"].get("validation_loss") for site in sites]
     delays = defaultdict(list)
     for moment, kind in chaos.faults:
         if moment < commits[-1]:
@@ -122,6 +126,7 @@ def main(seed: int = 0) -> None:
     result = {
         "nodes_finished": len(statuses),
         "digests": len({status["model_digest"] for status in statuses.values()}),
+        "final_validation_losses": losses,
         "seconds": round(commits[-1] - began),
         "seconds_to_next_commit": summary,
     }
@@ -129,4 +134,7 @@ def main(seed: int = 0) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seed", type=int, nargs="?", default=0)
+    parser.add_argument("--slow-links", action="store_true")
+    main(**vars(parser.parse_args()))

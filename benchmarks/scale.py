@@ -2,10 +2,14 @@
 
 python -m benchmarks.scale 3 124000000
 python -m benchmarks.scale 32 1000000
+python -m benchmarks.scale 3 124000000 --slow-links
+
+With --slow-links the model is one matrix of 1,000 columns, sent at 8 bits and rank 16. The trainer
+drops its rest, so the error then means nothing and is left out.
 """
 
+import argparse
 import json
-import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,21 +20,23 @@ from peerd.local.swarm import LocalSwarm
 from tests.support.standin import Standin, task_text
 
 ROUNDS = 3
+SLOW_LINKS = {"bits": 8, "rank": 16, "overlap": True}
 
 
 def peak_mb(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
-def main(peers: int, size: int) -> None:
-    task = task_text(ROUNDS, peers, straggler_seconds=600.0)
+def main(peers: int, size: int, slow_links: bool = False) -> None:
+    task = task_text(ROUNDS, peers, straggler_seconds=600.0, **(SLOW_LINKS if slow_links else {}))
+    first = {"w": np.zeros((size // 1000, 1000) if slow_links else size, np.float32)}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         sites = dict.fromkeys(f"site-{index}" for index in range(peers))
         swarm = stack.enter_context(LocalSwarm(folder, task, sites))
         swarm.start()
         trainers = [
-            stack.enter_context(Standin(swarm.home(name), size, step=float(index)))
+            stack.enter_context(Standin(swarm.home(name), first=first, step=float(index)))
             for index, name in enumerate(sites)
         ]
         statuses = swarm.wait_finished(1200)
@@ -47,8 +53,14 @@ def main(peers: int, size: int) -> None:
             "daemon_peak_mb": round(max(peak_mb(swarm.process(name).pid) for name in sites)),
             "model_mb": round(4 * size / 1e6),
         }
+    if slow_links:
+        del result["max_abs_error"]
     print(json.dumps(result))
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peers", type=int)
+    parser.add_argument("size", type=int)
+    parser.add_argument("--slow-links", action="store_true")
+    main(**vars(parser.parse_args()))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec.structs import replace
 
+from peerd.aggregation.traffic import Traffic, forecast
 from peerd.cli.terminal import size, width
 from peerd.config.home import Home
 from peerd.config.settings import Config
@@ -19,6 +20,7 @@ from peerd.errors import DataError, PeerdError, printable
 from peerd.store import statements
 from peerd.task.parse import parse_task
 from peerd.task.schema import Task
+from peerd.weights.layout import ModelLayout, TensorSpec
 
 if TYPE_CHECKING:
     from peerd.data.examples import Site, Summary
@@ -42,6 +44,7 @@ class Trial:
     seconds: float
     peak_memory_bytes: int
     loss: float | None  # none if it is not finite
+    traffic: Traffic | None = None  # none where nothing is sent
 
 
 @contextmanager
@@ -133,10 +136,25 @@ def _one_step(trainer: "Trainer") -> Trial:
             f"The trial batch failed ({reason}); check the task's model and batch_size."
         ) from None
     memory = metrics.get("peak_device_memory_bytes", metrics["peak_memory_bytes"])
-    return Trial(str(trainer.team.device), metrics["seconds"], int(memory), metrics.get("loss"))
+    device, loss = str(trainer.team.device), metrics.get("loss")
+    return Trial(device, metrics["seconds"], int(memory), loss, _traffic(trainer))
+
+
+def _traffic(trainer: "Trainer") -> Traffic | None:
+    from peerd.models.tensors import parameter_names, shared_tensors
+
+    if trainer.task.scheme == "local":
+        return None
+    parameters = set(parameter_names(trainer.model))
+    specs = (  # a codec sends every type of float at one width
+        TensorSpec(name, "F32" if t.is_floating_point() else "I32", t.shape, name in parameters)
+        for name, t in shared_tensors(trainer.model).items()
+    )
+    return forecast(trainer.task, ModelLayout(tuple(specs)))
 
 
 def as_json(summary: "Summary", trial: Trial | None) -> dict[str, Any]:
+    tried = asdict(trial) if trial else None
     return {
         "samples": summary.samples,
         "skipped": sum(summary.skipped.values()),
@@ -146,7 +164,8 @@ def as_json(summary: "Summary", trial: Trial | None) -> dict[str, Any]:
         "encoding": summary.encoding,
         "notes": list(summary.notes),
         "fingerprint": summary.fingerprint,
-        "trial": trial and asdict(trial),
+        "traffic": tried and tried.pop("traffic"),
+        "trial": tried,
     }
 
 
@@ -164,6 +183,10 @@ def as_lines(summary: "Summary", trial: Trial | None) -> list[str]:
         loss = "not finite" if trial.loss is None else f"{trial.loss:.3f}"
         cost = f"{trial.seconds * 1000:,.0f} ms, peak memory {size(trial.peak_memory_bytes)}"
         lines.append(f"Trial        one step on {trial.device}: {cost}, loss {loss}")
+    if trial and (traffic := trial.traffic):
+        usual, last = size(traffic.bytes_per_round), size(traffic.last_round_bytes)
+        sent = f"{usual} a round" + (f" ({last} in the last)" if last != usual else "")
+        lines.append(f"Traffic      {sent} each way at each of {traffic.sites} sites")
     return lines
 
 
