@@ -16,7 +16,7 @@ from peerd.protocol.threshold import Threshold
 from peerd.weights.rest import Rest
 from tests.support.simulator.node import Disk
 from tests.support.simulator.reference import undithered
-from tests.support.simulator.scenario import LIES
+from tests.support.simulator.scenario import FIGURE_LIES, LIES
 from tests.support.simulator.violation import Violation
 from tests.support.simulator.world import STEPS, simulate
 
@@ -26,9 +26,9 @@ def test_the_promises_hold_under_seeded_faults_and_lies(first):
     counts = Counter()
     for seed in range(first, first + 200):
         counts.update(simulate(seed))
-    met = [*(f"fault at {step}" for step in STEPS), *(f"lie: {lie}" for lie in LIES)]
+    met = [*(f"fault at {step}" for step in STEPS), *(f"lie: {lie}" for lie in LIES + FIGURE_LIES)]
     met += ["failed attempts", "exactly min_peers", "refused means", "Revocation", "SignedTask"]
-    met += ["orders with a rest", "packed sums that a coalition read"]
+    met += ["orders with a rest", "packed sums that a coalition read", "pooled figures"]
     assert [what for what in (*met, "sums that a coalition read") if not counts[what]] == []
 
 

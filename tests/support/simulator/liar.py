@@ -14,6 +14,7 @@ from peerd.protocol.effects import Send, SendBulk
 from peerd.protocol.head import Certificate
 from peerd.protocol.messages import Proposal, Votes
 from peerd.protocol.sum.messages import Keys, Seeds
+from tests.support.simulator.figures import lie_about_figures
 from tests.support.simulator.scenario import identity
 from tests.support.simulator.transcript import step_of
 
@@ -58,6 +59,8 @@ class Liar:
             self._world.referee.tainted.add(message.attempt)
         if step not in ("Status", "RelayedStatuses") and self._dares("withholding", chance=0.2):
             return self._split(effect, None)
+        if told := lie_about_figures(self._node, effect, self._dares):
+            return told
         match step:
             case "Keys" if own and self._misled:
                 (misled, attempt), self._misled = self._misled, None

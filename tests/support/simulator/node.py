@@ -1,5 +1,6 @@
 """A simulated node: the daemon's own machine and driver, over a disk and a trainer in memory."""
 
+import dataclasses
 import errno
 import random
 from collections import deque
@@ -23,8 +24,9 @@ from peerd.protocol.storage import TrainerRecord
 from peerd.weights.layout import ModelLayout
 from peerd.weights.rest import read_rest
 from peerd.weights.values import Weights
+from tests.support.simulator.figures import FigureDisk, give_terms
 from tests.support.simulator.liar import Liar
-from tests.support.simulator.scenario import HUB, OWNER, SIGNED_TASK, identity
+from tests.support.simulator.scenario import EVALUATOR, HUB, OWNER, SIGNED_TASK, identity
 from tests.support.simulator.violation import require
 
 
@@ -37,6 +39,7 @@ class Disk:
         self.stored, self.partial, self.rests = {}, {}, {}
         self.charged = []  # the updates that the ledger has paid for
         self.signed_task, self.revoked = SIGNED_TASK, {}
+        self.figures = FigureDisk()
 
     def _write(self):
         if self.full:
@@ -63,6 +66,14 @@ class Disk:
         self.store(certificate.head, weights, None)
         if self.committed is None or certificate.head > self.committed[0].head:
             self.committed = certificate, weights
+
+    def mark_figure(self, mark):
+        self._write()
+        self.figures.marks[mark.head is not None] = mark
+
+    def store_figure(self, figure):
+        self._write()
+        self.figures.figures[figure.subject.head] = figure
 
     def load(self, head):
         if sha256(self.partial.get(head.digest, b"")) == head.digest:
@@ -118,6 +129,7 @@ class Node:
         self.members = Members(identity(self.name), registry, task.aggregation.hub, lambda _: True)
         current = disk.committed and disk.committed[0].head.task == disk.signed_task.version
         stored = Restored(disk.committed if current else None, disk.spent, disk.marks_lost, serial)
+        stored = dataclasses.replace(stored, figures=disk.figures.restore())
         self.machine = Machine(
             self.members, disk.signed_task, task, stored, lambda size: self.entropy(size)
         )
@@ -147,6 +159,7 @@ class Node:
             self.heard += 1
             if isinstance(statement, SignedTask):
                 serial, linked, self.disk.signed_task = self.machine.serial, self.linked, statement
+                self.disk.figures = FigureDisk()
                 self.crash()
                 self.start(serial)
                 for member in sorted(linked):
@@ -236,7 +249,9 @@ class Node:
         self.events.append(event)
         self.world.transcript.note(self.world.now, self, event)
         self.world.referee.noticed(self, event)
-        if isinstance(event, Order) and not event.finished:
+        if isinstance(event, Order):
+            self.later(0.005, give_terms, self, event.head)
+        if isinstance(event, Order) and not (event.finished or self.name == EVALUATOR):
             self._order = event
             self.later(self.training_seconds, self._hand_in, event)
         elif isinstance(event, TimeCalled) and self._order:

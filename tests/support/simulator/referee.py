@@ -11,6 +11,7 @@ from peerd.protocol.spent import Carried
 from peerd.protocol.sum.messages import Confirm, Keys, Seeds
 from peerd.weights.layout import ModelLayout
 from tests.support.simulator.coalition import Coalition
+from tests.support.simulator.figures import FigureReferee
 from tests.support.simulator.reference import is_packed, is_the_mean
 from tests.support.simulator.scenario import identity
 from tests.support.simulator.violation import require
@@ -24,7 +25,7 @@ class Referee:
         self.may_refuse = scenario.diverging is not None
         self.same_members_may_repeat = False  # for trainers with no randomness in them
         self.donor = None  # by default the lowest id, since all seats expire together
-        self.coalition = Coalition(self)
+        self.coalition, self.figures = Coalition(self), FigureReferee(self)
         self.tainted = set()  # attempts whose sum a liar may have changed
         self.proposals = {}
         self.inputs = defaultdict(dict)  # attempt -> member -> what it put in
@@ -40,6 +41,8 @@ class Referee:
         self.highest = {}  # member -> head; it outlives a restart
 
     def sent(self, node, effect):
+        if self.figures.sent(node, effect):
+            return
         honest = node.id != self.liar
         match effect:
             case Send(_, Proposal() as proposal):
@@ -66,6 +69,7 @@ class Referee:
             self.confirmations[message.attempt, node.id].add((message.member, message.digest))
 
     def noticed(self, node, event):
+        self.figures.noticed(node, event)
         match event:
             case AttemptFailed(mean_refused=True):
                 spent = node.disk.spent
@@ -104,6 +108,7 @@ class Referee:
     def _revealed(self, node, proposal):
         attempt, roster, spent = proposal.id, proposal.roster, node.disk.spent
         require(len(set(roster)) >= self.task.min_peers, "threshold: a small roster")
+        require(all(map(node.members.trains, roster)), "threshold: an evaluator counted")
         given = self.inputs[attempt][node.id]
         if self.task.secure and proposal.base is not None:
             uses = self.opened_in[node.id, proposal.base.model_digest, given.local.data.tobytes()]

@@ -1,8 +1,10 @@
 """What a seed decides before the run: the swarm, its task and its weather."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+
+import msgspec
 
 from peerd.membership.keys import SigningKey, sha256
 from peerd.membership.seats import claim_seat, issue_seat
@@ -11,13 +13,14 @@ from peerd.task.aggregation import Aggregation, Outer
 from peerd.task.model import ExternalModel
 from peerd.task.privacy import Privacy
 from peerd.task.schema import Task
+from peerd.task.study import Study
 from peerd.task.training import Training
 from peerd.weights.layout import TensorSpec
 
 # Fixed keys make a seed replay exactly. They guard nothing.
 OWNER = SigningKey(sha256(b"owner"))
 SIGNED_TASK = sign_task(OWNER, 1, "", {})
-HUB = "hub"
+HUB, EVALUATOR = "hub", "eva"
 TENSORS = (
     TensorSpec("double", "F64", (5,), True),
     TensorSpec("count", "I64", (3,), False),
@@ -40,12 +43,14 @@ LIES = (
     "early seed",
     "false pin",
 )
+FIGURE_LIES = ("smaller figure roster", "false figure roster", "forged figure")
 
 
 @cache
 def identity(name):
     seat_key, node_key = (SigningKey(sha256(name.encode(), use)) for use in (b"seat", b"node"))
-    return claim_seat(issue_seat(OWNER, name, seat_key, 1), seat_key, node_key, 0)
+    seat = issue_seat(OWNER, name, seat_key, 1, evaluator=name == EVALUATOR)
+    return claim_seat(seat, seat_key, node_key, 0)
 
 
 def make_task(rounds=2, privacy=None, **aggregation):
@@ -78,6 +83,8 @@ class Scenario:
     diverging: str | None = None  # an honest site whose updates are far above max_update
     heedless: bool = False  # trainers ignore their first salt, as a script may
     new_task: bool = False
+    losses: tuple[float, ...] = (1.0,)  # held out, of each round; the last goes on
+    holding_none: tuple[str, ...] = ()  # sites without held-out samples
 
 
 def _for_slow_links(rng, settings):
@@ -88,7 +95,26 @@ def _for_slow_links(rng, settings):
     return {key: value for key, value in options.items() if rng.random() < 0.2}
 
 
+def with_study(task, patience=None, **study):
+    training = msgspec.structs.replace(task.training, patience=patience)
+    return msgspec.structs.replace(task, training=training, study=Study(**study))
+
+
 def draw(seed):
+    """A quarter of the swarms that may pool figures do so."""
+    scenario, rng = _draw_rounds(seed), random.Random(f"study {seed}")
+    if scenario.task.privacy or scenario.task.min_peers < 3 or rng.random() > 0.25:
+        return scenario
+    lies = (rng.choice(FIGURE_LIES), *scenario.lies[:1]) if scenario.liar else ()
+    return replace(
+        scenario,
+        task=with_study(scenario.task, describe=rng.random() < 0.6, evaluate=True),
+        names=scenario.names + (EVALUATOR,) * (rng.random() < 0.3),
+        lies=lies,
+    )
+
+
+def _draw_rounds(seed):
     rng = random.Random(seed)
     size = rng.choices([3, 4, 5, 6, 8], [18, 14, 5, 2, 1])[0]
     settings = {"min_peers": rng.choice([3, 3, size])}

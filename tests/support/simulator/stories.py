@@ -1,16 +1,27 @@
 """A calm world for a test to disturb, and what to ask of it afterwards."""
 
 from peerd.protocol.events import AttemptFailed, Committed
-from tests.support.simulator.scenario import Scenario, make_task
+from tests.support.simulator.scenario import Scenario, make_task, with_study
 from tests.support.simulator.transcript import step_of
 from tests.support.simulator.world import World
 
-_OF_THE_SCENARIO = ("statistics", "tensors", "liar", "lies", "diverging", "heedless")
+_OF_THE_SCENARIO = (
+    "statistics",
+    "tensors",
+    "liar",
+    "lies",
+    "diverging",
+    "heedless",
+    "losses",
+    "holding_none",
+)
 
 
-def swarm(names, **settings):
+def swarm(names, study=None, **settings):
     scenario = {key: settings.pop(key) for key in _OF_THE_SCENARIO if key in settings}
-    world = World(Scenario(make_task(**settings), tuple(names), **scenario))
+    world = World(
+        Scenario(with_study(make_task(**settings), **study or {}), tuple(names), **scenario)
+    )
     world.nodes.sort(key=lambda node: node.id)  # so the first one proposes
     return world
 

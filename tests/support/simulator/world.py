@@ -24,6 +24,7 @@ from peerd.privacy import noise
 from peerd.protocol import round as rounds
 from peerd.protocol.effects import SendBulk
 from peerd.protocol.events import AttemptFailed
+from tests.support.simulator.figures import figures_are_settled
 from tests.support.simulator.node import Node
 from tests.support.simulator.referee import Referee
 from tests.support.simulator.scenario import HUB, OWNER, draw
@@ -78,8 +79,9 @@ class World:
     def converged(self):
         revoked = self.revoked()
         nodes = [node for node in self.living() if node.id not in revoked]
-        heads, last = {node.machine.head for node in nodes}, self.scenario.task.training.rounds
-        finished = len(heads) == 1 and all(head and head.round == last for head in heads)
+        heads = {node.machine.head for node in nodes}
+        finished = len(heads) == 1 and all(node.machine.finished for node in nodes)
+        finished = finished and figures_are_settled(self, nodes)
         return finished and all(node.heard == len(self.statements) for node in nodes)
 
     @contextmanager
