@@ -33,6 +33,7 @@ class Kind(IntEnum):
     PING = 5  # the sender's clock in microseconds
     PONG = 6  # the same number
     BYE = 7  # zero, then the reason
+    PACKED = 8  # a MESSAGE, as the next part of the link's Deflate stream
 
 
 PREFIX = struct.Struct("!BQ")

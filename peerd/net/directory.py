@@ -21,6 +21,7 @@ SERVER_PACKETS_PER_SECOND, SERVER_PACKET_BURST = 300, 5000
 SIGNAL_COST_BYTES = 4096  # checking a signature counts like this much gossip
 MAX_CARRIED_BACKLOG_BYTES = 1 << 20
 REVIEW_TICKS = 10
+LINKS_PER_TICK = 16  # with more, links are watched less often, so that heartbeats stay a trickle
 
 log = structlog.get_logger()
 
@@ -74,8 +75,9 @@ class Directory:
         if self.leaving:
             return
         self._ticks += 1
+        watch = self._ticks % max(1, len(self.peers) // LINKS_PER_TICK) == 0
         for peer in [*self.peers.values(), *self.probes.values()]:
-            peer.tick()
+            peer.tick(watch=watch)
         for member, peer in list(self.peers.items()):
             if not peer.linked:
                 gossiped = [carrier.neighbours[member] for carrier in self._carriers(member)]
@@ -89,7 +91,8 @@ class Directory:
             for probe in self.probes.values():
                 if probe.linked:
                     probe.review()
-        self._tell_neighbours()
+        if watch:
+            self._tell_neighbours()
 
     def _carriers(self, member: MemberId) -> list[RemoteMember]:
         return [peer for peer in self.peers.values() if member in peer.neighbours]
@@ -141,11 +144,15 @@ class Directory:
 
     def _tell_neighbours(self) -> None:
         linked = [peer for peer in self.peers.values() if peer.linked and not self._is_probe]
-        credentials = [peer.credential for peer in linked][: signals.MAX_NEIGHBOURS]
+        present = {peer.id: peer.credential for peer in linked[: signals.MAX_NEIGHBOURS]}
         for peer in linked:
-            if peer.linked and peer.neighbours_told != credentials:
-                peer.neighbours_told = credentials
-                peer.linked.link.outbox.send(Kind.GOSSIP, wire.encode(Neighbours(credentials)))
+            if peer.linked and (told := peer.neighbours_told) != present:
+                news = [
+                    credential for m, credential in present.items() if told.get(m) != credential
+                ]
+                change = Neighbours(news, tuple(told.keys() - present.keys()))
+                peer.neighbours_told = present
+                peer.linked.link.outbox.send(Kind.GOSSIP, wire.encode(change))
 
     # Receiving them.
 
@@ -168,8 +175,8 @@ class Directory:
         if self.peers.get(peer.id) is not peer or self._is_probe:
             return
         match signals.read_gossip(data):
-            case Neighbours(credentials):
-                self._hear_neighbours(peer, credentials)
+            case Neighbours(news, gone):
+                self._hear_neighbours(peer, news, gone)
             case Carried(sealed) if peer.signal_allowance.allows(len(data) + SIGNAL_COST_BYTES):
                 signal = signals.unseal(sealed, self._identity.swarm)
                 if signal.to == self._id:
@@ -179,14 +186,16 @@ class Directory:
                 elif signal.to in self.peers:
                     _carry(self.peers[signal.to], sealed)
 
-    def _hear_neighbours(self, peer: RemoteMember, credentials: list[Credential]) -> None:
-        known = {credential: member for member, credential in peer.neighbours.items()}
-        news = [credential for credential in credentials if credential not in known]
+    def _hear_neighbours(
+        self, peer: RemoteMember, news: list[Credential], gone: tuple[MemberId, ...]
+    ) -> None:
         if not peer.gossip_allowance.allows(SIGNAL_COST_BYTES * (1 + len(news))):
             raise PeerError("sent too much gossip")
         if not all(signals.is_member(credential, self._identity.swarm) for credential in news):
             raise PeerError("named a neighbour with a forged seat")
-        peer.neighbours = {known.get(named) or named.id: named for named in credentials}
+        for member in gone:
+            peer.neighbours.pop(member, None)
+        peer.neighbours |= {credential.id: credential for credential in news}
         for credential in news:
             if credential not in self.present.get(credential.id, []):
                 self._sighted(credential)

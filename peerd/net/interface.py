@@ -23,6 +23,8 @@ class LinkInfo:
     lane: LaneName  # the one that carries bulk now
     route: str  # for people: "host", "stun", "turn", "4 connections", ...
     round_trip_seconds: float | None
+    bulk_delivered: int = 0  # bytes that the other side has acknowledged on this link
+    bulk_received: int = 0
 
 
 @dataclass(slots=True)

@@ -20,6 +20,7 @@ from peerd.net.channel import (
     split_bulk,
 )
 from peerd.net.interface import MAX_MESSAGE_BYTES, Lane, LaneName, LinkInfo, Traffic
+from peerd.net.packing import MAX_PACKED_BYTES, Packer, Unpacker
 from peerd.runtime.pacing import Throttle
 
 MAX_UNACKNOWLEDGED_MESSAGE_BYTES = 32 << 20
@@ -51,7 +52,8 @@ class SendQueue:
         self._in_flight: dict[int, tuple[bytes, memoryview]] = {}
         self._in_flight_bytes = 0
         self._serial = 0
-        self.queued_bytes = 0
+        self._packer = Packer()
+        self.queued_bytes = self.delivered_bytes = 0
         self.overflowed = False
         self.stalled_ticks = 0
 
@@ -73,6 +75,8 @@ class SendQueue:
             self._pump()
 
     def send(self, kind: Kind, data: bytes) -> None:
+        if kind is Kind.MESSAGE and 0 < len(data) <= MAX_PACKED_BYTES:
+            kind, data = Kind.PACKED, self._packer.pack(data)
         self.message_bytes += len(data) + FRAME_COST_BYTES
         self.overflowed |= self.message_bytes > MAX_UNACKNOWLEDGED_MESSAGE_BYTES
         if self.overflowed:
@@ -103,6 +107,7 @@ class SendQueue:
         for serial in serials:
             if (item := self._in_flight.pop(serial, None)) is not None:
                 self._in_flight_bytes -= len(item[1]) + FRAME_COST_BYTES
+                self.delivered_bytes += len(item[1])
                 self.stalled_ticks = 0
         self._pump()
 
@@ -145,7 +150,8 @@ class LinkOwner(Protocol):
 class Link:
     def __init__(self, owner: LinkOwner, outbox: SendQueue, traffic: Traffic) -> None:
         self.outbox = outbox
-        self.messages_received = 0
+        self.messages_received = self._bulk_received = 0
+        self._unpacker = Unpacker()
         self._owner = owner
         self._traffic = traffic
         self.channels: list[Channel] = []  # newest first
@@ -157,9 +163,10 @@ class Link:
 
     @property
     def info(self) -> LinkInfo:
+        bulk = self.outbox.delivered_bytes, self._bulk_received
         if (channel := self.outbox.channel) is None:
-            return LinkInfo(self._last_lane, "reconnecting", None)
-        return LinkInfo(channel.lane.name, channel.lane.route, channel.round_trip_seconds)
+            return LinkInfo(self._last_lane, "reconnecting", None, *bulk)
+        return LinkInfo(channel.lane.name, channel.lane.route, channel.round_trip_seconds, *bulk)
 
     @property
     def needs_lane(self) -> bool:
@@ -271,14 +278,17 @@ class Link:
             case Kind.BULK:
                 header, payload = split_bulk(data)
                 channel.owe(len(payload), number)
+                self._bulk_received += len(payload)
                 self._owner.bulk(header, payload)
-            case Kind.MESSAGE | Kind.GOSSIP if len(rest) <= MAX_MESSAGE_BYTES:
+            case Kind.MESSAGE | Kind.PACKED | Kind.GOSSIP if len(rest) <= MAX_MESSAGE_BYTES:
                 if number > self.messages_received:
                     raise PeerError("skipped a message")
                 is_new = number == self.messages_received
                 self.messages_received += is_new
                 channel.owe(len(rest))
-                if is_new:
+                if is_new and kind == Kind.PACKED:
+                    self._owner.ordered(Kind.MESSAGE, self._unpacker.unpack(bytes(rest)))
+                elif is_new:
                     self._owner.ordered(kind, bytes(rest))
             case Kind.ACK if len(rest) % SERIAL.size == 0:
                 self.outbox.acknowledged(number, (item[0] for item in SERIAL.iter_unpack(rest)))

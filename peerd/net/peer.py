@@ -60,7 +60,7 @@ class RemoteMember:
         self.credential = credential
         self.session: LinkSession | None = None
         self.neighbours: dict[str, Credential] = {}
-        self.neighbours_told: list[Credential] = []
+        self.neighbours_told: dict[str, Credential] = {}
         self.gossip_allowance = Bucket(GOSSIP_BYTES_PER_SECOND, GOSSIP_BURST_BYTES)
         self.signal_allowance = Bucket(GOSSIP_BYTES_PER_SECOND, GOSSIP_BURST_BYTES)
         self.greetings = 0  # sent since the last link
@@ -129,13 +129,14 @@ class RemoteMember:
         elif was_wanted and not self.wanted:
             self.end("the link is no longer needed")
 
-    def tick(self) -> None:
+    def tick(self, *, watch: bool = True) -> None:
         if (session := self.session) is None:
             return
-        self._session_ticks += 1
+        self._session_ticks += watch
         patience = CONFIRM_TICKS if session.confirmed_at is None else FIRST_LANE_TICKS
         if session.is_up:
-            session.link.tick()
+            if watch:
+                session.link.tick()
         elif self._session_ticks > patience:
             self.end("no lane opened")
         session.open_lanes()
@@ -225,7 +226,7 @@ class RemoteMember:
         if session is None:
             return
         session.close(reason)
-        self.neighbours, self.neighbours_told = {}, []
+        self.neighbours, self.neighbours_told = {}, {}
         if session.is_up and not quietly:
             self._note("link down", peer=self.credential.name, reason=printable(reason))
             # Later, since the daemon may be the one who is calling.

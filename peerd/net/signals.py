@@ -14,7 +14,7 @@ from peerd.net.interface import LaneName
 from peerd.net.wire import MALFORMED, MAX_SIGNAL_BYTES, SealedSignal, Text, Version, encode
 
 # Covers all that members say to each other: signals, link frames and the round's messages.
-WIRE_VERSION = 2
+WIRE_VERSION = 3
 MAX_DIRECT_ADDRESSES = 16
 MAX_ADDRESS_CHARACTERS = 300
 MAX_SDP_CHARACTERS = 24_000
@@ -100,9 +100,10 @@ _decode_signal = msgspec.msgpack.Decoder(Signal).decode
 
 
 class Neighbours(Struct, frozen=True, tag=True):
-    """Gossip: the members to whom the sender can pass signals."""
+    """Gossip: the members to whom the sender can newly pass signals, and those it no longer can."""
 
     credentials: Annotated[list[Credential], Meta(max_length=MAX_NEIGHBOURS)]
+    gone: Annotated[tuple[MemberId, ...], Meta(max_length=MAX_NEIGHBOURS)] = ()
 
 
 class Carried(Struct, frozen=True, tag=True):
