@@ -25,6 +25,10 @@ class Party(NamedTuple):
     exchange_key: bytes
     kem_key: bytes
 
+    def pledged(self) -> "Party":
+        """With the digest of its ML-KEM key, which is all that lower ids need of it."""
+        return self._replace(kem_key=sha256(self.kem_key))
+
 
 @dataclass(frozen=True, repr=False)
 class PairKey:
@@ -54,9 +58,11 @@ class Secrets:
     def encapsulate(self, attempt: bytes, low: Party) -> tuple[PairKey, bytes]:
         """At the pair's higher id: the key, and the ciphertext for the lower."""
         lattice, ciphertext = MLKEM768PublicKey.from_public_bytes(low.kem_key).encapsulate()
-        return derive(self._curve(low), lattice, attempt, low, self.party, ciphertext), ciphertext
+        high = self.party.pledged()
+        return derive(self._curve(low), lattice, attempt, low, high, ciphertext), ciphertext
 
     def decapsulate(self, attempt: bytes, high: Party, ciphertext: bytes) -> PairKey:
+        """At the lower id, with the higher as it is pledged."""
         lattice = self._kem.decapsulate(ciphertext)
         return derive(self._curve(high), lattice, attempt, self.party, high, ciphertext)
 

@@ -108,6 +108,9 @@ class Outbox:
         if members := tuple(to):
             self._effects.sends.append(Send(members, message))
 
+    def send_again(self, member: MemberId, earlier: Iterable[Send]) -> None:
+        self._effects.sends += [Send((member,), s.message) for s in earlier if member in s.to]
+
     def send_bulk(self, to: Iterable[MemberId], header: BulkHeader, payload: memoryview) -> None:
         if members := tuple(to):
             self._effects.sends.append(SendBulk(members, header, payload.cast("B")))

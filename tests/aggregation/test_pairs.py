@@ -10,9 +10,11 @@ from peerd.aggregation.pairs import Party, Secrets, derive
 def test_both_ends_hold_one_key_and_a_damaged_ciphertext_shows_in_the_proofs():
     low, high = Secrets("a", os.urandom), Secrets("b", os.urandom)
     key, ciphertext = high.encapsulate(b"attempt", low.party)
-    assert low.decapsulate(b"attempt", high.party, ciphertext) == key
+    assert low.decapsulate(b"attempt", high.party.pledged(), ciphertext) == key
     assert len({key.secret, key.low_proof, key.high_proof}) == 3
-    other = low.decapsulate(b"attempt", high.party, bytes([ciphertext[0] ^ 1]) + ciphertext[1:])
+    other = low.decapsulate(
+        b"attempt", high.party.pledged(), bytes([ciphertext[0] ^ 1]) + ciphertext[1:]
+    )
     assert other.secret != key.secret and other.high_proof != key.high_proof
 
 

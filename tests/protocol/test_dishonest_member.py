@@ -83,9 +83,9 @@ def keys_of(identity, proposal, weight=1, bounds=(0,)):
     secrets = Secrets(identity.id, os.urandom)
     _, public, kem = secrets.party
     declared = msgspec.msgpack.encode(Declaration(weight, bounds))
-    pledge = Pledge(public, seed_hash(secrets.seed), kem, declared)
+    pledge = Pledge(public, seed_hash(secrets.seed), secrets.party.pledged().kem_key, declared)
     signature = identity.key.sign("keys", (proposal.id, pledge.plain()))
-    return Keys(proposal.id, identity.id, pledge, signature)
+    return Keys(proposal.id, identity.id, pledge, signature, kem)
 
 
 async def deliver(nodes, name, *messages):

@@ -1,20 +1,30 @@
 """A sum up to its last confirmation: keys, their proofs, masks, scatter and gather, confirm."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from msgspec.structs import replace
+
 from peerd.aggregation import masks
 from peerd.aggregation.masks import Masks, Pairs
-from peerd.aggregation.pairs import KEM_KEY_BYTES, Party, Secrets
+from peerd.aggregation.pairs import Party, Secrets
 from peerd.aggregation.ring import Words
 from peerd.errors import PeerError
-from peerd.membership.keys import Plain
+from peerd.membership.keys import Plain, sha256
 from peerd.membership.registry import Registry
 from peerd.membership.seats import Identity, MemberId
-from peerd.protocol.effects import Bulk, BulkHeader, Computation, Outbox
+from peerd.protocol.effects import Bulk, BulkHeader, Computation, Outbox, Send
 from peerd.protocol.sum.exchange import Exchange, HashSum, Plan, check_seeds
-from peerd.protocol.sum.messages import Confirm, KeyProof, Keys, Pledge, Seeds, SumMessage
+from peerd.protocol.sum.messages import (
+    Confirm,
+    KeyProof,
+    Keys,
+    Pledge,
+    Seeds,
+    SumMessage,
+    WantBlocks,
+)
 from peerd.protocol.sum.opening import Opening
 from peerd.protocol.sum.pairing import Pairing
 
@@ -66,18 +76,26 @@ class Attempt:
         self._context: bytes | None = None
         self._digest: bytes | None = None
         self._masked = 0
+        self._said: list[Send] = []  # to say again on a link that comes back
+        self._answered: set[MemberId] = set()  # on their present link
         self._contributed = self._hashing = False
         if declared is not None:
-            _, exchange_key, kem_key = secrets.party
+            _, exchange_key, kem_key = secrets.party.pledged()
             pledge = Pledge(exchange_key, masks.seed_hash(secrets.seed), kem_key, declared)
             signature = self._key.sign("keys", (plan.id, pledge.plain()))
-            outbox.send(self._neighbours, Keys(plan.id, self._me, pledge, signature))
-            self._note_pledge(self._me, pledge)
+            keys = Keys(plan.id, self._me, pledge, signature, secrets.party.kem_key)
+            self._send_keys(self._neighbours, keys)
+            self._note_keys(keys)
 
     @property
     def progress(self) -> int:
         keys = len(self.pledges) + self._pairing.progress
         return keys + self._masked + self._exchange.progress + len(self._confirmed)
+
+    @property
+    def share_done(self) -> float:
+        """Of the sum's blocks."""
+        return self._exchange.share_done
 
     @property
     def most_progress(self) -> int:
@@ -110,7 +128,10 @@ class Attempt:
         return "confirmation", roster - self._confirmed.keys()
 
     def fail(self, reason: str, *culprits: MemberId) -> None:
-        self.failure = self.failure or Failure(reason, frozenset(culprits) - {self._me})
+        """What seems the fault of a member that we hear through another may be that one's."""
+        carriers = {self.plan.topology.next_hop(self._me, m) for m in set(culprits) - {self._me}}
+        blamed = frozenset(culprits) | carriers.intersection(self.plan.roster)
+        self.failure = self.failure or Failure(reason, blamed - {self._me})
 
     def fail_here(self) -> None:
         self._blame(self._me, "could not do its part")
@@ -129,7 +150,14 @@ class Attempt:
     def opening(self) -> Opening:
         assert self.agreed and self._digest is not None
         agreed = self.plan, self._me, self._outbox, self.pledges, self._digest
-        return Opening(*agreed, self._early_seeds, self._exchange)
+        return Opening(*agreed, self._early_seeds, self._exchange, self._said)
+
+    def link_up(self, member: MemberId) -> None:
+        """Whatever was on its way when the link broke may be lost, in both directions."""
+        if self.failure is None and member in self._neighbours:
+            self._answered.discard(member)
+            self._outbox.send_again(member, self._said)
+            self._outbox.send([member], WantBlocks(self.plan.id, self._exchange.owed_by(member)))
 
     def receive(self, sender: MemberId, message: SumMessage) -> None:
         # A failed attempt has not taken in all that came before, so it cannot judge what follows.
@@ -145,11 +173,14 @@ class Attempt:
                     self._forward(sender, message)
                     self._confirmed[message.member] = message.digest
                     self._compare()
+            case WantBlocks() if self.plan.topology.gathers and sender not in self._answered:
+                self._send_blocks_again(sender, self.plan.numbers(message.blocks))
             case Seeds():  # another member had all confirmations a moment before us
                 seeds = {m: seed for m, seed in message.seeds.items() if m in self.pledges}
                 check_seeds(self.pledges, seeds)
-                self._early_seeds |= seeds
-                self._forward(sender, Seeds(self.plan.id, seeds))
+                if not seeds.keys() <= self._early_seeds.keys():
+                    self._early_seeds |= seeds
+                    self._forward(sender, Seeds(self.plan.id, seeds))
 
     def receive_block(self, sender: MemberId, header: BulkHeader, payload: memoryview) -> None:
         if self.failure is not None:
@@ -171,14 +202,34 @@ class Attempt:
         member, pledge = keys.member, keys.pledge
         if not self._is_signed(sender, keys, "keys", pledge.plain()):
             return
-        if len(pledge.kem_key) != KEM_KEY_BYTES:
-            raise PeerError("it pledged no ML-KEM key")
+        if self._needs_kem_key(self._me, member) and sha256(keys.kem_key) != pledge.kem_key:
+            raise PeerError("it sent another ML-KEM key than the pledged one")
         objection = self._objection(pledge.declared)
         if fault := "sent two different keys" if member in self.pledges else objection:
             self._blame(member, fault)
         else:
-            self._forward(sender, keys)
-            self._note_pledge(member, pledge)
+            self._send_keys(self.plan.topology.onward(self._me, sender), keys)
+            self._note_keys(keys)
+
+    def _needs_kem_key(self, member: MemberId, of: MemberId) -> bool:
+        return member > of or member == self.plan.topology.relay
+
+    def _send_keys(self, to: Sequence[MemberId], keys: Keys) -> None:
+        needing = {member for member in to if self._needs_kem_key(member, keys.member)}
+        self._say([member for member in to if member in needing], keys)
+        self._say([member for member in to if member not in needing], replace(keys, kem_key=b""))
+
+    def _send_blocks_again(self, member: MemberId, numbers: list[int]) -> None:
+        self._answered.add(member)
+        for number in numbers:
+            owners, is_open = self.plan.topology.owners(number), self._exchange.is_open(number)
+            if member in owners and is_open and number < self._masked:
+                header = BulkHeader(self.plan.id, Bulk.SHARE, number)
+            elif self._me in owners and not is_open:
+                header = BulkHeader(self.plan.id, Bulk.SUM, number)
+            else:
+                continue  # it goes out once it is made
+            self._outbox.send_bulk([member], header, self._exchange.block(number).data)
 
     def _on_proof(self, sender: MemberId, proof: KeyProof) -> None:
         topology, ours = self.plan.topology, proof.to == self._me
@@ -191,7 +242,7 @@ class Attempt:
             if ours:
                 self._pair_with(proof.member)
             else:
-                self._outbox.send([proof.to], proof)
+                self._say([proof.to], proof)
 
     def _is_signed(
         self, sender: MemberId, message: Keys | Confirm, purpose: str, content: Plain
@@ -205,9 +256,11 @@ class Attempt:
                 return False
         raise PeerError(f"it sent a '{purpose}' message that its member did not sign")
 
-    def _note_pledge(self, member: MemberId, pledge: Pledge) -> None:
+    def _note_keys(self, keys: Keys) -> None:
+        member, pledge = keys.member, keys.pledge
         self.pledges[member] = pledge
-        self._pairing.note_party(Party(member, pledge.exchange_key, pledge.kem_key))
+        kem_key = keys.kem_key if member < self._me else pledge.kem_key
+        self._pairing.note_party(Party(member, pledge.exchange_key, kem_key))
         self._pair_with(member)
         if len(self.pledges) == len(self.plan.roster):
             self.pledges = {member: self.pledges[member] for member in self.plan.roster}
@@ -218,7 +271,7 @@ class Attempt:
         if self.plan.masked and member != self._me and self._me in self.plan.roster:
             try:
                 if proof := self._pairing.advance(member):
-                    self._outbox.send([self.plan.topology.next_hop(self._me, member)], proof)
+                    self._say([self.plan.topology.next_hop(self._me, member)], proof)
             except ValueError:
                 self._blame(member, "could not prove the key that it pledged")
 
@@ -233,6 +286,8 @@ class Attempt:
                 self._outbox.send_bulk([m for m in owners if m != self._me], header, words.data)
                 if self._me in owners:
                     self._add_share(self._me, number, words)
+                else:
+                    self._exchange.keep_share(number, words)
             if self._masked < len(self.plan.blocks):
                 self._mask_next(blocks, own)
 
@@ -255,7 +310,7 @@ class Attempt:
         self._digest = digest
         if self._me in self.plan.roster and self.failure is None:
             signature = self._key.sign("confirm", (self.plan.id, digest))
-            self._outbox.send(self._neighbours, Confirm(self.plan.id, self._me, digest, signature))
+            self._say(self._neighbours, Confirm(self.plan.id, self._me, digest, signature))
             self._confirmed[self._me] = digest
         self._compare()
 
@@ -266,7 +321,12 @@ class Attempt:
             self.fail(f"{self._registry.names(differing)} confirmed a different sum")
 
     def _forward(self, sender: MemberId, message: SumMessage) -> None:
-        self._outbox.send(self.plan.topology.onward(self._me, sender), message)
+        self._say(self.plan.topology.onward(self._me, sender), message)
+
+    def _say(self, to: Sequence[MemberId], message: SumMessage) -> None:
+        if to:
+            self._said.append(Send(tuple(to), message))
+            self._outbox.send(to, message)
 
     def _blame(self, member: MemberId, fault: str) -> None:
         self.fail(f"{self._registry.name(member)} {fault}", member)

@@ -40,6 +40,13 @@ class Plan:
         """Every mask and confirmation is bound to this."""
         return sha256(statement("terms", (self.id, [each.plain() for each in pledges.values()])))
 
+    def numbers(self, bits: bytes) -> list[int]:
+        """The blocks that a peer's bits name."""
+        if len(bits) != -(-len(self.blocks) // 8):
+            raise PeerError("it asked for blocks of another sum")
+        named = np.unpackbits(np.frombuffer(bits, np.uint8), count=len(self.blocks))
+        return [int(number) for number in np.flatnonzero(named)]
+
     def words(self, number: int, payload: memoryview) -> Words:
         """A peer's block, once its number and length are checked."""
         block = self.blocks[number] if number < len(self.blocks) else None
@@ -71,6 +78,26 @@ class Exchange:
     @property
     def complete(self) -> bool:
         return not self._open
+
+    @property
+    def share_done(self) -> float:
+        return 1 - len(self._open) / len(self._plan.blocks)
+
+    def is_open(self, number: int) -> bool:
+        return number in self._open
+
+    def keep_share(self, number: int, words: Words) -> None:
+        """Our share of another's block waits in the place of its sum, in case it is lost."""
+        if number in self._open:
+            self.block(number)[:] = words
+
+    def owed_by(self, member: MemberId) -> bytes:
+        """A bit for each block whose share or sum has yet to come from it."""
+        owed = np.zeros(len(self._plan.blocks), bool)
+        for number in self._open:
+            owners, senders = self._plan.topology.owners(number), self._senders.get(number, ())
+            owed[number] = member not in senders if self._me in owners else member in owners
+        return np.packbits(owed).tobytes()
 
     def block(self, number: int) -> Words:
         return self.total[self._plan.blocks[number]]

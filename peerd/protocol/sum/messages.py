@@ -9,6 +9,7 @@ from peerd.membership.keys import Bytes32, Plain, Signature
 from peerd.membership.seats import MAX_ROSTER, MemberId
 
 MAX_DECLARED_BYTES = 1 << 16
+MAX_BITMAP_BYTES = 1 << 17
 
 AttemptId = Bytes32
 
@@ -18,6 +19,7 @@ class Pledge(Struct, frozen=True):
 
     exchange_key: Bytes32
     seed_hash: Bytes32
+    # The key's digest. A stored pledge may hold the key itself.
     kem_key: Annotated[bytes, Meta(max_length=KEM_KEY_BYTES)] = b""
     declared: Annotated[bytes, Meta(max_length=MAX_DECLARED_BYTES)] = b""  # for the caller
 
@@ -30,6 +32,7 @@ class Keys(Struct, frozen=True, tag=True):
     member: MemberId
     pledge: Pledge
     signature: Signature
+    kem_key: Annotated[bytes, Meta(max_length=KEM_KEY_BYTES)] = b""  # only higher ids need it
 
 
 class KeyProof(Struct, frozen=True, tag=True):
@@ -62,4 +65,11 @@ class WantSum(Struct, frozen=True, tag=True):
     attempt: AttemptId
 
 
-SumMessage = Keys | KeyProof | Confirm | Seeds | WantSum
+class WantBlocks(Struct, frozen=True, tag=True):
+    """After a link came back: a bit for each block whose share or sum the recipient still owes."""
+
+    attempt: AttemptId
+    blocks: Annotated[bytes, Meta(max_length=MAX_BITMAP_BYTES)]
+
+
+SumMessage = Keys | KeyProof | Confirm | Seeds | WantSum | WantBlocks

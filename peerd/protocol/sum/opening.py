@@ -28,6 +28,7 @@ class Opening:
         digest: bytes,
         seeds: Mapping[MemberId, bytes],
         exchange: Exchange | None = None,
+        said: Sequence[Send] = (),  # in the attempt
     ) -> None:
         self.plan, self.pledges, self.digest = plan, pledges, digest
         self._me, self._outbox, self._seeds = me, outbox, dict(seeds)
@@ -37,6 +38,7 @@ class Opening:
         self._sum_checked, self._checking = exchange is not None, False
         self._asked_at = -1  # the progress at which we last asked for the sum
         self._served: set[MemberId] = set()
+        self._said, self._repeats = said, 0
 
     @property
     def progress(self) -> int:
@@ -80,13 +82,21 @@ class Opening:
             self._exchange.set_sum(header.number, self.plan.words(header.number, payload))
             self._check_sum()
 
+    def link_up(self, member: MemberId) -> None:
+        """It holds the sum, since it confirmed it, but may lack our confirmation and seed."""
+        self._outbox.send_again(member, self._said)
+        if self._seeds and member in self._neighbours:
+            self._outbox.send([member], Seeds(self.plan.id, dict(self._seeds)))
+
     def link_down(self, member: MemberId) -> None:
         self._served.discard(member)
 
     def repeat(self, holder: Sequence[MemberId]) -> None:
         """Pass the seeds on, for members that missed one, and ask `holder` for a missing sum."""
+        self._repeats += 1
         if self._seeds:
-            self._outbox.send(self._neighbours, Seeds(self.plan.id, dict(self._seeds)))
+            some = self.plan.topology.some_neighbours(self._me, self._repeats)
+            self._outbox.send(some, Seeds(self.plan.id, dict(self._seeds)))
         if not self._exchange.complete and self._asked_at in (-1, self._exchange.progress):
             self._outbox.send(holder, WantSum(self.plan.id))
         self._asked_at = self._exchange.progress

@@ -2,13 +2,16 @@
 
 from peerd.aggregation.ring import Ring
 from peerd.membership.seats import MemberId
-from peerd.protocol.sum.topologies.base import Topology
+from peerd.protocol.sum.topologies.base import Slices, Topology
+from peerd.protocol.sum.topologies.by_capacity import ByCapacity
 from peerd.protocol.sum.topologies.even_slices import EvenSlices
 from peerd.protocol.sum.topologies.everyone import Everyone
 from peerd.protocol.sum.topologies.hub import Hub
 
-TOPOLOGIES: list[type[Topology]] = [Hub, Everyone, EvenSlices]  # the first that serves
+TOPOLOGIES: list[type[Topology]] = [Hub, Everyone, ByCapacity, EvenSlices]  # the first that serves
 
 
-def choose_topology(roster: tuple[MemberId, ...], hub: MemberId | None, ring: Ring) -> Topology:
-    return next(each for kind in TOPOLOGIES if (each := kind(roster, hub)).serves(ring))
+def choose_topology(
+    roster: tuple[MemberId, ...], hub: MemberId | None, ring: Ring, slices: Slices | None = None
+) -> Topology:
+    return next(each for kind in TOPOLOGIES if (each := kind(roster, hub, slices)).serves(ring))
