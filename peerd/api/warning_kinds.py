@@ -338,6 +338,12 @@ OPTIMIZER_RESET = _kind(
     "This site went on with a fresh optimizer and data order, because of {cause}.",
     "The shared model is whole. Check the disk if this happens again.",
 )
+RING_WIDENED = _kind(
+    "ring_widened",
+    "info",
+    "With {sites} sites, updates travel at {bits} bits, since 8 have too few steps for their sum.",
+    "Nothing is lost. If the links cannot carry that, have the owner lower aggregation.rank.",
+)
 GPU_UNUSED = _kind("gpu_unused", "info", "The model runs on the CPU, because {cause}.", "{advice}")
 
 # The network.

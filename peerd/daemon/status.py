@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator
 
 from peerd import __version__
+from peerd.aggregation.codecs.packed import bits_for
 from peerd.api import warning_kinds as kinds
 from peerd.api.reports import PeerReport, Problem, State, StatusReport
 from peerd.daemon.node import Node
@@ -178,6 +179,9 @@ def _of_swarm(session: Session, view: View) -> Iterator[Problem]:
     for member, difference in view.differences.items():
         cause = f"{members.names([member])} has another model: {difference}."
         yield kinds.MODEL_MISMATCH(cause=printable(cause, 600))
+    asked, latest = session.task.aggregation.bits, session.journal.latest
+    if latest and (bits := bits_for(asked, len(latest.participants))) != asked:
+        yield kinds.RING_WIDENED(sites=len(latest.participants), bits=bits)
     if view.lacks_source:
         yield kinds.FILE_MISSING()
     if members.hub is not None and not any(map(members.is_hub, view.statuses)):
