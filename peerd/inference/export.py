@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 from msgspec.structs import replace
 from torch import Tensor, nn
@@ -25,6 +26,7 @@ from peerd.config.home import Home
 from peerd.data.scaling import Scaling
 from peerd.errors import PeerdError, printable
 from peerd.extras import install_command
+from peerd.inference.coefficients import coefficients_of
 from peerd.inference.loading import TrainedModel, rebuild_at
 from peerd.inference.segmenter import segmenter_usage, write_segmenter
 from peerd.models.published import published_kind
@@ -37,6 +39,7 @@ from peerd.store.versions import Version
 from peerd.task.data import ImageData, TableData
 from peerd.task.inputs import inputs_of
 from peerd.task.language import TextData
+from peerd.task.linear import LinearModel
 from peerd.task.model import ExternalModel
 from peerd.task.schema import Task
 from peerd.task.segmentation import SegmentationData
@@ -92,6 +95,8 @@ def export(
             described = {"preprocessing.json": preprocessing(task.data, objective, version, draft)}
             for name, content in (described | objective.export_files()).items():
                 write_json(draft / name, content)
+        if (coefficients := coefficients_of(version.stored)) is not None:
+            write_json(draft / "coefficients.json", msgspec.to_builtins(coefficients))
         (draft / "README.md").write_text(model_card(version, spent), "utf-8")
 
 
@@ -211,6 +216,8 @@ def _squeeze_as_traced(value: Any) -> Any:
 
 def example_input(model: nn.Module, task: Task) -> Tensor:
     data, dtype = task.data, next(model.parameters()).dtype
+    if isinstance(task.model, LinearModel):  # it keeps float64 to itself
+        dtype = torch.float32
     if isinstance(data, TableData):
         return torch.zeros(TRACED_BATCH, data.width, dtype=dtype)
     if isinstance(data, ImageData):

@@ -149,7 +149,9 @@ def predict(
     trained = choose_model(home, model, allow)
     from peerd.inference.loading import write_csv
 
-    write_csv(trained.predict(data, output), trained.classes, sys.stdout)
+    write_csv(
+        trained.predict(data, output), trained.classes, sys.stdout, trained.objective.predicted
+    )
 
 
 def finite(_: click.Context, __: click.Parameter, value: float) -> float:
