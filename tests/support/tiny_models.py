@@ -57,7 +57,8 @@ def tuning_text(source, data=TEXT, model="", training="", rounds=2, scheme="loca
 def pinned(scratch, source, *args, **kwargs):
     """A task, and a site that has what the owner attached to it."""
     task = parse_task(tuning_text(source, *args, **kwargs), "task.toml")
-    files = write_files(attachments(task, scratch, None, None), scratch)
+    (folder := scratch / "attached").mkdir(exist_ok=True)
+    files = write_files(attachments(task, scratch, None, None), folder)
     return task, Site(files, allowed_models=[str(source)])
 
 
