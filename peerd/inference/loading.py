@@ -12,6 +12,7 @@ import numpy as np
 from torch import nn
 
 from peerd.config.home import Home
+from peerd.config.policy import model_names
 from peerd.data.examples import Examples, Site
 from peerd.data.hub import preferring_cache
 from peerd.data.open import open_examples, part_to_score
@@ -171,6 +172,8 @@ def load_export(
             f"The model in {folder} is made by the code {spec.factory}; if you trust it, pass"
             f" --allow {spec.factory}, or list it in peerd.load's allowed_models."
         )
+    if version.whole and allowed_models is None:  # it needs no folder that it was tuned from
+        allowed_models = model_names(version.stored.task)
     return rebuild(version, Site(version.stored.files, columns or {}, allowed_models))
 
 

@@ -10,6 +10,7 @@ import torch
 from peerd.data.task_files import attachments
 from peerd.inference.loading import load_export, load_trained
 from peerd.models.tensors import shared_tensors
+from peerd.store import statements
 from peerd.task.parse import parse_task
 from tests.support.commands import peerd
 from tests.support.language_tasks import conversation, write_jsonl
@@ -79,7 +80,7 @@ def test_a_chat_model_learns_answers_and_opens_without_peerd(tmp_path, kind, tem
     figures = trained.evaluate(data)
     assert figures["tokens"] == 20 * 4
     shutil.rmtree(base)
-    assert load_export(merged, allowed_models=[str(base)]).evaluate(data) == figures
+    assert load_export(merged).evaluate(data) == figures
 
 
 @pytest.mark.parametrize(("kind", "tuning"), [("bert", LORA), ("llama", LORA), ("bert", "")])
@@ -111,8 +112,19 @@ def test_a_classifier_learns_a_column_of_texts_and_opens_without_peerd(tmp_path,
             models.append(peft.PeftModel.from_pretrained(body, apart / "adapter"))
     for model in models:
         assert (model(**inputs).logits.softmax(1) - ours).abs().max() < 1e-4
-    assert load_export(merged, allowed_models=[str(base)]).evaluate(data) == scores
+    assert load_export(merged).evaluate(data) == scores
     assert (
         "Optimum"
         in peerd("export", tmp_path / "onnx", "--onnx", "--home", home.path, code=1).output
     )
+
+
+def test_the_next_task_goes_on_from_a_round_only_on_the_same_base(tmp_path):
+    base, data = save_model(tmp_path / "base", "bert"), write_moods(tmp_path / "moods.csv")
+    home = tuned(tmp_path, base, data, TABLE)
+    before = statements.load_signed_task(home).files["base"]
+    publish = ("task", "publish", "-", "--from-round", "2", "--home", home.path)
+    refused = peerd(*publish, stdin=tuning_text("some/other", TABLE, LORA), code=78)
+    assert "another model.pretrained" in refused.output
+    peerd(*publish, stdin=tuning_text(base, TABLE, LORA))
+    assert statements.load_signed_task(home).files["base"] == before

@@ -100,16 +100,25 @@ def draft(
     from peerd.data.decoding import Dialect
     from peerd.data.draft import draft_data
     from peerd.data.tables.draft import Wishes
+    from peerd.data.text.draft import draft_text, holds_records
     from peerd.task.catalogue import template, with_data
     from peerd.task.parse import parse_task
 
+    if name is None and holds_records(source):
+        name = "instruct"
     example = tomllib.loads(template(name)).get("data", {}) if name else {}
     wanted, labels = example.get("kind"), [label] if isinstance(label, str) else label or ()
     # A template that has such a key asks for a guess.
     guessed = {key: "" for key in TEMPLATE_BY_KEY if key in example}
     if labels:
         guessed.pop("time", None)
-    data = draft_data(source, None, wanted, Wishes(labels, Dialect(encoding), **guessed | columns))
+    if name and wanted == "text":
+        if labels or columns:
+            raise click.UsageError("A language model has no columns to name; give only --from.")
+        data = draft_text(source, template(name), encoding)
+    else:
+        wishes = Wishes(labels, Dialect(encoding), **guessed | columns)
+        data = draft_data(source, None, wanted, wishes)
     drafted = tomllib.loads(data)["data"]
     kind = drafted["kind"]
     special = [base for key, base in TEMPLATE_BY_KEY.items() if key in drafted and kind == "table"]
@@ -170,7 +179,7 @@ def publish(
     if from_round is None:
         data = statements.load_config(home).data
         own = home.resolve(data) if data else None
-        files = attachments(task, Path(task_file).parent, own, weights)
+        files = attachments(task, Path(task_file).parent, own, weights, setup.own_config(home))
     else:
         files = files_of_round(home, from_round, task, source)
     setup.check_model(home, task, files)
@@ -224,7 +233,7 @@ def warn_if_unfinished(home: Home, version: int) -> None:
 
 
 def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[str, bytes]:
-    """That round's weights, and the tokenizer that gives them their meaning."""
+    """That round's weights, and the tokenizer or pinned base that gives them their meaning."""
     from peerd.store.checkpoints import current_model
     from peerd.task.linear import EXACT, LinearModel
     from peerd.weights.values import overlay
@@ -233,6 +242,12 @@ def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[s
         raise ConfigError(f"First weights have no effect {EXACT}; drop --from-round.")
     stored = current_model(home, number)
     tokenizers = {getattr(data, "tokenizer", None) for data in (task.data, stored.task.data)}
+    bases = {getattr(model, "pretrained", None) for model in (task.model, stored.task.model)}
+    if "base" in stored.files and len(bases) > 1:
+        raise ConfigError(
+            f"{source} has another model.pretrained than round {number}; "
+            "keep it as it was, or drop --from-round."
+        )
     if type(task.model) is not type(stored.task.model) or len(tokenizers) > 1:
         raise ConfigError(
             f"{source} has another kind of model or tokenizer than round {number}; "
@@ -247,14 +262,13 @@ def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[s
     # A round holds no frozen tensors, such as the base under LoRA: the earlier task brought those.
     layers = [stored.files["weights"]] if "weights" in stored.files else []
     files = {"weights": overlay(path.read_bytes() for path in (*layers, stored.weights))}
-    if tokenizer := stored.files.get("tokenizer"):
-        files["tokenizer"] = tokenizer.read_bytes()
-    return files
+    kept = stored.files.keys() & {"tokenizer", "base"}
+    return files | {role: stored.files[role].read_bytes() for role in kept}
 
 
 def _adapters(model: object) -> tuple[int, tuple[str, ...]] | None:
-    from peerd.task.language import GptModel
+    from peerd.task.transformers import TunedModel
 
-    if isinstance(model, GptModel) and model.fine_tune == "lora":
+    if isinstance(model, TunedModel) and model.fine_tune == "lora":
         return model.lora.rank, model.lora.targets
     return None

@@ -56,7 +56,7 @@ def build_transformers(task: Task, site: Site, *, pretrained: bool = True) -> Pu
     if spec.gradient_checkpointing:
         if not network.supports_gradient_checkpointing:
             raise ConfigError(f"{base.name} cannot recompute; remove model.gradient_checkpointing.")
-        network.gradient_checkpointing_enable({"use_reentrant": False})
+        network.activation_checkpointing_enable()
     return model.train()
 
 
