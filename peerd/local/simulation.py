@@ -27,6 +27,7 @@ FATAL = {
         *(kinds.PRIVACY_BUDGET, kinds.PRIVACY_LEDGER, kinds.DISK_FULL),
     )
 }
+NO_FIGURES = {kinds.FIGURES_HELD.code, kinds.FIGURES_LEFT_OUT.code}
 
 
 def name_sites(arguments: Sequence[str]) -> dict[str, Path]:
@@ -72,8 +73,10 @@ def _parts(path: Path) -> list[str]:
     return [printable(name).strip()[: MAX_NAME_CHARACTERS - 4].strip() or "site" for name in names]
 
 
-def check_sites(task: Task, names: Sequence[str], evaluators: Sequence[str]) -> None:
-    """Refuse a swarm that would wait for ever."""
+def check_sites(
+    task: Task, names: Sequence[str], evaluators: Sequence[str], validating: int
+) -> None:
+    """Refuse a swarm that would wait for ever. `validating` sites have held-out files."""
     if task.scheme == "local" and len(names) > 1:
         raise ConfigError(
             'The task has scheme = "local", so its site trains alone; give one --data.'
@@ -82,6 +85,17 @@ def check_sites(task: Task, names: Sequence[str], evaluators: Sequence[str]) -> 
         raise ConfigError(
             f"A round of this task needs {task.min_peers} sites, and {len(names)} were given; "
             "give --data once for each site."
+        )
+    if absent := [name for name in task.aggregation.required if name not in names]:
+        raise ConfigError(
+            f"The task requires {printable(', '.join(absent))}, and the sites are "
+            f"{', '.join(names)}; name them as in --data NAME=PATH."
+        )
+    splits = task.data is None or task.data.validation_split > 0
+    if task.study.evaluate and not splits and validating + len(evaluators) < task.min_peers:
+        raise ConfigError(
+            f"study.evaluate needs held-out samples at {task.min_peers} sites; raise "
+            "data.validation_split, or give --validation."
         )
     if evaluators and (task.scheme == "local" or not task.study.pools):
         raise ConfigError("--evaluator has no effect unless the task's [study] pools figures.")
@@ -128,7 +142,10 @@ def run_to_end(
 
 def _is_done(swarm: LocalSwarm, status: Status) -> bool:
     home, study = swarm.home(status["name"]), swarm.task.study
-    return status["state"] == "finished" and has_all_figures(home, 1, study, status["round"])
+    if status["state"] != "finished":
+        return False
+    given_up = {warning["code"] for warning in status["warnings"]} & NO_FIGURES
+    return bool(given_up) or has_all_figures(home, 1, study, status["round"])
 
 
 def _check(

@@ -77,6 +77,9 @@ def test_sites_are_named_by_their_files(arguments, names):
         (TASK, [*SITES, "--keep", "."], 1, "not an empty folder"),
         ('scheme = "local"\n' + TASK, SITES, 78, "give one --data"),
         (TASK.replace('"mlp"', '"custom"\nfactory = "a:b"'), SITES, 78, "pass --allow a:b"),
+        (TASK + '[aggregation]\nrequired = ["east"]', SITES, 78, "requires east"),
+        (TASK, [*SITES, "--validation", "test.csv"], 78, "once for each --data"),
+        (TASK, [*SITES, "--evaluator", "test.csv"], 78, "--evaluator has no effect"),
         (external_task(), SITES, 2, "--script"),
     ],
 )

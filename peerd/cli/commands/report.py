@@ -53,9 +53,7 @@ def command(
     if as_json:
         click.echo(json.dumps(report, indent=2))
     elif not html:
-        site = report["this_site"]
-        if site["departures"]:
-            parts[f"Where {printable(site['name'])} departs from the other sites"] = site[
-                "departures"
-            ]
+        name, departures = report["this_site"]["name"], report["this_site"]["departures"]
+        if departures:
+            parts[f"Where {printable(name)} departs from the other sites"] = departures
         click.echo(as_text(title, opening, parts))

@@ -88,14 +88,13 @@ def command(
     from peerd.local import simulation
     from peerd.local.process_group import orderly_exit
     from peerd.local.swarm import LocalSwarm
-    from peerd.study.departures import site_departures
     from peerd.task.parse import parse_task
 
     text, source = read_settings(task_file)
     task, paths = parse_task(text, source), simulation.name_sites([*data, *evaluator])
     trainers, evaluators = list(paths)[: len(data)], list(paths)[len(data) :]
-    simulation.check_sites(task, trainers, evaluators)
     held_out = simulation.assign(validation, trainers)
+    simulation.check_sites(task, trainers, evaluators, len(held_out))
     check_options(task, test, keep, script)
     settings = site_settings(task, config, allow)
     first, owner = next(iter(paths.values())), parse_config(settings, "--config")
@@ -118,9 +117,8 @@ def command(
         statuses = simulation.run_to_end(swarm, scripts, show_round)
         swarm.close()
         for name, status in statuses.items():
-            warnings = [warning["message"] for warning in status["warnings"]]
-            for sentence in (*site_departures(swarm.home(name), 1), *warnings):
-                say(printable(f"{name}: {sentence}", 1000))
+            for warning in status["warnings"]:
+                say(printable(f"{name}: {warning['message']}", 2000))
         show_result(swarm, statuses[swarm.names[0]], test, as_json)
     if keep:
         say(f"See the study with `peerd report {shlex.quote(str(keep))}`.")

@@ -79,7 +79,8 @@ def _block(section: Element, block: Block, numbers: Counter[str]) -> None:
 
 
 def _table(figure: Element, grid: Grid) -> None:
-    table = add(add(figure, "div", class_="scroll"), "table", class_="text" * grid.is_text)
+    style = "text wide" if grid.is_text else "wide" * (len(grid.header) > 3)
+    table = add(add(figure, "div", class_="scroll"), "table", class_=style)
     if grid.header:
         heads = add(add(table, "thead"), "tr")
         for title in grid.header:

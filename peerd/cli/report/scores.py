@@ -129,7 +129,7 @@ def _ranking_plots(scores: Json) -> Iterator[Block]:
     roc, calibration = [], []
     for name, each in curves.items():
         points = [(1 - point["specificity"], point["sensitivity"]) for point in each["thresholds"]]
-        roc.append(Series(name, [(1, 1), *points, (0, 0)]))
+        roc.append(Series(f"{name}, AUROC {number(each['auroc'])}", [(1, 1), *points, (0, 0)]))
         groups = [(group["predicted"], group["observed"]) for group in each["calibration"]]
         calibration.append(Series(name, groups))
     yield Plots(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from peerd.cli.report.blocks import (
+    HIDDEN,
     Block,
     Grid,
     Listing,
@@ -54,18 +55,23 @@ def _coefficients(report: Json) -> list[Block]:
     header += [fit["ratio_name"].capitalize(), "95% CI"] if fit["ratio_name"] else ["95% CI"]
     rows = []
     for term in report["coefficients"]:
-        error, ratio, ends = term["standard_error"], term["ratio"], term["ratio_interval"]
+        error = term["standard_error"]
         rows.append([term["name"], number(term["estimate"], error), number(error)])
-        if fit["ratio_name"]:
-            precision = ends and min(10 * (ends[1] - ends[0]), ends[0])  # near 1, digits matter
-            rows[-1] += [number(ratio, precision), span(ends, precision)]
-        else:
-            rows[-1].append(span(term["interval"], error))
+        rows[-1] += _ratio(term) if fit["ratio_name"] else [span(term["interval"], error)]
     notes = list(fit["sentences"])
     if references := ", ".join(f"{name} = {value}" for name, value in fit["references"].items()):
         notes.insert(0, f"Reference categories: {references}.")
     caption = f"{FAMILIES[fit['family']]} on {coverage(fit, 'training sample')}"
     return [Grid(f"{caption}, in the columns' own units.", header, rows, notes)]
+
+
+def _ratio(term: Json) -> list[str]:
+    """To three digits, or to more where the interval is narrow."""
+    if term["ratio"] is None:
+        return [HIDDEN, HIDDEN]
+    low, high = term["ratio_interval"]
+    ratio, *ends = (number(x, min(x, 10 * (high - low))) for x in (term["ratio"], low, high))
+    return [ratio, " to ".join(ends)]
 
 
 def _methods(task: Task, report: Json) -> Iterator[str]:
