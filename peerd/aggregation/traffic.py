@@ -10,7 +10,7 @@ from peerd.weights.values import Weights
 
 
 @dataclass(frozen=True)
-class Traffic:
+class TrafficForecast:
     """What one site sends, and also receives, without the small messages. Slices are even."""
 
     sites: int
@@ -18,7 +18,7 @@ class Traffic:
     last_round_bytes: int
 
 
-def forecast(task: Task, layout: ModelLayout, sites: int | None = None) -> Traffic:
+def forecast(task: Task, layout: ModelLayout, sites: int | None = None) -> TrafficForecast:
     """For `min_peers` sites, unless a number is given."""
     sites, head, last = sites or task.min_peers, Weights.blank(layout), task.training.rounds
     if task.aggregation.hub is not None:
@@ -31,6 +31,6 @@ def forecast(task: Task, layout: ModelLayout, sites: int | None = None) -> Traff
         return vectors * ring.size * ring.dtype.itemsize
 
     usual = [sent(number) for number in (1, 2) if number < last]  # a matrix's sides take turns
-    return Traffic(
+    return TrafficForecast(
         sites, round(sum(usual) / len(usual) if usual else sent(last)), round(sent(last))
     )

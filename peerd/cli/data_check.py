@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from msgspec.structs import replace
 
-from peerd.aggregation.traffic import Traffic, forecast
+from peerd.aggregation.traffic import TrafficForecast, forecast
 from peerd.cli.terminal import size, width
 from peerd.config.home import Home
 from peerd.config.settings import Config
@@ -44,7 +44,7 @@ class Trial:
     seconds: float
     peak_memory_bytes: int
     loss: float | None  # none if it is not finite
-    traffic: Traffic | None = None  # none where nothing is sent
+    traffic: TrafficForecast | None = None  # none where nothing is sent
 
 
 @contextmanager
@@ -140,7 +140,7 @@ def _one_step(trainer: "Trainer") -> Trial:
     return Trial(device, metrics["seconds"], int(memory), loss, _traffic(trainer))
 
 
-def _traffic(trainer: "Trainer") -> Traffic | None:
+def _traffic(trainer: "Trainer") -> TrafficForecast | None:
     from peerd.models.tensors import parameter_names, shared_tensors
 
     if trainer.task.scheme == "local":

@@ -96,7 +96,11 @@ def _move(own: Weights, old: _Point, new: _Point) -> None:
                     work -= old.rest[spec.name][part]
                 if spec.name in new.rest:
                     work += new.rest[spec.name][part]
-                np.add(work, new.weights.read(index, part), out=work, casting="unsafe")
+                head = new.weights.read(index, part)
+                np.add(work, head, out=work, casting="unsafe")
+                if spec.floating and not spec.parameter:
+                    # A variance that fell both here and in the head must not fall below zero.
+                    np.copyto(work, head, where=(work < 0) & (now >= 0) & (head >= 0))
                 own.write(index, part, work.clip(0, 1) if spec.dtype == "BOOL" else work)
 
 

@@ -12,7 +12,7 @@ from peerd.protocol.events import Order, TimeCalled
 from peerd.protocol.fit_roster import FitRoster
 from peerd.protocol.head import Certificate, Head, Roster
 from peerd.protocol.members import Members
-from peerd.protocol.spent import Carried, Mark, Spent, SpentMarks
+from peerd.protocol.spent import Leftover, Mark, Spent, SpentMarks
 from peerd.protocol.storage import TrainerRecord
 from peerd.task.linear import LinearModel
 from peerd.task.schema import Task
@@ -59,7 +59,7 @@ class Contributions:
         self._hurried = self._booking = False
         # With the record lost, a name that no trainer knows makes each drop the work that it holds.
         unknown = marks.lost and task.aggregation.carries_work and not marks.carried.snapshot
-        self._carried = Carried(random(16).hex()) if unknown else marks.carried
+        self._carried = Leftover(random(16).hex()) if unknown else marks.carried
         # A home that was restored from a backup looks like any other, and would repeat its updates.
         self._may_repeat = resumed or marks.lost
         self._repeated: bytes | None = None
@@ -153,7 +153,7 @@ class Contributions:
 
     def note_refused(self) -> None:
         """The rest of a refused mean's update would get the next one refused too."""
-        self._carried = Carried(self._carried.snapshot)
+        self._carried = Leftover(self._carried.snapshot)
 
     def note_summed(self, unsent: Unsent | None, *, fresh: bool) -> None:
         """A round with this site in it has committed; `fresh` if with an update of this run."""

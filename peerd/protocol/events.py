@@ -9,7 +9,7 @@ from peerd.protocol.figures.record import Figure
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.messages import Activity, Status
 from peerd.protocol.phases import Phase
-from peerd.protocol.spent import Carried
+from peerd.protocol.spent import Leftover
 from peerd.weights.values import Weights
 
 
@@ -24,7 +24,7 @@ class Order(MachineEvent):
     weights: Weights
     salt: int  # not 0 if an update from this head may be spent
     finished: bool
-    carried: Carried = field(default_factory=Carried)
+    carried: Leftover = field(default_factory=Leftover)
 
 
 class TimeCalled(MachineEvent):

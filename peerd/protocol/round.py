@@ -17,7 +17,7 @@ from peerd.protocol.events import AttemptFailed, Opened
 from peerd.protocol.head import Certificate, Head, Outcome
 from peerd.protocol.members import Members
 from peerd.protocol.messages import MAX_REASON_CHARACTERS, Abort, Proposal, Votes
-from peerd.protocol.spent import Carried, Spent, SpentMarks
+from peerd.protocol.spent import Leftover, Spent, SpentMarks
 from peerd.protocol.storage import Spend, StoreCandidate
 from peerd.protocol.sum.attempt import Attempt, Failure
 from peerd.protocol.sum.exchange import Plan, Pledges
@@ -166,7 +166,7 @@ class Signing:
             marks.add(proposal, own.digest, _terms_digest(attempt.pledges))
             pledges, seed = tuple(attempt.pledges.values()), attempt.secrets.seed
             rest = proposal.id.hex() if summing.rest else None
-            carried = Carried(own.record.snapshot if own.record else "", rest)
+            carried = Leftover(own.record.snapshot if own.record else "", rest)
             spent = Spent(proposal, pledges, self.opening.digest, seed, marks.marks, carried)
             # Nobody sees a lone site's update.
             written = None if own.paid else own.record, None if alone else spent

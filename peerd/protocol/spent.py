@@ -22,7 +22,7 @@ class Mark(Struct, frozen=True):
     terms: bytes | None = None  # a digest of all weights and bounds, which decide the rounding
 
 
-class Carried(Struct, frozen=True):
+class Leftover(Struct, frozen=True):
     """What this site's last revealed update left behind, for a trainer that goes on from it."""
 
     snapshot: str = ""  # the trainer's name for that update
@@ -37,7 +37,7 @@ class Spent(Struct, frozen=True):
     digest: Bytes32  # what every member confirmed
     seed: Bytes32
     marks: tuple[Mark, ...] = ()  # of this sum and earlier ones; the first release kept none
-    carried: Carried = Carried()
+    carried: Leftover = Leftover()
 
 
 class SpentMarks:
@@ -48,7 +48,7 @@ class SpentMarks:
 
     def __init__(self, task: SignedTask, spent: Spent | None, *, lost: bool) -> None:
         self._task, self.marks, self.lost = task.version, spent.marks if spent else (), lost
-        self.carried = Carried()
+        self.carried = Leftover()
         if spent and spent.proposal.task_digest == task.digest:
             self.carried = spent.carried
             if not spent.marks:

@@ -17,7 +17,7 @@ from peerd.errors import PeerdError, printable
 from peerd.membership.signed_task import FileRef, SignedTask
 from peerd.protocol.figures.record import Figure, FigureMark
 from peerd.protocol.head import Certificate, Head
-from peerd.protocol.spent import Carried, Spent
+from peerd.protocol.spent import Leftover, Spent
 from peerd.store import checkpoints
 from peerd.store.checkpoints import CERTIFICATE, LOCAL, MODEL, Checkpoint, checkpoint_of, read_state
 from peerd.store.figures import FigureFolder
@@ -276,4 +276,4 @@ def _with_whole_rest(home: Home, spent: Spent) -> Spent:
         if is_whole(np.memmap(path, np.uint8, "r")):
             return spent
     log.warning("%s is missing or damaged, so the work that it held is lost.", path)
-    return replace(spent, carried=Carried(spent.carried.snapshot))
+    return replace(spent, carried=Leftover(spent.carried.snapshot))

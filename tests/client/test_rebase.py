@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from peerd.api.trainer_messages import Hurry, Prepared, Trained
+from peerd.api.trainer_messages import Hurry, Prepared, Train, Trained
 from peerd.client.rebase import Rebaser
 from peerd.local.swarm import LocalSwarm
 from peerd.weights.layout import ModelLayout, TensorSpec
@@ -30,6 +30,11 @@ def rest_file(folder, value):
     rest = Rest([TensorSpec("w", "F32", (1,), True)], [np.float64([value])])
     (path := folder / f"rest-{value}").write_bytes(b"".join(rest.file()))
     return str(path)
+
+
+def order_for(head):
+    usual = {"ticket": 1, "round": 0, "model_digest": "", "local": None, "statistics": []}
+    return Train(weights=str(head), salt=0, train=True, finished=False, **usual)
 
 
 @pytest.fixture
@@ -119,12 +124,21 @@ def test_every_type_of_tensor_is_rebased(tmp_path, dtype):
         loaded.append(Weights(np.fromfile(path, np.uint8), layout).read(0).tolist())
 
     rebaser, loaded = Rebaser(tmp_path), []
-    with ScriptedDaemon(tmp_path, EXTERNAL) as daemon:
-        daemon.send = lambda order: None
-        for head, own in [((1, 0), (0, 0)), ((1, 1), (0, 1))]:
-            write(head, tmp_path / str(head))
-            rebaser.rebase(daemon.train(tmp_path / str(head)), partial(write, own), load)
+    for head, own in [((1, 0), (0, 0)), ((1, 1), (0, 1))]:
+        write(head, path := tmp_path / str(head))
+        rebaser.rebase(order_for(path), partial(write, own), load)
     assert loaded == [[1, 0, fixed], [0, 1 if dtype == "BOOL" else 2, fixed]]
+
+
+def test_a_variance_that_fell_at_every_site_stays_positive(tmp_path):
+    def write(numbers, path):
+        path.write_bytes(weights_of({"variance": np.float32(numbers)}, ["variance"]).data)
+
+    rebaser, loaded = Rebaser(tmp_path), {}
+    for head, own in [((1, 1), (1, 1)), ((0.25, 2), (0.125, 3))]:
+        write(head, path := tmp_path / str(head))
+        rebaser.rebase(order_for(path), partial(write, own), lambda p: loaded.update(load_file(p)))
+    assert loaded["variance"].tolist() == [0.25, 4]
 
 
 def test_real_daemons_lose_no_work_to_kill_9_and_a_latecomer_takes_up_the_bases(tmp_path):

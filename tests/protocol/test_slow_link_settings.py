@@ -2,8 +2,10 @@
 
 import pytest
 
+from peerd.aggregation.codecs.low_rank import BASES
 from peerd.task.aggregation import Outer
 from peerd.task.privacy import Privacy
+from peerd.weights.layout import TensorSpec
 from tests.support.privacy_tasks import MLP, make_task, task_text
 from tests.support.refusals import refusal
 from tests.support.simulator.scenario import HUB
@@ -75,4 +77,8 @@ def test_a_combination_that_cannot_work_is_refused_with_the_reason(aggregation, 
 
 def test_adapters_travel_at_a_lower_rank_than_their_own():
     task = make_task(model=LORA, aggregation="rank = 2\nbits = 8\noverlap = true")
-    assert task.aggregation.carries_work
+    adapters = TensorSpec("a", "F32", (8, 64), True), TensorSpec("b", "F32", (64, 8), True)
+    world = swarm("abc", rounds=3, tensors=adapters, bits=8, rank=task.aggregation.rank)
+    assert world.run(reached(world.nodes[0], 1))
+    assert len(world.nodes[0].disk.committed[1].kept[BASES]) == 2 * (8 + 64)
+    assert world.run(world.converged)

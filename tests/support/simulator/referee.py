@@ -7,7 +7,7 @@ import numpy as np
 from peerd.protocol.effects import Bulk, Send, SendBulk
 from peerd.protocol.events import AttemptFailed, Committed, Order
 from peerd.protocol.messages import Proposal, Votes
-from peerd.protocol.spent import Carried
+from peerd.protocol.spent import Leftover
 from peerd.protocol.sum.messages import Confirm, Keys, Seeds
 from peerd.weights.layout import ModelLayout
 from tests.support.simulator.coalition import Coalition
@@ -93,7 +93,7 @@ class Referee:
     def _check_carried(self, node, carried):
         """A trainer goes by this, to keep its last snapshot's work or to let it go."""
         spent, task = node.disk.spent, node.disk.signed_task.digest
-        stored = spent.carried if spent and spent.proposal.task_digest == task else Carried()
+        stored = spent.carried if spent and spent.proposal.task_digest == task else Leftover()
         require(carried.snapshot == stored.snapshot, "opened twice: a trainer keeps spent work")
         dropped = carried.rest is None and node.id in self.refusing
         require(carried.rest == stored.rest or dropped, "lost: an order lacks the rest")
