@@ -27,7 +27,7 @@ def draft_data(
     if label is not None:
         wishes = replace(wishes, labels=[label])
     with reading(path):
-        images = draft_images(path, next(iter(wishes.labels), wishes.event or None), kind)
+        images = draft_images(path, kind, wishes)
         lines = (
             _as_wished(path, images, wishes)
             if images

@@ -18,6 +18,7 @@ from peerd.data.scans.grid import likeliest_on, nearest, sliding_windows
 from peerd.data.scans.scan import Values
 from peerd.data.segmentation.examples import SegmentationExamples
 from peerd.objectives.objective import Figures, Loss, Objective, Ranked, Sums, ratio
+from peerd.privacy.small_cells import is_small
 from peerd.task.schema import Task
 from peerd.task.segmentation import SegmentationData
 
@@ -97,6 +98,16 @@ class Segmentation(Objective):
         rows = zip(self._data.structures, each, sums["dice_scans"], strict=True)
         structures = [{"name": name, "dice": dice, "scans": round(n)} for name, dice, n in rows]
         return super().finish(sums) | {"dice": mean, "structures": structures}
+
+    def finish_pooled(self, sums: Sums, min_cell: int) -> Figures:
+        """A structure that few scans have is left out, also of the mean, which would reveal it."""
+        shown = self.sums(detailed=True)
+        shown.vector[:] = sums.vector
+        shown["dice_scans"] = np.rint(sums["dice_scans"])
+        shown["dice_scans"] *= ~is_small(shown["dice_scans"], min_cell)
+        figures = self.finish(shown)
+        structures = [{"name": one["name"], "dice": one["dice"]} for one in figures["structures"]]
+        return super().finish_pooled(shown, min_cell) | {"structures": structures}
 
     def predict_files(
         self, outputs: Tensor, part: Indices, folder: Path

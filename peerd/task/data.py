@@ -22,9 +22,7 @@ MAX_SUMMED_COLUMNS = 20_000  # three statistics each must fit a model's head
 
 Classes = list[Cell] | dict[str, list[Cell]]
 Side = Annotated[int, Meta(ge=1, le=MAX_SIDE_PIXELS)]
-Sides = Annotated[
-    tuple[Side, ...], Meta(min_length=2, max_length=3)
-]  # height and width, or x, y, z
+Sides = Annotated[tuple[Side, ...], Meta(min_length=2, max_length=3)]
 Centre = Annotated[float, Meta(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 Spread = Annotated[float, Meta(ge=1e-12, le=MAX_MAGNITUDE)]
 
@@ -193,7 +191,8 @@ class TableData(Labelled, frozen=True, kw_only=True, tag="table", tag_field="kin
 
 
 class ImageData(Labelled, frozen=True, kw_only=True, tag="image", tag_field="kind"):
-    size: Sides
+    size: Sides  # height and width, or x, y and z
+    label: str = "label"  # the column of a table of images; the default finds the usual headings
     channels: Literal[1, 3] = 3
     augment: list[Literal["flip", "shift", "cutout"]] = []
     window: Window | Literal["range"] | None = None

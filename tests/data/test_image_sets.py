@@ -10,8 +10,10 @@ from PIL import ExifTags, Image
 from peerd.data.open import part_to_score
 from peerd.task.data import ImageData
 from peerd.task.model import MlpModel
+from peerd.task.parse import parse_task
 from peerd.task.schema import Task
 from peerd.task.training import Training
+from tests.support.commands import peerd
 from tests.support.scans import write_dicom
 
 DATA = ImageData(size=(6, 8), channels=1, classes=["a", "b"])
@@ -131,3 +133,17 @@ def test_a_group_comes_from_a_column_or_from_dicom(group, tmp_path, opened, refu
     names = held_out(opened(data, tmp_path))
     patients = {name[-1] for name in names}
     assert 0 < len(patients) < 10 and len(names) == 4 * len(patients)
+
+
+def test_a_draft_holds_the_chosen_label_and_the_group_but_no_patient(tmp_path, opened):
+    for number in range(6):
+        save(tmp_path / f"{number}.png", PIXELS[number])
+    rows = [f"{n}.png,P{n // 2},Ann {'ABCDEF'[n]},x,{n % 2}" for n in range(6)]
+    listed(tmp_path, rows, "file,Patient ID,who,label,died")
+    text = peerd("task", "new", "--from", tmp_path, "--label", "died").stdout
+    data = parse_task(text, "draft").data
+    assert (data.label, data.group) == ("died", "Patient ID")
+    assert opened(data, tmp_path).summary().class_counts == {"0": 3, "1": 3}
+    for column in ("who", "Patient ID"):
+        refusal = peerd("task", "new", "--from", tmp_path, "--label", column, code=1).stderr
+        assert "seem to name patients" in refusal

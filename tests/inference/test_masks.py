@@ -73,6 +73,9 @@ def test_the_sums_of_two_sites_give_the_figures_of_all_their_scans(trained):
     pooled, other = (evaluator.add_up(part, scans[:0])[0] for part in (scans[:1], scans[1:]))
     pooled.vector += other.vector
     assert objective.finish(pooled)["dice"] == pytest.approx(evaluator.evaluate()["dice"], 1e-12)
+    pooled["dice_scans"][1] = 2
+    published = objective.finish_pooled(pooled, 3)
+    assert [one["dice"] for one in published["structures"]] == [published["dice"], None]
 
 
 def test_an_export_writes_the_same_masks_without_peerd(trained, tmp_path):

@@ -51,7 +51,7 @@ class FileAccount:
             ("Repeats of an earlier image", again & alike, "Each copy is used; remove them."),
             ("Repeats of an earlier image, with a conflicting label", again & ~alike, "Keep one."),
         ):
-            self.remark(what, [names[at] for at in np.flatnonzero(chosen)], advice)
+            self.remark(what, [names[at] for at in np.flatnonzero(chosen).tolist()], advice)
 
     @property
     def skipped(self) -> dict[str, int]:

@@ -18,46 +18,52 @@ from peerd.data.images.read import Layout, find_layout, other_table
 from peerd.data.images.survey import Seen, group_line, sampled, survey, window_lines
 from peerd.data.profile import Profile, toml
 from peerd.data.scans.formats import identity_of, is_image_name
-from peerd.data.scans.sources import Source, find_sources, visible
+from peerd.data.scans.sources import ImageSource, find_sources, visible
 from peerd.data.segmentation.draft import draft_segmentation
+from peerd.data.tables.draft import Wishes
+from peerd.data.tables.roles import PATIENT_KEY, PERSON, ColumnFacts
 from peerd.data.tables.sheet import records
 
 # Larger images are drafted at this size, to train at a fair speed. By their dimensions.
 DRAFT_SIDES = {2: 128, 3: 64}
 MIN_SIDE_PIXELS = 8  # the image template's model halves each side three times
 FEWEST_PATIENT_FOLDERS = 3
+MOST_CLASSES_OF_ONE = 4  # more labels, each of one image, are taken for names
 
-PATIENT_COLUMN = re.compile(
-    r"(patient|subject|participant|person|pat)[\W_]*(id|no|number)?|mrn", re.I
-)
+# A patient's number, a name as DICOM writes it, or a date.
 NAMES_A_PERSON = re.compile(
-    r"(patient|subject|participant|case|pat|sub|mrn|pid|id)[\W_]*\d+.*|.*\^.*"
-    r"|.*((19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d|\d\d[-_.]\d\d[-_.](19|20)\d\d).*",
+    r"(patient|subject|participant|case|pat|sub|mrn|pid|id)[\W_]*\d+.*|.*\^.*|(.*[\W_])?"
+    r"((19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d|\d\d[-_.]\d\d[-_.](19|20)\d\d)([\W_].*)?",
     re.I,
 )
 
 
 class _Found(NamedTuple):
     seen: Sequence[Seen]
-    classes: str  # the line
+    targets: Sequence[str]  # the lines that say what is predicted
     group: str | None = None  # a column
 
 
-def draft_images(given: Path, label: str | None, kind: str | None) -> list[str] | None:
+def draft_images(given: Path, kind: str | None, wishes: Wishes) -> list[str] | None:
     """The lines of [data], or none if `given` is a table of samples."""
+    label, dialect = next(iter(wishes.labels), wishes.event or None), wishes.dialect
     with naming_the_extra(given):
         layout, path = find_layout(given)
         if layout == "image":
             raise problem(path, "is one image; give the folder that has a subfolder for each class")
         if layout == "folder" and kind != "segmentation" and (table := other_table(path)):
             layout, path = "table", table
-        if layout == "table" and not _is_list_of_images(path, kind, in_folder=given.is_dir()):
+        if layout == "table" and not _is_list_of_images(
+            path, kind, dialect, in_folder=given.is_dir()
+        ):
             return None
         may_have_masks = layout in ("table", "folder") and kind != "image" and label is None
-        if may_have_masks and (lines := draft_segmentation(given, insist=kind == "segmentation")):
+        if may_have_masks and (
+            lines := draft_segmentation(given, dialect, insist=kind == "segmentation")
+        ):
             return lines
         if layout == "table":
-            return _lines(_of_table(path, label))
+            return _lines(_of_table(path, label, dialect))
         if label is not None:
             raise problem(path, "has no columns; leave --label out")
         return _lines(_of_folders(path) if layout == "folder" else _of_arrays(layout, path))
@@ -75,7 +81,7 @@ def _lines(found: _Found) -> list[str]:
         f"size = {toml(size)}  # {axes}; every image is resized to this",
         f"channels = {1 if max(seen.channels for seen in found.seen) < 3 else 3}",
         *window_lines(found.seen),
-        found.classes,
+        *found.targets,
         '# augment = ["flip", "shift", "cutout"]' if len(size) == 2 else '# augment = ["flip"]',
         "validation_split = 0.1",
         group_line(found.seen, found.group) or 'split = "hash"  # added images move no others',
@@ -88,15 +94,18 @@ def _checked(path: Path, labels: Profile) -> Profile:
     return labels
 
 
-def _of_table(path: Path, label: str | None) -> _Found:
-    renamed, labels = {"label": label} if label else {}, Profile()
-    with open_list(path, wanted_headings(renamed), Dialect()) as sheet:
+def _of_table(path: Path, label: str | None, dialect: Dialect) -> _Found:
+    renamed = {"label": label} if label else {}
+    with open_list(path, wanted_headings(renamed), dialect) as sheet:
         sheet, (name_at, label_at) = find_columns(sheet, renamed, ["label"])
         rows = list(records(sheet, Counter()))
-    headings = [heading.strip() for heading in sheet.header[1]]
+    columns, labels = [ColumnFacts(sheet, name.strip()) for name in sheet.header[1]], Profile()
+    patients = [c for form in (PATIENT_KEY, PERSON) for c in columns if form.fullmatch(c.words)]
     for _, cells in rows:
         labels.add(cells[label_at])
-    if PATIENT_COLUMN.fullmatch(headings[label_at]) or _are_people(map(str, labels.values)):
+    words = [value for value in labels.values if isinstance(value, str)]
+    is_unique = len(words) == len(rows) > MOST_CLASSES_OF_ONE
+    if columns[label_at] in patients or is_unique or _are_people(words):
         raise problem(path, "its labels seem to name patients; name another column with --label")
     found = Finder(path.parent, 2).column(sheet, rows, name_at)
     # A row that names one slice means that slice, and one that names its folder the whole series.
@@ -107,10 +116,9 @@ def _of_table(path: Path, label: str | None) -> _Found:
         for source in (own if len(own) == 1 else volumes.matches(cells[name_at].strip()))
     ]
     seen = survey(path, [source for own in found for source in own], whole)
-    line = _checked(path, labels).classes_line()
-    if label and label != "label":
-        line += f"\n# Each site maps its column in config.toml: [columns] label = {toml(label)}"
-    return _Found(seen, line, next(filter(PATIENT_COLUMN.fullmatch, headings), None))
+    lines = [f"label = {toml(columns[label_at].name)}"] if label else []
+    group = next((column.name for column in patients if column is not columns[name_at]), None)
+    return _Found(seen, [*lines, _checked(path, labels).classes_line()], group)
 
 
 def _of_folders(path: Path) -> _Found:
@@ -128,14 +136,14 @@ def _of_folders(path: Path) -> _Found:
         labels.add(folder.name, may_be_missing=False)
     sources = [source for own in folders.values() for source in own]
     seen = survey(path, sources, [s for sub in folders for s in find_sources(sub, 3)])
-    return _Found(seen, f"classes = {toml(_checked(path, labels).values)}")
+    return _Found(seen, [f"classes = {toml(_checked(path, labels).values)}"])
 
 
 def _are_people(names: Iterable[str]) -> bool:
     return any(map(NAMES_A_PERSON.fullmatch, names))
 
 
-def _are_patients(folders: Mapping[Path, Sequence[Source]]) -> bool:
+def _are_patients(folders: Mapping[Path, Sequence[ImageSource]]) -> bool:
     """Whether a folder is named after a patient in it, or each holds one patient or one volume."""
     patients = []
     for folder, sources in folders.items():
@@ -161,14 +169,14 @@ def _of_arrays(layout: Layout, path: Path) -> _Found:
         *sides, channels = stored.image_shape()
         first = next(stored.blocks())
     seen = Seen(tuple(sides), channels, first.dtype, float(first.min()), float(first.max()))
-    return _Found([seen], _checked(path, labels).classes_line(may_number_classes=True))
+    return _Found([seen], [_checked(path, labels).classes_line(may_number_classes=True)])
 
 
-def _is_list_of_images(table: Path, kind: str | None, *, in_folder: bool) -> bool:
+def _is_list_of_images(table: Path, kind: str | None, dialect: Dialect, *, in_folder: bool) -> bool:
     if kind == "table":
         return False
-    with open_list(table, frozenset(), Dialect()) as sheet:
+    with open_list(table, frozenset(), dialect) as sheet:
         if any(map(is_image_name, next(sheet.rows, sheet.header)[1])):
             return True
     # Names without a suffix do not look like images, so the images beside the table decide.
-    return (in_folder or kind is not None) and any(find_sources(table.parent))
+    return (in_folder or kind in ("image", "segmentation")) and any(find_sources(table.parent))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from peerd.data.files import problem
 from peerd.data.scans.formats import identity_of, stem_of
-from peerd.data.scans.sources import Source, find_sources, sources_at
+from peerd.data.scans.sources import ImageSource, find_sources, sources_at
 from peerd.data.splits import NO_GROUP, Keys, group_keys
 from peerd.data.tables.delimited import Row
 from peerd.data.tables.sheet import Sheet, locate
@@ -23,8 +23,8 @@ PATIENT_ID = "patientid"  # the heading key of a group that DICOM's headers can 
 
 
 @dataclass(frozen=True)
-class Listing:
-    sources: list[Source]
+class ImageList:
+    sources: list[ImageSource]
     names: list[str]
     labels: NDArray[Any] | None = None
     groups: Keys | None = None
@@ -36,7 +36,7 @@ class Finder:
     def __init__(self, folder: Path, dimensions: int) -> None:
         self.folder, self._dimensions = folder, dimensions
 
-    def column(self, sheet: Sheet, rows: Sequence[Row], at: int) -> list[list[Source]]:
+    def column(self, sheet: Sheet, rows: Sequence[Row], at: int) -> list[list[ImageSource]]:
         """For each row, its image or all those in the folder that it names."""
         heading = sheet.header[1][at].strip()
         found = [self.find(cells[at].strip(), sheet.place(line, heading)) for line, cells in rows]
@@ -49,27 +49,27 @@ class Finder:
             raise problem(sheet.place(line, heading), f"{sentence}; {fix}")
         return found
 
-    def find(self, name: str, place: str) -> list[Source]:
+    def find(self, name: str, place: str) -> list[ImageSource]:
         matches = self.matches(name)
         if len(matches) > 1 and not os.path.isdir(self.folder / name.replace("\\", "/")):
             twins = " or ".join(map(self.name_of, matches[:2]))
             raise problem(place, f'"{name}" could be {twins}; write its whole path')
         return matches
 
-    def matches(self, name: str) -> list[Source]:
+    def matches(self, name: str) -> list[ImageSource]:
         name = name.replace("\\", "/")
         path, ending = self.folder / name, re.sub(r"^(\./)+", "", fold(name)).rstrip("/")
         if os.path.isfile(path):
-            return [self._series.get(path) or Source(path)]
+            return [self._series.get(path) or ImageSource(path)]
         is_folder = ending.strip(".") and os.path.isdir(path)
         return self._by_ending.get(ending) or (
             sources_at(path, self._dimensions) if is_folder else []
         )
 
-    def name_of(self, source: Source) -> str:
+    def name_of(self, source: ImageSource) -> str:
         return os.path.relpath(source.path, self.folder)
 
-    def unlisted(self, named: Sequence[Sequence[Source]]) -> list[str]:
+    def unlisted(self, named: Sequence[Sequence[ImageSource]]) -> list[str]:
         """The images that have no row, in the nearest folder that holds all those which have.
 
         Images that lie outside the table's own folder may be a whole archive's, and are left alone.
@@ -88,17 +88,17 @@ class Finder:
         return [self.name_of(source) for source in near if str(source.path) not in paths]
 
     @cached_property
-    def _all(self) -> list[Source]:
+    def _all(self) -> list[ImageSource]:
         return list(find_sources(self.folder, self._dimensions))
 
     @cached_property
-    def _series(self) -> dict[Path, Source]:
+    def _series(self) -> dict[Path, ImageSource]:
         """Any slice stands for its series."""
         sources = self._all if self._dimensions == 3 else ()
         return {file: source for source in sources if source.slices for file in source.files}
 
     @cached_property
-    def _by_ending(self) -> dict[str, list[Source]]:
+    def _by_ending(self) -> dict[str, list[ImageSource]]:
         found = defaultdict(list)
         for source in self._all:
             parts = source.path.relative_to(self.folder).parts
@@ -123,7 +123,7 @@ def column_groups(
 
 
 def patient_groups(
-    place: Path, group: str, renamed: Mapping[str, str], found: Sequence[Source]
+    place: Path, group: str, renamed: Mapping[str, str], found: Sequence[ImageSource]
 ) -> Keys:
     """Groups for images whose table, if they have one, lacks the column."""
     if heading_key(renamed.get(group, group)) == PATIENT_ID:

@@ -7,9 +7,9 @@ import numpy as np
 
 from peerd.data.files import problem
 from peerd.data.images.account import FileAccount
-from peerd.data.images.finder import Listing
+from peerd.data.images.finder import ImageList
 from peerd.data.labels import Vocabulary
-from peerd.data.scans.sources import Source, find_sources, is_image, name_within, visible
+from peerd.data.scans.sources import ImageSource, find_sources, is_image, name_within, visible
 from peerd.task.cells import cell_key, heading_key, text_of
 from peerd.task.data import ImageData
 
@@ -24,7 +24,9 @@ NEEDS_A_TABLE = {
 }
 
 
-def class_folders(folder: Path, dimensions: int, account: FileAccount) -> dict[Path, list[Source]]:
+def class_folders(
+    folder: Path, dimensions: int, account: FileAccount
+) -> dict[Path, list[ImageSource]]:
     above, found, stray = frozenset({folder.resolve()}), {}, []
     for entry in visible(folder):
         others: list[Path] = []
@@ -58,7 +60,7 @@ def has_classes(data: ImageData, folder: Path) -> bool:
     )
 
 
-def list_classes(data: ImageData, folder: Path, account: FileAccount) -> Listing:
+def list_classes(data: ImageData, folder: Path, account: FileAccount) -> ImageList:
     if data.classes is None:
         raise problem(folder, NEEDS_A_TABLE[data.targets[0].kind])
     vocabulary = Vocabulary(data.class_values)
@@ -69,7 +71,7 @@ def list_classes(data: ImageData, folder: Path, account: FileAccount) -> Listing
             raise problem(sub, vocabulary.refusal(sub.name, "classes"))
         found += [(code, source) for source in sources]
     found.sort(key=lambda entry: entry[0])
-    return Listing(
+    return ImageList(
         [source for _, source in found],
         [name_within(source.path, folder) for _, source in found],
         np.array([code for code, _ in found], np.int16),
@@ -89,6 +91,6 @@ def _class_code(name: str, data: ImageData, vocabulary: Vocabulary) -> int:
     return alike.pop() if len(alike) == 1 else code
 
 
-def list_unlabelled(folder: Path, dimensions: int) -> Listing:
+def list_unlabelled(folder: Path, dimensions: int) -> ImageList:
     sources = list(find_sources(folder, dimensions))
-    return Listing(sources, [name_within(source.path, folder) for source in sources])
+    return ImageList(sources, [name_within(source.path, folder) for source in sources])

@@ -13,7 +13,7 @@ import numpy as np
 from peerd.data.decoding import Dialect, file_encoding
 from peerd.data.files import open_unpacked, problem, without_blanks
 from peerd.data.images.account import FileAccount
-from peerd.data.images.finder import Finder, Listing, column_groups
+from peerd.data.images.finder import Finder, ImageList, column_groups
 from peerd.data.scans.formats import is_image_name
 from peerd.data.tables.delimited import text_lines
 from peerd.data.tables.formats import cell_text
@@ -37,7 +37,7 @@ def list_table(
     dialect: Dialect,
     account: FileAccount,
     labelled: bool,
-) -> Listing:
+) -> ImageList:
     skipped: Counter[str] = Counter()
     columns = [target.column for target in data.targets if labelled]
     wanted = wanted_headings(renamed) | {heading_key(renamed.get(name, name)) for name in columns}
@@ -65,7 +65,7 @@ def list_table(
     ]
     of_row = np.repeat(np.arange(len(rows)), list(map(len, found)))
     labels, groups = (None if each is None else each[of_row] for each in (labels, groups))
-    return Listing(list(chain.from_iterable(found)), names, labels, groups)
+    return ImageList(list(chain.from_iterable(found)), names, labels, groups)
 
 
 @contextmanager

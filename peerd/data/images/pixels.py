@@ -111,7 +111,7 @@ class PixelStore:
         """Equal for images that reach the model alike."""
         return self._keys[: self.count]
 
-    def extend(self, images: Pixels) -> None:
+    def extend(self, images: NDArray[Any]) -> None:
         images, end = np.ascontiguousarray(images), self.count + len(images)
         self.fingerprint.add(images)
         rows = images.reshape(len(images), -1).astype(images.dtype.newbyteorder("<"), copy=False)

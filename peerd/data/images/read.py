@@ -11,17 +11,17 @@ from typing import Literal
 
 import numpy as np
 
-from peerd.data.decoding import Dialect
+from peerd.data.decoding import UNSTATED, Dialect
 from peerd.data.files import open_unpacked, problem, reading
 from peerd.data.images.account import FileAccount, naming_the_extra, needs_extra
 from peerd.data.images.arrays import IDX_IMAGES, part_of_archive, read_arrays
-from peerd.data.images.finder import Listing, patient_groups
+from peerd.data.images.finder import ImageList, patient_groups
 from peerd.data.images.folders import has_classes, list_classes, list_unlabelled
 from peerd.data.images.label_sheet import list_table
 from peerd.data.images.pixels import Decoded, ImageSet, PixelStore, decode, is_plain
 from peerd.data.scans.formats import PICTURE, format_of, is_image_name
 from peerd.data.scans.scan import UnusableImage
-from peerd.data.scans.sources import Source, find_sources, is_image, visible
+from peerd.data.scans.sources import ImageSource, find_sources, is_image, visible
 from peerd.task.data import ImageData
 
 DECODING_THREADS = 4
@@ -73,7 +73,7 @@ def read_images(
     cache: Path | None = None,
     *,
     labelled: bool = True,
-    dialect: Dialect = Dialect(),  # noqa: B008 (it is immutable)
+    dialect: Dialect = UNSTATED,
 ) -> ImageSet:
     account = FileAccount()
     with reading(path), naming_the_extra(path):
@@ -92,7 +92,7 @@ def read_images(
         elif labelled:
             raise problem(path, "is one image, with no label; give the folder of class folders")
         else:
-            listing = Listing([Source(path)], [path.name])
+            listing = ImageList([ImageSource(path)], [path.name])
         if labelled and data.group and listing.groups is None:
             groups = patient_groups(path, data.group, renamed, listing.sources)
             listing = replace(listing, groups=groups)
@@ -104,18 +104,18 @@ def read_images(
     return images
 
 
-def _is_scan(source: Source) -> bool:
+def _is_scan(source: ImageSource) -> bool:
     with suppress(UnusableImage, OSError):
         return format_of(source.files[0]) is not PICTURE
     return False
 
 
 def _decode_all(
-    data: ImageData, listing: Listing, cache: Path | None, account: FileAccount, *, named: bool
+    data: ImageData, listing: ImageList, cache: Path | None, account: FileAccount, *, named: bool
 ) -> ImageSet:
     """`named` says that a table gave the files, so that they needed no suffix to be found."""
 
-    def attempt(source: Source) -> Decoded | str:
+    def attempt(source: ImageSource) -> Decoded | str:
         try:
             return decode(source.files, data)
         except UnusableImage as error:

@@ -12,7 +12,7 @@ from peerd.data.files import problem
 from peerd.data.profile import toml
 from peerd.data.scans.formats import PICTURE, format_of, identity_of, read_scan, with_reasons
 from peerd.data.scans.scan import Scan, UnusableImage
-from peerd.data.scans.sources import Source
+from peerd.data.scans.sources import ImageSource
 
 SAMPLED_IMAGES = 32
 AIR_HOUNSFIELD = -900  # only CT reaches below it as a rule
@@ -31,7 +31,7 @@ class Seen(NamedTuple):
     patient: str = ""
 
     @classmethod
-    def of(cls, scan: Scan, source: Source) -> "Seen":
+    def of(cls, scan: Scan, source: ImageSource) -> "Seen":
         values, file = scan.values, source.files[0]
         return cls(
             *(
@@ -53,7 +53,7 @@ def sampled(items: Sequence[Item]) -> Sequence[Item]:
     return items[:: math.ceil(len(items) / SAMPLED_IMAGES) or 1]
 
 
-def are_volumes(sources: Sequence[Source]) -> bool:
+def are_volumes(sources: Sequence[ImageSource]) -> bool:
     """Whether most are. `sources` were listed as volumes, with each series joined."""
     volumes = 0
     for source in (sources := sampled(sources)):
@@ -64,7 +64,9 @@ def are_volumes(sources: Sequence[Source]) -> bool:
     return 2 * volumes > len(sources)
 
 
-def survey(path: Path, pictures: Sequence[Source], volumes: Sequence[Source]) -> list[Seen]:
+def survey(
+    path: Path, pictures: Sequence[ImageSource], volumes: Sequence[ImageSource]
+) -> list[Seen]:
     """The same files, listed in both ways. Volumes that cannot be read may still be slices."""
     for dimensions, sources in [(3, volumes)] * are_volumes(volumes) + [(2, pictures)]:
         seen = []

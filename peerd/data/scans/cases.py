@@ -16,7 +16,7 @@ import numpy as np
 from peerd.data.scans.formats import read_scan, stem_of
 from peerd.data.scans.grid import likeliest_on, with_channels
 from peerd.data.scans.scan import Scan, UnusableImage, Values, with_suffix
-from peerd.data.scans.sources import Source, name_within
+from peerd.data.scans.sources import ImageSource, name_within
 
 IMAGE_WORDS = re.compile(r"(images?|imgs?|imaging|scans?|volumes?|vol)(tr|ts|val?)?")
 MASK_WORDS = re.compile(
@@ -31,19 +31,19 @@ Key = tuple[str, ...]
 
 class Case(NamedTuple):
     name: str
-    channels: Sequence[Source]  # one, unless each channel has a file of its own
-    mask: Source | None = None
+    channels: Sequence[ImageSource]  # one, unless each channel has a file of its own
+    mask: ImageSource | None = None
     fault: str = ""  # why it cannot be used
 
 
-def find_cases(folder: Path, sources: Sequence[Source], channels: int) -> list[Case]:
+def find_cases(folder: Path, sources: Sequence[ImageSource], channels: int) -> list[Case]:
     """A case for each image, and then one without channels for each mask that has no image."""
     names = {source: name_within(source.path, folder) for source in sources}
     # Beside a folder of masks, a file called label_free.png is an image like any other.
     apart = {source for source, name in names.items() if _marks(name.split("/")[:-1])}
     marked = apart or {source for source, name in names.items() if _marks([stem_of(name)])}
-    masks: dict[Key, list[Source]] = defaultdict(list)
-    images: dict[str, list[Source]] = {}
+    masks: dict[Key, list[ImageSource]] = defaultdict(list)
+    images: dict[str, list[ImageSource]] = {}
     for source, name in names.items():
         if source in marked:
             masks[_key(name)].append(source)
@@ -80,9 +80,9 @@ def _key(name: str) -> Key:
     return tuple(filter(None, kept))
 
 
-def _by_channel(images: dict[str, list[Source]], most: int) -> dict[str, list[Source]]:
+def _by_channel(images: dict[str, list[ImageSource]], most: int) -> dict[str, list[ImageSource]]:
     """Nothing, unless every name ends in the number of a channel."""
-    joined: dict[str, list[Source]] = defaultdict(list)
+    joined: dict[str, list[ImageSource]] = defaultdict(list)
     for name, (source,) in images.items():
         stem = stem_of(name)
         if not (parts := CHANNEL.fullmatch(stem)) or int(parts[2]) >= most:

@@ -153,7 +153,7 @@ def _pixels(dataset: Any, frame: int) -> Values:
         raise UnusableImage("a DICOM file whose pixels are missing")
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
-        values = pixels.pixel_array(dataset, index=frame)
+        values: Values = pixels.pixel_array(dataset, index=frame)
     except NotImplementedError:
         raise UnusableImage("a DICOM file in a transfer syntax that pydicom cannot read") from None
     except RuntimeError:
@@ -163,11 +163,11 @@ def _pixels(dataset: Any, frame: int) -> Values:
     except (ValueError, AttributeError):
         raise UnusableImage("a DICOM file whose pixels do not fit its header") from None
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        return pixels.apply_color_lut(values, dataset)[..., :3]
+        return np.asarray(pixels.apply_color_lut(values, dataset))[..., :3]
     if values.ndim == 3:
         return values
     holder = _holder(dataset, frame, "PixelValueTransformationSequence")
-    return pixels.apply_modality_lut(values, holder).astype(np.float32)[..., None]
+    return np.asarray(pixels.apply_modality_lut(values, holder), np.float32)[..., None]
 
 
 def _display(dataset: Any) -> Display | None:

@@ -111,7 +111,8 @@ def patch_at(values: Values, corner: Sequence[int], patch: Sequence[int]) -> Val
     first = values.ndim - len(patch)
     inside, within = overlap(corner, patch, values.shape[first:])
     cut = np.zeros((*values.shape[:first], *patch), values.dtype)
-    cut[..., *within] = values[..., *inside]
+    leading = (slice(None),) * first
+    cut[leading + within] = values[leading + inside]
     return cut
 
 

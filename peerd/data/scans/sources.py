@@ -5,13 +5,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from peerd.data.scans.formats import format_by_content, identity_of, is_image_name
+from peerd.data.scans.formats import (
+    PICTURE,
+    format_by_content,
+    identity_of,
+    is_image_name,
+    suffix_of,
+)
 
 LITTER = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found")  # how such names begin
 INDEXES = ("thumbs.db", "desktop.ini", "dicomdir")
 
 
-class Source(NamedTuple):
+class ImageSource(NamedTuple):
     """One picture or volume on disk."""
 
     path: Path  # its file, or the folder of a series that has one to itself
@@ -45,7 +51,7 @@ def find_sources(
     dimensions: int = 2,
     others: list[Path] | None = None,
     above: frozenset[Path] = frozenset(),
-) -> Iterator[Source]:
+) -> Iterator[ImageSource]:
     """Every image at any depth, in a fixed order. Files of other kinds are added to `others`."""
     if (real := folder.resolve()) in above:
         return  # a link that leads back
@@ -57,18 +63,23 @@ def find_sources(
         elif not is_image(entry):
             if others is not None:
                 others.append(entry)
-        elif dimensions == 3 and (key := identity_of(entry).series) is not None:
+        elif dimensions == 3 and (key := _series_of(entry)) is not None:
             series[key].append(entry.name)
         else:
             alone = False
-            yield Source(entry)
+            yield ImageSource(entry)
     for names in series.values():
-        yield Source(folder if alone and len(series) == 1 else folder / names[0], tuple(names))
+        yield ImageSource(folder if alone and len(series) == 1 else folder / names[0], tuple(names))
 
 
-def sources_at(path: Path, dimensions: int) -> list[Source]:
+def _series_of(file: Path) -> str | None:
+    """Pictures are spared the opening, since a folder can hold a great many."""
+    return None if suffix_of(file.name) in PICTURE.suffixes else identity_of(file).series
+
+
+def sources_at(path: Path, dimensions: int) -> list[ImageSource]:
     """What a path stands for: a file, or the images in a folder."""
-    return list(find_sources(path, dimensions)) if path.is_dir() else [Source(path)]
+    return list(find_sources(path, dimensions)) if path.is_dir() else [ImageSource(path)]
 
 
 def name_within(path: Path, folder: Path) -> str:

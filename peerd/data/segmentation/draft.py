@@ -25,14 +25,14 @@ SHORTEST_SIDE = 16  # which the template's model can halve twice
 MAX_DESCRIPTION_BYTES = 2**24
 
 
-def draft_segmentation(path: Path, *, insist: bool) -> list[str] | None:
+def draft_segmentation(path: Path, dialect: Dialect, *, insist: bool) -> list[str] | None:
     """None unless most images have a mask, or unless the user asked for segmentation."""
-    if not insist and path.is_file() and not lists_masks(path, {}, Dialect()):
+    if not insist and path.is_file() and not lists_masks(path, {}, dialect):
         return None
-    cases, skipped = _cases(path, 3)
+    cases, skipped = _cases(path, 3, dialect)
     dimensions = 3 if are_volumes([case.channels[0] for case in cases]) else 2
     if dimensions == 2:
-        cases, skipped = _cases(path, 2)
+        cases, skipped = _cases(path, 2, dialect)
     if not cases and insist:
         raise problem(path, f"has no image with a mask; {LAYOUTS}")
     if not cases or (skipped > 3 * len(cases) and not insist):
@@ -62,11 +62,9 @@ def draft_segmentation(path: Path, *, insist: bool) -> list[str] | None:
     ]
 
 
-def _cases(path: Path, dimensions: int) -> tuple[list[Case], int]:
+def _cases(path: Path, dimensions: int, dialect: Dialect) -> tuple[list[Case], int]:
     account = FileAccount()
-    cases = list_cases(
-        path, dimensions, 1, None, {}, account, labelled=True, dialect=Dialect()
-    ).cases
+    cases = list_cases(path, dimensions, 1, None, {}, account, labelled=True, dialect=dialect).cases
     return cases, sum(account.skipped.values())
 
 

@@ -11,7 +11,7 @@ from peerd.data.images.account import FileAccount
 from peerd.data.images.finder import Finder, column_groups, patient_groups
 from peerd.data.images.label_sheet import open_list
 from peerd.data.scans.cases import Case, find_cases
-from peerd.data.scans.sources import Source, find_sources, is_image, name_within, visible
+from peerd.data.scans.sources import ImageSource, find_sources, is_image, name_within, visible
 from peerd.data.splits import Keys
 from peerd.data.tables.sheet import locate, records
 from peerd.task.cells import heading_key
@@ -61,7 +61,7 @@ def list_cases(
     elif labelled:
         raise problem(path, "is one image, with no mask; give the folder of images and masks")
     else:
-        cases = [Case(path.name, [Source(path)])]
+        cases = [Case(path.name, [ImageSource(path)])]
     sources = [case.channels[0] for case in cases]
     return CaseList(cases, patient_groups(path, group, renamed, sources) if group else None)
 

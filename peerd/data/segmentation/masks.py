@@ -5,7 +5,7 @@ import numpy as np
 from peerd.data.scans.cases import same_grid
 from peerd.data.scans.formats import read_scan
 from peerd.data.scans.scan import Scan, UnusableImage, Values
-from peerd.data.scans.sources import Source
+from peerd.data.scans.sources import ImageSource
 from peerd.task.segmentation import SegmentationData
 
 MAX_MASK_VALUE = 65535
@@ -13,7 +13,7 @@ MAX_ROUNDING = 0.01  # of a mask that was stored with a slope
 MAX_BLURRED_SHARE = 0.02  # of a JPEG mask's marked pixels, which are neither dark nor light
 
 
-def read_mask(source: Source, image: Scan) -> Values:
+def read_mask(source: ImageSource, image: Scan) -> Values:
     """Whole numbers, on the grid of `image`."""
     try:
         scan = read_scan(source.files, image.values.ndim - 1, as_mask=True)
@@ -27,7 +27,7 @@ def read_mask(source: Source, image: Scan) -> Values:
 
 
 def mask_values(scan: Scan) -> Values:
-    values = scan.values[0]
+    values: Values = scan.values[0]
     if scan.lossy:
         blurred = np.count_nonzero((scan.values >= 64) & (scan.values < 192))
         if blurred > MAX_BLURRED_SHARE * np.count_nonzero(scan.values >= 64):
