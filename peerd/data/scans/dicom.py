@@ -62,6 +62,8 @@ class DicomFormat(ImageFormat):
     def read(self, files: Sequence[Path], dimensions: int) -> Scan:
         first = _dataset(files[0], pixels=False)
         if not first.get("Rows") or not first.get("Columns"):
+            if not (first.get("SOPClassUID") or first.file_meta.get("MediaStorageSOPClassUID")):
+                raise UnusableImage("a damaged image")
             raise UnusableImage("a DICOM file without an image, such as a report or contours")
         frames = 1 if dimensions == 2 else _frames(first)
         shape = (int(first.get("SamplesPerPixel") or 1), first.Rows, first.Columns)
