@@ -128,3 +128,13 @@ def test_the_next_task_goes_on_from_a_round_only_on_the_same_base(tmp_path):
     assert "another model.pretrained" in refused.output
     peerd(*publish, stdin=tuning_text(base, TABLE, LORA))
     assert statements.load_signed_task(home).files["base"] == before
+
+
+def test_a_daemon_tunes_the_copy_that_its_config_names(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    base, data = save_model(tmp_path / "base", "bert"), write_moods(tmp_path / "moods.csv")
+    (tmp_path / "config.toml").write_text(f'[model_folders]\n"ours/private" = "{base}"\n')
+    task = tuning_text("ours/private", TABLE, LORA, "gradient_accumulation = 2")
+    flags = ("--data", data, "--test", data, "--config", tmp_path / "config.toml", "--json")
+    result = json.loads(peerd("simulate", "-", *flags, stdin=task).stdout)
+    assert result["round"] == 2 and result["accuracy"] > 0.9
