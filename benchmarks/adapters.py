@@ -28,8 +28,8 @@ import os, resource, torch, peerd
 from torch import distributed, nn
 from torch.distributed.fsdp import fully_shard
 distributed.init_process_group("gloo")
-with torch.device("meta"):  # 8 shared and 56 frozen matrices of 4 MiB
-    model = nn.Sequential(*(nn.Linear(1024, 1024).requires_grad_(i < 8) for i in range(64)))
+with torch.device("meta"):  # 32 shared and 32 frozen matrices of 4 MiB
+    model = nn.Sequential(*(nn.Linear(1024, 1024).requires_grad_(i < 32) for i in range(64)))
 for layer in (*model, model):
     fully_shard(layer)
 model.to_empty(device="cpu")
@@ -118,7 +118,7 @@ def fsdp_memory() -> None:
         runs = {"alone": two_ranks(scripts, script, "a", 29500, ALONE=1)}
         for port, site in enumerate("abc", 29501):
             runs[f"site {site}"] = two_ranks(scripts, script, site, port)
-        print("FSDP2, 32 MiB shared and 224 MiB frozen; peak MiB of ranks 0 and 1:")
+        print("FSDP2, 128 MiB shared and 128 MiB frozen; peak MiB of ranks 0 and 1:")
         for label, jobs in runs.items():
             peaks = [re.findall(r"peak MiB: (\d+)", scripts.wait(job).output)[0] for job in jobs]
             print(f"  {label}: {', '.join(peaks)}")

@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 
 from peerd.client.attach import Swarm
-from peerd.client.steps import RoundOptions, StepRounds
+from peerd.client.steps import NO_SHARDING, RoundOptions, StepRounds
 from peerd.errors import ConfigError
 from peerd.extras import install_command
 from peerd.models.tensors import unwrap
@@ -55,10 +55,7 @@ class LightningSwarmCallback(Callback):  # type: ignore[misc]
 
     def setup(self, trainer: Any, *_: Any, **__: Any) -> None:
         if isinstance(trainer.strategy, _SHARDING):
-            raise ConfigError(
-                "SwarmCallback cannot store a sharded optimizer; use DDP, or FSDP2 in your own "
-                "loop with peerd.attach."
-            )
+            raise ConfigError(NO_SHARDING)
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
         model = network_of(module) if self._model is None else self._model

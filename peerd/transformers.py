@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from peerd.client.attach import Swarm
-from peerd.client.steps import RoundOptions, StepRounds
+from peerd.client.steps import NO_SHARDING, RoundOptions, StepRounds
 from peerd.errors import ConfigError, PeerdError
 from peerd.extras import install_command
 
@@ -99,10 +99,7 @@ class TrainerSwarmCallback(TrainerCallback):  # type: ignore[misc]
         if (trainer := _calling_trainer()) is self._trainer:
             return
         if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
-            raise ConfigError(
-                "SwarmCallback cannot store a sharded optimizer; use DDP, or FSDP2 in your own "
-                "loop with peerd.attach."
-            )
+            raise ConfigError(NO_SHARDING)
         self._trainer = trainer
         wrappers: dict[str, Callable[..., Any]] = {
             "train": self._train,

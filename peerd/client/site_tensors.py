@@ -21,6 +21,9 @@ class SiteTensors:
         self._model, self._ranks = model, ranks
         self._attached = tensors = self._current()
         self._forms = {name: _form(tensor) for name, tensor in tensors.items()}
+        self._marks = {
+            n: _mark(t) for n, t in tensors.items() if is_frozen(t) and not is_sharded(t)
+        }
         self._collected: Tensors = {}  # on rank 0: whole copies of the shared and sharded
         if all(map(is_frozen, tensors.values())):
             raise PeerdError("The model has nothing to share; leave a parameter unfrozen.")
@@ -96,7 +99,18 @@ class SiteTensors:
         frozen, *form = self._forms[name]
         if is_frozen(now) != frozen:
             return "unfrozen" if frozen else "frozen"
-        return "resized or converted" if [now.dtype, now.shape] != form else None
+        if [now.dtype, now.shape] != form:
+            return "resized or converted"
+        if name in self._marks and self._marks[name] != _mark(now):
+            if digest({name: plain(now)}) != self.prepared.frozen[name]:
+                return "overwritten, though it is frozen,"
+            self._marks[name] = _mark(now)
+        return None
+
+
+def _mark(tensor: Tensor) -> tuple[int, int]:
+    """It changes when the tensor is moved or written, and costs less than a digest."""
+    return tensor.data_ptr(), tensor._version
 
 
 def _form(tensor: Tensor) -> tuple[bool, torch.dtype, torch.Size]:

@@ -16,6 +16,11 @@ from peerd.client.connection import MAX_METRICS
 from peerd.client.ranks import collective_device, ranks_alive
 from peerd.errors import ConfigError, printable
 
+NO_SHARDING = (
+    "SwarmCallback cannot store a sharded optimizer; use DDP, or FSDP2 in your own loop with "
+    "peerd.attach."
+)
+
 log = logging.getLogger("peerd")
 
 
@@ -43,6 +48,7 @@ class StepRounds:
     def __init__(self, model: nn.Module, options: RoundOptions) -> None:
         self._options = options
         self.swarm = attach(model, options.home, timeout=options.timeout)
+        self._loss: Tensor | float
         self._begin_round()
 
     def begin(self, save: Callable[[], dict[str, Any]], load: Callable[[Any], None]) -> None:
@@ -74,7 +80,7 @@ class StepRounds:
 
     def report(self, scores: Mapping[str, Any]) -> None:
         """An evaluation counts if the model still holds a round's weights."""
-        if self.swarm.finished or not (self._steps or self.swarm.task.aggregation.overlap):
+        if self.swarm.finished or not (self._steps or self.swarm.task.aggregation.carries_work):
             numbers = ((name, value) for name, value in scores.items() if _is_number(value))
             self.swarm.report({f"validation_{k}": v for k, v in islice(numbers, MAX_METRICS)})
 
@@ -92,7 +98,7 @@ class StepRounds:
 
     def _begin_round(self) -> None:
         self._steps = self._samples = self._scored = 0
-        self._loss: Tensor | float = 0.0
+        self._loss = 0.0
         self._due = False
 
     def _restore(self) -> None:

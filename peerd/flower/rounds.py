@@ -51,8 +51,8 @@ def run(
     if strategy is not None:
         check_strategy(strategy, task)
     app = FlowerApp(client_app, strategy, task.model.settings, node_config or {})
-    if initial_arrays is None and getattr(strategy, "initial_parameters", None):
-        initial_arrays = parameters_to_ndarrays(strategy.initial_parameters)  # type: ignore[attr-defined]
+    if initial_arrays is None and (parameters := getattr(strategy, "initial_parameters", None)):
+        initial_arrays = parameters_to_ndarrays(parameters)
     first = app.first_arrays() if initial_arrays is None else as_arrays(initial_arrays)
     model = ArrayModule(first or _attached_arrays(place, signed_task, timeout))
     with Swarm(model, place, timeout) as swarm:
@@ -75,11 +75,11 @@ def _train(app: FlowerApp, model: "ArrayModule", swarm: Swarm, timeout: float | 
         model.take(reply.arrays)
         metrics = dict(islice(reply.metrics.items(), MAX_METRICS))
         swarm.average(reply.samples, metrics, timeout=timeout, state=app.save())
-        if swarm.finished or (swarm.round > start and not overlap):
+        if swarm.round <= start and not overlap:
+            app.load(swarm.stored_state())
+        elif swarm.finished or not swarm.task.aggregation.carries_work:
             scores = islice(app.evaluate(model.arrays(), swarm.round).items(), MAX_METRICS)
             swarm.report({f"validation_{name}": value for name, value in scores})
-        elif not overlap:
-            app.load(swarm.stored_state())
 
 
 def _attached_arrays(home: Home, signed_task: SignedTask, timeout: float | None) -> Arrays:

@@ -247,3 +247,19 @@ def test_a_scripts_state_comes_back_with_the_round_unless_it_is_damaged(story, c
         file.seek(-1, 2)
         file.write(b"\xc1")
     assert story.swarm.stored_state() is None and "is damaged" in caplog.text
+
+
+def test_a_frozen_tensor_may_be_moved_after_attach_but_not_overwritten(tmp_path):
+    model = nn.Linear(1, 1)
+    model.bias.requires_grad = False
+    with ThreadPoolExecutor() as pool, ScriptedDaemon(tmp_path, EXTERNAL) as daemon:
+        attaching = pool.submit(peerd.attach, model, daemon.home.path)
+        daemon.accept()
+        daemon.train(daemon.expect(Prepared).weights)
+        with attaching.result(DEADLINE_SECONDS) as swarm:
+            model.bias.data = model.bias.clone()
+            with pytest.raises(TimeoutError):
+                swarm.average(1, timeout=0)
+            nn.init.constant_(model.bias, 5.0)
+            with pytest.raises(peerd.PeerdError, match="bias was overwritten"):
+                swarm.average(1)

@@ -3,16 +3,19 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import lightning
+import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import save
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
 import peerd
 from peerd.api.trainer_messages import Prepared, Trained
 from peerd.client.steps import RoundOptions, StepRounds
-from peerd.models.tensors import read_tensors, write_tensors
+from peerd.models.tensors import read_tensors
+from peerd.weights.values import Weights, describe
 from tests.support.sites import DEADLINE_SECONDS, EXTERNAL, ScriptedDaemon
 
 ROWS = [{"x": torch.ones(2)}] * 10  # batches of 3, 3, 3 and 1; steps of 9 and 1 samples
@@ -120,7 +123,9 @@ def test_a_trainer_that_cannot_reach_the_last_round_says_why(tmp_path):
 def test_with_overlap_a_step_folds_in_the_round_that_has_committed(tmp_path):
     model, task = nn.Linear(1, 1, bias=False), f"{EXTERNAL}[aggregation]\noverlap = true"
     for value in (1.0, 10.0):
-        write_tensors({"weight": torch.tensor([[value]])}, tmp_path / str(value))
+        data = np.frombuffer(save({"weight": torch.tensor([[value]])}), np.uint8)
+        head = Weights(data, describe(data, {"weight"}, {}, 0)).canonical()
+        (tmp_path / str(value)).write_bytes(head.data.tobytes())
     with ThreadPoolExecutor() as pool, ScriptedDaemon(tmp_path, task) as daemon:
         attaching = pool.submit(StepRounds, model, RoundOptions(None, daemon.home.path, None))
         daemon.accept()

@@ -4,12 +4,23 @@ import json
 import re
 import signal
 
+import numpy as np
 import pytest
+from safetensors.numpy import save
 
 from peerd.local.swarm import LocalSwarm
 from tests.support.scripts import ROOT, Scripts, opened_rounds
 
 TASK = (ROOT / "examples/frameworks.toml").read_text()
+ALONE = """
+name = "alone"
+scheme = "local"
+[model]
+kind = "external"
+settings = { strategy = "FedProx", proximal_mu = 0.5, data = { sizes = [1, 2] } }
+[training]
+rounds = 1
+"""
 MISTAKES = [
     "give it a ClientApp",
     "gives no first weights; pass initial_arrays=",
@@ -54,3 +65,17 @@ def test_both_kinds_of_client_app_train_together_and_resume_after_a_kill(tmp_pat
             < metrics["c"][0]["validation_loss"]
         )
         assert [opened_rounds(swarm.home(site)) for site in "abc"] == [[1, 2, 3]] * 3
+        check_attached_weights(tmp_path / "alone", scripts)
+
+
+def check_attached_weights(folder, scripts):
+    """Part of the test above, whose scripts have made their imports."""
+    weights = save({str(i): np.array([i], np.int64 if i % 2 else np.float32) for i in range(12)})
+    with LocalSwarm(folder, ALONE, {"a": None}, files={"weights": weights}) as swarm:
+        swarm.start()
+        script, home = "tests/support/flower_attached.py", swarm.home("a").path
+        output = scripts.wait(scripts.start(script, "a", PEERD_HOME=home)).output
+        swarm.wait(lambda: swarm.status("a")["metrics"].get("validation_first") == 1)
+    assert json.loads(re.search("final: (.*)", output)[1]) == list(range(1, 13))
+    for part in ("'data.sizes', [1, 2]", "'proximal-mu', 0.5", "'server-round', 1", "id': 4"):
+        assert part in output

@@ -65,7 +65,7 @@ class Scripts:
         """`die_at` is a function's name, as in "os:getpid", and the number of the fatal call."""
         job = Job(self._folder / str(next(self._numbers)))
         job.folder.mkdir()
-        environment["PEERD_HOME"] = self._swarm.home(site).path
+        environment.setdefault("PEERD_HOME", self._swarm.home(site).path)
         environment = {name: str(value) for name, value in environment.items()}
         publish(job.folder / "order", json.dumps([str(ROOT / script), environment, die_at]))
         return job
