@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from peerd.membership.keys import Bytes32, Plain, Signature, SigningKey, fingerprint, sha256, verify
 
 MAX_NAME_CHARACTERS = 64
-MAX_ROSTER = 64
+MAX_ROSTER = 128
 
 # A member is its seat, so a seat counts once however many processes claim it.
 MemberId = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]

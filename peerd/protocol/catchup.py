@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from peerd.errors import PeerError
 from peerd.membership.seats import MemberId
 from peerd.membership.signed_task import FileRef
-from peerd.protocol.effects import Bulk, BulkHeader, Outbox
+from peerd.protocol.effects import Bulk, BulkHeader, Job, Outbox
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.messages import Fetch, Missing, Votes
 from peerd.protocol.peers import Peers
 from peerd.protocol.storage import CHUNK_BYTES, Append, Inspect, ReadChunk
+from peerd.protocol.sum.topologies.base import REPEAT_FANOUT
 from peerd.weights.values import Weights
 
 WINDOW_CHUNKS = 16  # asked for or not yet on disk
@@ -45,7 +46,7 @@ class Download:
             return
         if self._written is None or self._written == self._chunks:
             self._working = True
-            self._outbox.start(Inspect(self.file, self._head), self._inspected, self._failed)
+            self._outbox.start(self._inspection(), self._inspected, self._failed)
         elif self._written in self._arrived:
             self._write(self._written)
         else:
@@ -65,6 +66,12 @@ class Download:
         self._sources.add(sender)
         return True
 
+    def _inspection(self) -> Job[Weights | int | None]:
+        return Inspect(self.file, self._head)
+
+    def _appending(self, number: int, chunks: list[bytes]) -> Job[None]:
+        return Append(self.file.digest, chunks)
+
     def _ask(self, written: int, holders: list[MemberId], now: float) -> None:
         for number, holder in list(self._pending.items()):
             if holder not in holders or now - self._heard[holder] > SILENCE_SECONDS:
@@ -83,7 +90,7 @@ class Download:
                 self._outbox.send([holder], Fetch(self.file.digest, number))
 
     def _write(self, number: int) -> None:
-        run = []
+        run, first = [], number
         while number in self._arrived:
             run.append(self._arrived.pop(number))
             number += 1
@@ -92,7 +99,7 @@ class Download:
             self._written, self._working = number, False
 
         self._working = True
-        self._outbox.start(Append(self.file.digest, run), written, self._failed)
+        self._outbox.start(self._appending(first, run), written, self._failed)
 
     def _inspected(self, found: Weights | int | None) -> None:
         if not isinstance(found, int):
@@ -122,6 +129,7 @@ class Catchup:
         self._files = [Download(file, None, outbox) for file in dict.fromkeys(files)]
         self._fetching: tuple[Certificate, Download] | None = None
         self._told: dict[MemberId, Head] = {}
+        self._head_at_beat: Head | None = None
         self._unanswered: Counter[MemberId] = Counter()
 
     @property
@@ -199,6 +207,9 @@ class Catchup:
     def tell_laggards(self, certificate: Certificate, *, beat: bool) -> None:
         """Those still in an attempt are about to commit by themselves, so they wait a beat."""
         head = certificate.head
+        if beat and self._head_at_beat != head:
+            # In a large swarm a whole beat, as there are always some, and all would tell each.
+            self._head_at_beat, beat = head, len(self._peers.linked) <= REPEAT_FANOUT
         for member, status in self._peers.statuses.items():
             untold = self._told.get(member) != head and status.activity != "aggregating"
             if head.outranks(status.head) and (beat or untold):

@@ -104,6 +104,8 @@ class View:
     statuses: Mapping[MemberId, Status]  # of all that run this task, this node included
     heard: Mapping[MemberId, Status]  # of the others, whatever task they run
     awaited: tuple[str, Set[MemberId]] | None  # what the attempt lacks, and from whom
+    exchanged: float | None  # the share of the sum that this node holds, during an attempt
+    slices: Mapping[MemberId, float]  # the share that each member sums, if they are uneven
     left_out: Mapping[MemberId, str]  # who is kept out of rosters, and why
     differences: Mapping[MemberId, str]  # whose model is not ours, and how
     statistics_roster: tuple[MemberId, ...] | None  # the only one that they may be summed with

@@ -15,14 +15,17 @@ from peerd.errors import PeerError
 from peerd.membership.seats import MemberId
 from peerd.membership.signed_task import SignedTask
 from peerd.protocol import events, messages
+from peerd.protocol.announcer import Announcer
 from peerd.protocol.catchup import Catchup
 from peerd.protocol.contributions import Contributions
+from peerd.protocol.early_keys import EarlyKeys
 from peerd.protocol.effects import Bulk, BulkHeader, Effects, Job, Outbox
 from peerd.protocol.figures.machine import FigureMachine, RoundPosition
 from peerd.protocol.figures.messages import FigureMessage
 from peerd.protocol.figures.offers import OwnTerms
 from peerd.protocol.figures.storage import RestoredFigures
 from peerd.protocol.finish import is_finished
+from peerd.protocol.first_weights import CommonStart
 from peerd.protocol.head import Certificate, Head
 from peerd.protocol.members import Members
 from peerd.protocol.messages import Activity, Message, Proposal, Status
@@ -33,14 +36,14 @@ from peerd.protocol.round import Round, Signing, Summing
 from peerd.protocol.spent import Spent, SpentMarks
 from peerd.protocol.stalls import StallDetector
 from peerd.protocol.storage import Commit, TrainerRecord
-from peerd.protocol.sum.messages import SumMessage
+from peerd.protocol.sum.messages import Keys, SumMessage
+from peerd.protocol.sum.topologies.base import WHOLE_SHARES
 from peerd.protocol.threshold import Threshold
 from peerd.task.model import ExternalModel
 from peerd.task.schema import Task
 from peerd.weights.layout import ModelLayout
 from peerd.weights.values import Weights
 
-BEAT_SECONDS = 2.0  # how often what may have been lost is said again
 TICK_SECONDS = 0.25  # how finely deadlines are kept
 TROUBLE_SECONDS = 5.0  # how long a node stands aside after a job failed
 TROUBLE_SHOWN_SECONDS = 30.0
@@ -81,16 +84,25 @@ class Machine:
         self._is_hub, digest = members.is_hub(members.me), signed_task.digest
         self._certificate = restored.head[0] if restored.head else None
         self._weights = restored.head[1] if restored.head else None
-        self._outbox, self._peers = Outbox(), Peers(digest)
+        self._outbox, self._peers = Outbox(), Peers(digest, members.me)
         self._threshold = Threshold(members, signed_task, task)
-        self._planner = Planner(members, signed_task, task, self._peers, random)
+        self._start = CommonStart(members, self._peers, self._outbox)
+        self._early = EarlyKeys(members, self._outbox)
+        self._planner = Planner(members, signed_task, task, self._peers, self._start, random)
         self._catchup = Catchup(signed_task.files.values(), self._peers, self._outbox)
         self._marks = SpentMarks(signed_task, restored.spent, lost=restored.marks_lost)
         resumed = restored.head is not None
         self._contributions = Contributions(task, members, self._marks, random, resumed=resumed)
         self._contributions.note_head(self._certificate)
-        self._status = Status(
-            task=signed_task.version, serial=restored.serial, task_digest=digest, activity="idle"
+        self._announcer = Announcer(
+            Status(
+                task=signed_task.version,
+                serial=restored.serial,
+                task_digest=digest,
+                activity="idle",
+            ),
+            *(self._peers, self._outbox, task.aggregation.stall_seconds),
+            relays=self._is_hub,
         )
         self._figures = FigureMachine(
             *(members, signed_task, task, self._peers, self._outbox),
@@ -107,7 +119,7 @@ class Machine:
         self._paused = self._held = self._had_files = False
         self._metrics: dict[str, float] = {}
         self._trouble: Exception | None = None
-        self._now = self._beat_at = self._troubled_until = 0.0
+        self._now = self._troubled_until = 0.0
         self._reported: tuple[events.Became | None, set[MemberId]] = None, set()
         self._resume()
 
@@ -129,7 +141,7 @@ class Machine:
     @property
     def wake_at(self) -> float:
         at_rest = self._status.activity in AT_REST and not (self._scoring or self._figures.is_busy)
-        return self._beat_at if at_rest else self._now + TICK_SECONDS
+        return self._announcer.beat_at if at_rest else self._now + TICK_SECONDS
 
     @property
     def has_effects(self) -> bool:
@@ -151,6 +163,8 @@ class Machine:
             statuses=self._statuses(),
             heard={**peers.relayed, **peers.heard},
             awaited=current.awaited() if current and status.activity == "aggregating" else None,
+            exchanged=self._summing.attempt.share_done if self._summing else None,
+            slices=self._summing.round.proposal.uneven_slices if self._summing else {},
             left_out=self._planner.left_out(status),
             differences={m: own.difference(theirs) or "" for m, theirs in differing if own},
             statistics_roster=gives.pinned if self.head is None or gives.fit else None,
@@ -175,6 +189,10 @@ class Machine:
     def report(self, trainer: Activity, metrics: dict[str, float]) -> None:
         """Whether the trainer is idle, loading, training or in error, and what the site shares."""
         self._trainer, self._metrics = trainer, metrics
+
+    def set_capacity(self, rate: float | None, max_slice: float) -> None:
+        """The site's measured bytes a second, and the largest share of a sum that it would own."""
+        self._announcer.set_capacity(rate, int(max_slice * WHOLE_SHARES))
 
     def trainer_prepared(self, layout: ModelLayout, setup: Setup | None) -> None:
         """`setup` is what it brings to round 0, and is needed while there is no head."""
@@ -206,7 +224,13 @@ class Machine:
     def link_up(self, member: MemberId) -> None:
         self.link_down(member)
         self._peers.link_up(member)
-        self._beat_at = 0.0
+        self._announcer.greet(member)
+        self._announcer.links_changed()
+        if self._summing and self._stalls:
+            self._stalls.link_up(member)
+            self._summing.attempt.link_up(member)
+        elif self._signing:
+            self._signing.opening.link_up(member)
 
     def link_down(self, member: MemberId) -> None:
         if member not in self._peers.linked:
@@ -220,7 +244,7 @@ class Machine:
             self._signing.opening.link_down(member)
         if self._members.is_hub(member):
             self._peers.relayed = {}
-        self._beat_at = 0.0
+        self._announcer.links_changed()
 
     def receive(self, sender: MemberId, message: Message, now: float) -> None:
         self._now = now
@@ -233,13 +257,21 @@ class Machine:
                 self._on_proposal(sender, message)
             case messages.Abort() if self._summing and self._stalls:
                 self._stalls.receive_abort(self._summing.attempt, sender, message, now)
+            case messages.WantProposal() if self._summing:
+                if (proposal := self._summing.round.proposal).id == message.attempt:
+                    self._outbox.send([sender], proposal)
+            case messages.Vote() if self._signing and message.head.outranks(self.head):
+                if message.attempt == self._signing.round.proposal.id:
+                    self._on_votes(sender, self._signing.certificate_of(message))
             case messages.Votes() if message.certificate.head.outranks(self.head):
                 self._on_votes(sender, message.certificate)
             case messages.Fetch():
                 is_head = self.head is not None and self.head.digest == message.digest
-                self._catchup.serve(sender, message, self._weights if is_head else None)
+                held = self._weights if is_head else self._start.held(message.digest)
+                self._catchup.serve(sender, message, held)
             case messages.Missing():
                 self._catchup.receive_missing(sender, message)
+                self._start.receive_missing(sender, message)
             case messages.WantLayout() if layout := self._layout:
                 self._outbox.send([sender], messages.HaveLayout(layout))
             case messages.HaveLayout():
@@ -254,12 +286,15 @@ class Machine:
                     self._summing.attempt.receive(sender, message)
                 elif self._signing and message.attempt == self._signing.opening.plan.id:
                     self._signing.opening.receive(sender, message)
+                elif isinstance(message, Keys) and self._status.ticket is not None:
+                    self._early.note(sender, message, now)
 
     def receive_bulk(
         self, sender: MemberId, header: BulkHeader, payload: memoryview, now: float
     ) -> None:
         if header.kind is Bulk.CHUNK:
             self._catchup.receive_chunk(sender, header, payload, now)
+            self._start.receive_chunk(sender, header, payload, now)
         elif self._summing and header.subject == self._summing.attempt.plan.id:
             with self._memory_permitting():
                 self._summing.attempt.receive_block(sender, header, payload)
@@ -278,8 +313,7 @@ class Machine:
 
     def step(self, now: float) -> Effects:
         self._now = now
-        if beat := now >= self._beat_at:
-            self._beat_at = now + BEAT_SECONDS
+        if beat := self._announcer.beats(now):
             self._ask_for_layouts()
         if self._summing:
             self._step_summing(self._summing)
@@ -292,12 +326,15 @@ class Machine:
             self._catchup.tell_laggards(self._certificate, beat=beat)
         self._step_figures(beat=beat)
         self._step_training()
+        self._step_start()
         self._announce(beat=beat)
+        self._early.step(now, ready=self._status.ticket is not None)
         leads = self._is_hub or self._task.aggregation.hub is None
         if leads and self._status.ticket is not None:
-            head_bytes = len(self._weights.data) if self._weights else 0
+            assert self._layout is not None
+            head_bytes = len(self._weights.data) if self._weights else self._layout.weight_bytes
             if proposal := self._planner.plan(self._status, head_bytes, now):
-                self._enter(proposal)
+                self._enter(proposal, proposes=True)
         self._announce(beat=False)
         self._report_changes()
         return self._outbox.take()
@@ -337,6 +374,15 @@ class Machine:
             hurry = self._paused or self._planner.time_is_called(self.head)
             gives.direct(self._outbox, may_start=not (self._paused or self._held), hurry=hurry)
 
+    def _step_start(self) -> None:
+        if self.head is None or self._start.claim is not None:
+            setup, layout = self._contributions.setup, None if self.head else self._layout
+            may_fetch = self._activity() == "ready"
+            with self._memory_permitting():
+                self._start.step(setup, layout, self._statuses(), self._now, may_fetch=may_fetch)
+            if self._start.claim != self._status.first:
+                self._resume()
+
     def _check_trainers_model(self) -> None:
         if (own := self._trainer_layout) is None:
             return
@@ -365,15 +411,17 @@ class Machine:
         else:
             finite = not isinstance(task.model, ExternalModel)  # a script may mean its infinities
             donor = members.donor(proposal.roster)
-            codec = FirstWeights(layout, donor, self._contributions.setup, finite)
+            setup, held = self._contributions.setup, self._start.held(proposal.first)
+            codec = FirstWeights(layout, donor, setup, finite, donor == members.me, held)
         return Round(proposal, self._status.task, codec, task.secure, members, self._outbox)
 
-    def _enter(self, proposal: Proposal) -> None:
+    def _enter(self, proposal: Proposal, *, proposes: bool = False) -> None:
         assert self._layout is not None
         self._drop_signing()
         with self._memory_permitting():
             round = self._round(proposal, self._layout)
-            self._summing = Summing(round, self._contributions.own, self._random)
+            self._summing = Summing(round, self._contributions.own, self._random, proposes=proposes)
+            self._early.hand_to(self._summing.attempt)
             patience = self._task.aggregation.stall_seconds
             self._stalls = StallDetector(round, self._peers, patience, self._now)
             self._go(Trigger.ENTERED)
@@ -445,7 +493,8 @@ class Machine:
         if spent is None or layout is None or self._signing or self._summing:
             return
         proposal, ours = spent.proposal, (self._status.task_digest, self.head, layout.digest)
-        if (proposal.task_digest, proposal.base, proposal.layout) == ours:
+        holds = proposal.first is None or self._start.held(proposal.first)
+        if holds and (proposal.task_digest, proposal.base, proposal.layout) == ours:
             with self._memory_permitting():
                 self._signing = Signing.resumed(self._round(proposal, layout), spent)
 
@@ -480,7 +529,7 @@ class Machine:
             raise PeerError("it is bound to a roster that it cannot have been in")
         self._peers.note(sender, status)
         if old is None or old.task != status.task:
-            self._outbox.send([sender], self._status)  # its machine is new, and has not heard ours
+            self._announcer.greet(sender)  # its machine is new, and has not heard ours
         if old is None or old.layout != status.layout:
             self._ask_for_layouts()
 
@@ -495,6 +544,8 @@ class Machine:
         own = replace(self._status, head=self.head, pinned=self._contributions.pinned)
         if reason := self._threshold.objection(sender, proposal, own):
             self._outbox.send([sender], messages.Abort(proposal.id, reason, refused=True))
+        elif proposal.first and not self._start.held(proposal.first):
+            self._outbox.send([sender], messages.Abort(proposal.id, "it has other first weights"))
         else:
             self._enter(proposal)
 
@@ -513,6 +564,10 @@ class Machine:
             self._outbox.send(self._peers.unknown(own), messages.WantLayout())
 
     # What this node says of itself
+
+    @property
+    def _status(self) -> Status:
+        return self._announcer.status
 
     @property
     def _layout(self) -> ModelLayout | None:
@@ -567,29 +622,21 @@ class Machine:
         return "ready" if gives.own and not self._scoring else self._trainer
 
     def _announce(self, *, beat: bool) -> None:
-        old, activity, layout = self._status, self._activity(), self._layout
-        linked = self._peers.linked
-        current, digest = self._summing or self._signing, layout.digest if layout else None
-        same_offer = old.ticket is not None and (old.head, old.layout) == (self.head, digest)
+        current, layout = self._summing or self._signing, self._layout
         new = replace(
-            old,
-            activity=activity,
+            self._status,
+            activity=self._activity(),
             head=self.head,
-            layout=digest,
-            ticket=None if activity != "ready" else old.ticket if same_offer else old.serial + 1,
+            layout=layout.digest if layout else None,
             attempt=current.round.proposal.id if current else None,
             called_time=self._planner.called_time,
             pinned=self._contributions.pinned,
-            links=linked,
             shunned=self._planner.penalties.shunned(self._now),
             metrics=self._metrics,
+            first=self._start.claim,
         )
-        if beat or new != old:
-            progress = current.progress if current else self._catchup.chunks_fetched
-            self._status = replace(new, serial=old.serial + 1, progress=progress)
-            self._outbox.send(sorted(linked), self._status)
-        if beat and self._is_hub:
-            self._outbox.send(sorted(linked), messages.RelayedStatuses.of(self._peers.statuses))
+        fetched = self._catchup.chunks_fetched + self._start.chunks_fetched
+        self._announcer.announce(new, current.progress if current else fetched, beat=beat)
 
     def _report_changes(self) -> None:
         before, known = self._reported

@@ -43,6 +43,10 @@ class Members:
         seats = registry.issued | {member: claim.seat for member, claim in registry.members.items()}
         return {m: s for m, s in seats.items() if m not in registry.revoked and s.name != self.hub}
 
+    def missing(self, names: Iterable[str], roster: Iterable[MemberId]) -> list[str]:
+        """Those of the names that no member of the roster bears."""
+        return sorted(set(names).difference(map(self.registry.name, roster))) if names else []
+
     def names(self, members: Iterable[MemberId]) -> str:
         return self.registry.names(members)
 

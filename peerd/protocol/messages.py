@@ -13,17 +13,19 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from peerd.errors import PeerError, printable
-from peerd.membership.keys import Bytes32, Plain, sha256, statement
+from peerd.membership.keys import Bytes32, Plain, Signature, sha256, statement
 from peerd.membership.seats import MAX_ROSTER, Credential, MemberId, Seat
-from peerd.membership.signed_task import Revocation, Serial, SignedTask
+from peerd.membership.signed_task import FileRef, Revocation, Serial, SignedTask
 from peerd.protocol.figures.messages import FigureMessage
 from peerd.protocol.head import Certificate, Head, Roster
 from peerd.protocol.sum.messages import AttemptId, SumMessage
+from peerd.protocol.sum.topologies.base import WHOLE_SHARES, Slices
 from peerd.weights.layout import ModelLayout
 
-MAX_LINKS = 4 * MAX_ROSTER
+MAX_LINKS = 2 * MAX_ROSTER
 MAX_REASON_CHARACTERS = 300
 MAX_SHARED_METRICS = 32
+MAX_RELAYED_METRICS = 64  # of so many members
 
 Reason = Annotated[str, Meta(max_length=MAX_REASON_CHARACTERS)]
 SharedMetrics = Annotated[
@@ -43,7 +45,15 @@ Activity = Literal[
 ]
 
 
-class Status(Struct, frozen=True, tag=True, kw_only=True):
+class FirstClaim(Struct, frozen=True):
+    """Before round 0. First weights are named by their tags."""
+
+    own: Bytes32 | None  # none at a hub
+    donor: Bytes32  # those that it expects the swarm to start from
+    holds: bool  # whether it has them
+
+
+class Status(Struct, frozen=True, tag=True, kw_only=True, omit_defaults=True):
     """Sent on every change and every beat. The newest replaces all before it, so losses heal."""
 
     task: Serial
@@ -58,6 +68,10 @@ class Status(Struct, frozen=True, tag=True, kw_only=True):
     called_time: bool = False
     pinned: Roster | None = None  # the only roster with which its values may be summed again
     links: Annotated[frozenset[MemberId], Meta(max_length=MAX_LINKS)] = frozenset()
+    circle: Annotated[bytes, Meta(max_length=32)] = b""  # a digest of itself and its links
+    rate: Annotated[int, Meta(ge=1, le=2**40)] | None = None  # bytes a second, as it measured
+    max_slice: Annotated[int, Meta(ge=0, le=WHOLE_SHARES)] = WHOLE_SHARES
+    first: FirstClaim | None = None
     shunned: Annotated[dict[MemberId, Reason], Meta(max_length=MAX_LINKS)] = {}
     metrics: SharedMetrics = {}
 
@@ -70,11 +84,16 @@ class RelayedStatuses(Struct, frozen=True, tag=True):
     @classmethod
     def of(cls, statuses: Mapping[MemberId, Status]) -> Self:
         """Only what is shown, and of no more members than a roster's, so that it fits a message."""
-        shown = islice(statuses.items(), MAX_ROSTER)
-        return cls({m: replace(s, pinned=None, links=frozenset(), shunned={}) for m, s in shown})
+        shown = {}
+        for place, (member, status) in enumerate(islice(statuses.items(), MAX_ROSTER)):
+            metrics = status.metrics if place < MAX_RELAYED_METRICS else {}
+            shown[member] = replace(
+                status, pinned=None, links=frozenset(), shunned={}, metrics=metrics
+            )
+        return cls(shown)
 
 
-class Proposal(Struct, frozen=True, tag=True, dict=True):
+class Proposal(Struct, frozen=True, tag=True, dict=True, omit_defaults=True):
     """Its hash names the attempt, so members who were told different rosters never meet."""
 
     nonce: Bytes32
@@ -85,10 +104,12 @@ class Proposal(Struct, frozen=True, tag=True, dict=True):
     hub: MemberId | None
     # Each ticket serves one attempt, so an old proposal cannot be played again.
     tickets: Annotated[dict[MemberId, Serial], Meta(max_length=MAX_ROSTER + 1)]
+    slices: Slices | None = None  # none for even ones
+    first: Bytes32 | None = None  # round 0 carries no weights, since all hold those of this tag
 
     @cached_property
     def id(self) -> AttemptId:
-        content: Plain = {
+        content: dict[str, Plain] = {
             "type": "Proposal",
             "nonce": self.nonce,
             "charter": self.task_digest,
@@ -98,11 +119,34 @@ class Proposal(Struct, frozen=True, tag=True, dict=True):
             "hub": self.hub,
             "tickets": dict(sorted(self.tickets.items())),
         }
+        if self.slices is not None:
+            content["slices"] = self.slices.shares, self.slices.forwarded
+        if self.first is not None:
+            content["first"] = self.first
         return sha256(statement("proposal", content))
+
+    @property
+    def uneven_slices(self) -> dict[MemberId, float]:
+        shares = self.slices.shares if self.slices else ()
+        return {m: share / WHOLE_SHARES for m, share in zip(self.roster, shares, strict=False)}
 
     @property
     def round(self) -> int:
         return 0 if self.base is None else self.base.round + 1
+
+
+class WantProposal(Struct, frozen=True, tag=True):
+    attempt: AttemptId
+
+
+class Vote(Struct, frozen=True, tag=True):
+    """One signature, for members of the attempt, who know the rest of what was signed."""
+
+    attempt: AttemptId
+    member: MemberId
+    head: Head
+    file: FileRef
+    signature: Signature
 
 
 class Votes(Struct, frozen=True, tag=True):
@@ -147,6 +191,8 @@ Message = (
     | Proposal
     | SumMessage
     | FigureMessage
+    | WantProposal
+    | Vote
     | Votes
     | Abort
     | WantLayout

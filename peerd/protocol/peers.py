@@ -3,34 +3,63 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
+from peerd.membership.keys import sha256
 from peerd.membership.seats import MemberId
 from peerd.protocol.messages import Status
 from peerd.weights.layout import ModelLayout
+
+CIRCLE_BYTES = 12
+REMEMBERED_CIRCLES = 32
 
 
 class Peers:
     """Only the round machine writes here. All that a member said is forgotten with its link."""
 
-    def __init__(self, task_digest: bytes) -> None:
-        self._task_digest = task_digest
+    def __init__(self, task_digest: bytes, me: MemberId) -> None:
+        self._task_digest, self._me = task_digest, me
+        self._circle: bytes | None = None
+        self._circles: dict[bytes, frozenset[MemberId]] = {}  # our own, newest last
         self.linked: frozenset[MemberId] = frozenset()
         self.heard: dict[MemberId, Status] = {}  # whatever task they run
         self.statuses: dict[MemberId, Status] = {}  # of those that run this task
         self.relayed: Mapping[MemberId, Status] = {}  # by the hub
         self.layouts: dict[MemberId, ModelLayout] = {}
 
+    @property
+    def circle(self) -> bytes:
+        """Names this node and its links together. It is the same at all members of a full mesh."""
+        if self._circle is None:
+            members = self.linked | {self._me}
+            self._circle = sha256("".join(sorted(members)).encode())[:CIRCLE_BYTES]
+            self._circles.pop(self._circle, None)
+            self._circles[self._circle] = members
+            if len(self._circles) > REMEMBERED_CIRCLES:
+                del self._circles[next(iter(self._circles))]
+        return self._circle
+
     def link_up(self, member: MemberId) -> None:
-        self.linked |= {member}
+        self.linked, self._circle = self.linked | {member}, None
 
     def link_down(self, member: MemberId) -> None:
-        self.linked -= {member}
+        self.linked, self._circle = self.linked - {member}, None
         for table in (self.heard, self.statuses, self.layouts):
             table.pop(member, None)
 
     def note(self, member: MemberId, status: Status) -> None:
+        if not status.links:
+            status = replace(status, links=self._links_of(member, status.circle))
         self.heard[member] = self.statuses[member] = status
         if status.task_digest != self._task_digest:
             del self.statuses[member]
+
+    def _links_of(self, member: MemberId, circle: bytes) -> frozenset[MemberId]:
+        """If they are not known, the member will tell them once it hears our own circle."""
+        old = self.heard.get(member)
+        if circle in self._circles and not (old and old.circle == circle and old.links):
+            return self._circles[circle] - {member}
+        return old.links if old else frozenset()
 
     def differing(self, own: ModelLayout | None) -> dict[MemberId, ModelLayout]:
         """The members whose model is known, and is not `own`."""

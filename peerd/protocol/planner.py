@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping, Set
 
 from peerd.membership.seats import MAX_ROSTER, MemberId
 from peerd.membership.signed_task import SignedTask
+from peerd.protocol.capacity import plan_slices, widest_roster
 from peerd.protocol.cliques import largest_clique
+from peerd.protocol.first_weights import CommonStart
 from peerd.protocol.head import Head
 from peerd.protocol.members import Members
 from peerd.protocol.messages import Proposal, Status
@@ -37,9 +39,11 @@ class Planner:
         signed_task: SignedTask,
         task: Task,
         peers: Peers,
+        start: CommonStart,
         random: Callable[[int], bytes],
     ) -> None:
         self._members, self._task, self._peers, self._random = members, task, peers, random
+        self._start = start
         self._file_bytes = [file.size for file in signed_task.files.values()]
         self.penalties = Penalties()
         self._left_out: dict[MemberId, str] = {}
@@ -79,7 +83,10 @@ class Planner:
         return {m: why for m, why in own.shunned.items() if m not in linked} | planned
 
     def plan(self, own: Status, head_bytes: int, now: float) -> Proposal | None:
-        """Called while this node is ready. Returns a proposal if it is our turn to make one."""
+        """Called while this node is ready. Returns a proposal if it is our turn to make one.
+
+        Before round 0, `head_bytes` are those of the first weights.
+        """
         members, self._now = self._members, now
         statuses = {
             member: status
@@ -96,22 +103,29 @@ class Planner:
         if len(group) < self._task.min_peers or not ready:
             self._waiting_since = self._unblocked_at = None
             return None
-        if self._someone_fetches(statuses, head_bytes) or self._waiting_since is None:
+        if (
+            self._someone_fetches(statuses, head_bytes if own.head else 0)
+            or self._waiting_since is None
+        ):
             self._waiting_since = now
         if self._awaited:
             if not self._wait_is_over(own.head, may_call=leads or members.me in group):
                 self._unblocked_at = None
                 return None
             group = self._choose(statuses, ready)
-        if not leads and members.me not in group[:1]:
-            group = self._take_over(statuses, ready)
+        heard = statuses | {members.me: own}
+        if own.head is None and group and self._start.is_near(group, heard, head_bytes, now):
+            self._unblocked_at = None
+            return None
+        # The best linked member sees the most, and can reach a whole roster.
+        proposer = min(group, key=lambda m: (-len(statuses[m].links), m), default=None)
+        if not leads and proposer != members.me:
+            group = self._take_over(statuses, ready, proposer)
         if len(group) < self._task.min_peers or now < self._retry_at:
             return None
         for member in self._awaited:
             self.penalties.blame([member], f"{members.names([member])} was not ready in time", now)
-        tickets = {
-            m: t for m, s in (statuses | {members.me: own}).items() if (t := s.ticket) is not None
-        }
+        tickets = {m: t for m, s in heard.items() if (t := s.ticket) is not None}
         assert own.layout is not None
         return Proposal(
             nonce=self._random(32),
@@ -121,6 +135,8 @@ class Planner:
             roster=group,
             hub=members.me if leads else None,
             tickets={member: tickets[member] for member in (*group, members.me)},
+            slices=plan_slices(group, statuses) if self._task.aggregation.sliced else None,
+            first=self._start.common(group, heard) if own.head is None else None,
         )
 
     def _coming(
@@ -162,13 +178,16 @@ class Planner:
         return moved
 
     def _take_over(
-        self, statuses: Mapping[MemberId, Status], ready: set[MemberId]
+        self, statuses: Mapping[MemberId, Status], ready: set[MemberId], proposer: MemberId | None
     ) -> tuple[MemberId, ...]:
         members = self._members
         if self._unblocked_at is None:
             self._unblocked_at = self._now
-        turn = sorted(ready).index(members.me)
-        if self._now - max(self._unblocked_at, self._retry_at) < TAKEOVER_SECONDS + turn:
+        wait = TAKEOVER_SECONDS + sorted(ready).index(members.me)
+        unseen = statuses[proposer].links - self._peers.linked - {members.me} if proposer else ()
+        if any(members.admitted(member) and members.trains(member) for member in unseen):
+            wait += 2 * self._task.aggregation.straggler_seconds  # it may be waiting for those
+        if self._now - max(self._unblocked_at, self._retry_at) < wait:
             return ()
         group = self._choose(statuses, ready)
         return group if members.me in group else ()
@@ -178,12 +197,13 @@ class Planner:
         members = self._members
         pins = {pin for member in pool if (pin := statuses[member].pinned)}
         for pin in sorted(pins):
-            if all(m in pool and statuses[m].pinned in (None, pin) for m in pin):
+            whole = not members.missing(self._task.aggregation.required, pin)
+            if whole and all(m in pool and statuses[m].pinned in (None, pin) for m in pin):
                 return pin
         pool = {member for member in pool if statuses[member].pinned is None}
         links = {m: pool - {m} if members.is_hub(members.me) else statuses[m].links for m in pool}
         shunned = self._shunned(statuses, pool, links)
-        group = largest_clique(pool - shunned.keys(), links)[:MAX_ROSTER]
+        group = self._roster(statuses, pool - shunned.keys(), links)
         self._left_out = {}
         for member in sorted(pool - set(group)):
             cut_off = [m for m in group if m not in links[member] or member not in links[m]]
@@ -191,6 +211,29 @@ class Planner:
                 reason = shunned.get(member) or f"since it has no link to {members.names(cut_off)}"
                 self._left_out[member] = reason
         return group
+
+    def _roster(
+        self,
+        statuses: Mapping[MemberId, Status],
+        pool: set[MemberId],
+        links: Mapping[MemberId, Set[MemberId]],
+    ) -> tuple[MemberId, ...]:
+        """The largest that the links allow, or none if it cannot have every required site."""
+        members, settings = self._members, self._task.aggregation
+
+        def largest(among: set[MemberId]) -> tuple[MemberId, ...]:
+            if not settings.sliced:
+                return largest_clique(among, links)[:MAX_ROSTER]
+            return widest_roster(among, links, {m: statuses[m].max_slice for m in among})[
+                :MAX_ROSTER
+            ]
+
+        if members.missing(settings.required, group := largest(pool)):
+            needed = {m for m in pool if members.registry.name(m) in settings.required}
+            group = largest(
+                {m for m in pool if all(m in links[n] and n in links[m] for n in needed - {m})}
+            )
+        return () if members.missing(settings.required, group) else group
 
     def _shunned(
         self,
@@ -210,7 +253,10 @@ class Planner:
         while counts := Counter(m for each in accusations.values() for m in each if m in undecided):
             member = max(counts, key=lambda m: (counts[m], len(accusations.get(m, ())), m))
             undecided.remove(member)
-            if len(largest_clique(pool - shunned.keys() - {member}, links)) >= self._task.min_peers:
+            if (
+                len(self._roster(statuses, pool - shunned.keys() - {member}, links))
+                >= self._task.min_peers
+            ):
                 shunned[member] = min(
                     each[member] for each in accusations.values() if member in each
                 )

@@ -16,13 +16,14 @@ from peerd.protocol.effects import Computation, Job, Outbox, Send
 from peerd.protocol.events import AttemptFailed, Opened
 from peerd.protocol.head import Certificate, Head, Outcome
 from peerd.protocol.members import Members
-from peerd.protocol.messages import MAX_REASON_CHARACTERS, Abort, Proposal, Votes
+from peerd.protocol.messages import MAX_REASON_CHARACTERS, Abort, Proposal, Vote, Votes
 from peerd.protocol.spent import Leftover, Spent, SpentMarks
 from peerd.protocol.storage import Spend, StoreCandidate
 from peerd.protocol.sum.attempt import Attempt, Failure
 from peerd.protocol.sum.exchange import Plan, Pledges
 from peerd.protocol.sum.opening import Opening
 from peerd.protocol.sum.topologies import choose_topology
+from peerd.protocol.sum.topologies.base import REPEAT_FANOUT
 from peerd.weights.rest import Rest
 from peerd.weights.values import Weights
 
@@ -42,7 +43,7 @@ class Round:
 
     def plan(self) -> Plan:
         proposal, ring = self.proposal, self.codec.ring
-        topology = choose_topology(proposal.roster, proposal.hub, ring)
+        topology = choose_topology(proposal.roster, proposal.hub, ring, proposal.slices)
         return Plan(proposal.id, topology, ring, self.masked)
 
 
@@ -71,15 +72,20 @@ class Summing:
     """Feeds this node's contribution into an attempt. A hub has none."""
 
     def __init__(
-        self, round: Round, own: Contribution | None, random: Callable[[int], bytes]
+        self,
+        round: Round,
+        own: Contribution | None,
+        random: Callable[[int], bytes],
+        *,
+        proposes: bool,
     ) -> None:
         self.round, self.own, self._entropy = round, own, random(32)
         self.unsent: Unsent | None = None
         self.rest: Rest | None = None
         plan, members, codec = round.plan(), round.members, round.codec
         declared = codec.declare(own.values) if own else None
-        # Each member says the proposal again, so that its keys never arrive before it.
-        round.outbox.send(plan.topology.neighbours(members.me), round.proposal)
+        if proposes or members.me == plan.topology.relay:
+            round.outbox.send(plan.topology.neighbours(members.me), round.proposal)
         self.attempt = Attempt(
             *(plan, members.identity, members.registry, round.outbox, Secrets(members.me, random)),
             declared,
@@ -148,6 +154,7 @@ class Signing:
         self._outcome: Outcome | None = None  # once it is stored
         self._votes: dict[MemberId, tuple[Outcome, bytes]] = {}
         self._neighbours = opening.plan.topology.neighbours(round.members.me)
+        self._repeats, self._progress_at_beat = 0, -1
 
     @classmethod
     def after(
@@ -221,6 +228,11 @@ class Signing:
         else:
             self._store(self._head, self.mean.weights)
 
+    def certificate_of(self, vote: Vote) -> Certificate:
+        proposal = self.round.proposal
+        outcome = Outcome(proposal.task_digest, vote.head, vote.file, proposal.roster)
+        return Certificate(outcome, {vote.member: vote.signature})
+
     def receive_votes(self, sender: MemberId, certificate: Certificate) -> None:
         """The signatures have been checked."""
         outcome, proposal = certificate.outcome, self.round.proposal
@@ -228,7 +240,7 @@ class Signing:
             return
         if certificate.votes.keys() - self._votes.keys():
             onward = self.opening.plan.topology.onward(self.round.members.me, sender)
-            self.round.outbox.send(onward, Votes(certificate))
+            self.round.outbox.send(onward, self._message(certificate))
         # A vote for an earlier attempt by this roster may come late, and must not oust a good one.
         for member, vote in certificate.votes.items():
             if member not in self._votes or self._votes[member][0] != self._outcome:
@@ -236,9 +248,20 @@ class Signing:
 
     def repeat(self, holder: list[MemberId]) -> None:
         """Pass on all we have, for members that missed a message or came back."""
+        moving, self._progress_at_beat = self.progress != self._progress_at_beat, self.progress
+        if (moving or self.working) and len(self._neighbours) > REPEAT_FANOUT:
+            return  # a large roster's opening outlasts a beat with nothing lost
         self.opening.repeat(holder)
+        self._repeats += 1
         if (certificate := self.certificate) is not None:
-            self.round.outbox.send(self._neighbours, Votes(certificate))
+            some = self.opening.plan.topology.some_neighbours(self.round.members.me, self._repeats)
+            self.round.outbox.send(some, Votes(certificate))
+
+    def _message(self, certificate: Certificate) -> Vote | Votes:
+        if len(certificate.votes) != 1:
+            return Votes(certificate)
+        ((member, signature),), outcome = certificate.votes.items(), certificate.outcome
+        return Vote(self.round.proposal.id, member, outcome.head, outcome.file, signature)
 
     def _revealed(self, spent: Spent) -> None:
         self.spent = spent
@@ -265,7 +288,7 @@ class Signing:
             self._outcome = outcome
             self._votes |= {member: (outcome, vote) for member, vote in votes.items()}
 
-        vote = Send(self._neighbours, Votes(Certificate(outcome, votes))) if signs else None
+        vote = Send(self._neighbours, self._message(Certificate(outcome, votes))) if signs else None
         self._start(StoreCandidate(head, weights, self._local, then=vote), stored)
 
     def _start(

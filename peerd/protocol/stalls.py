@@ -9,6 +9,9 @@ from peerd.protocol.sum.attempt import Attempt
 
 # Once a member has left an opening, others may still pass on its seed or their signatures.
 DESERTED_SECONDS = 3.0
+# A broken link is waited for this many times as long as the attempt has worked, which a retry
+# would have to do again; and for half of the patience at most.
+RECONNECT_FACTOR = 4
 
 
 class StallDetector:
@@ -17,19 +20,24 @@ class StallDetector:
     def __init__(self, round: Round, peers: Peers, patience: float, now: float) -> None:
         self._round, self._peers, self._patience = round, peers, patience
         self._members = round.members
-        self._neighbours = round.plan().topology.neighbours(round.members.me)
+        topology = round.plan().topology
+        self._neighbours, self._resumable = topology.neighbours(round.members.me), topology.gathers
         self._seen: dict[MemberId, int] = {}
-        self._moved_at = now
+        self._began_at = self._moved_at = now
         self._broken: set[MemberId] = set()  # links that broke, and may have lost messages
+        self._awaited_until: dict[MemberId, float] = {}  # those that are still down
 
     def link_down(self, member: MemberId) -> None:
         self._broken.add(member)
+
+    def link_up(self, member: MemberId) -> None:
+        self._awaited_until.pop(member, None)
 
     def check_attempt(self, attempt: Attempt, now: float) -> None:
         names, admitted = self._members.names, self._members.admitted
         # No honest member can report more, so a liar cannot keep an attempt alive for ever.
         self._observe(attempt.progress, attempt.most_progress, now)
-        if gone := self._gone():
+        if gone := self._lost(now):
             attempt.fail(f"the link to {names(gone)} broke", *gone)
         elif barred := [member for member in attempt.plan.roster if not admitted(member)]:
             attempt.fail(f"{names(barred)} is no longer admitted")
@@ -80,16 +88,29 @@ class StallDetector:
                 self._seen[member], self._moved_at = count, now
 
     def _gone(self) -> list[MemberId]:
-        return [m for m in self._neighbours if m in self._broken or m not in self._peers.linked]
+        return [member for member in self._neighbours if member not in self._peers.linked]
+
+    def _lost(self, now: float) -> list[MemberId]:
+        """Those not waited for any longer. Where all own all, no share is kept to resend."""
+        if not self._resumable:
+            return sorted({*self._gone(), *self._broken.intersection(self._neighbours)})
+        grace = min(RECONNECT_FACTOR * (self._moved_at - self._began_at), self._patience / 2)
+        return [m for m in self._gone() if now >= self._awaited_until.setdefault(m, now + grace)]
 
     def _left(self) -> list[MemberId]:
-        """Those whose ticket for this attempt is gone, and who are not in it."""
+        """Those whose ticket for this attempt is gone, and who are not in it.
+
+        Behind a link that came back there may be a new process, whose serials start again.
+        """
         proposal, version = self._round.proposal, self._round.task_version
         return [
             member
             for member in self._neighbours
             if (status := self._peers.heard.get(member)) is not None
-            and (status.task, status.serial) >= (version, proposal.tickets[member])
+            and (
+                member in self._broken
+                or (status.task, status.serial) >= (version, proposal.tickets[member])
+            )
             and status.ticket != proposal.tickets[member]
             and status.attempt != proposal.id
         ]

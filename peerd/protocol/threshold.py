@@ -36,6 +36,12 @@ class Threshold:
             return objection
         if not all(members.admitted(member) and members.trains(member) for member in roster):
             return "the roster holds a seat that is not admitted here"
+        if missing := members.missing(self._task.aggregation.required, roster):
+            return f"the roster lacks {', '.join(missing)}, which the task requires"
+        if proposal.slices and not (proposal.slices.fits(roster) and self._task.aggregation.sliced):
+            return "the slices are malformed, or not allowed in this task"
+        if proposal.first is not None and proposal.base is not None:
+            return "only round 0 has first weights"
         if self._task.aggregation.hub is not None:
             if hub != sender or not members.is_hub(sender) or members.me not in roster:
                 return "only the task's hub may propose"

@@ -42,6 +42,11 @@ class Aggregation(Section, frozen=True, kw_only=True):
         """Whether a site's own weights hold work that is not in the head when a round ends."""
         return self.bits == 8 or self.rank is not None or self.overlap
 
+    @property
+    def sliced(self) -> bool:
+        """Whether members own slices, and so may own larger or smaller ones."""
+        return self.hub is None and self.kind != "robust"
+
     def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
         if isinstance(task.model, LinearModel):
             yield from only_read(OF_THE_ROSTER, given, EXACT)
@@ -76,6 +81,14 @@ class Aggregation(Section, frozen=True, kw_only=True):
                 instead = 'kind = "mean", which is not private, for two sites'
             needs = f'is too low for kind = "{self.kind}"'
             yield "min_peers", f"{needs}; set {fewest} or more, or use {instead}"
+        if not all(name.strip() for name in self.required):
+            yield "required", "lists an empty name; give the sites' names as they were invited"
+        elif len(set(self.required)) < len(self.required):
+            yield "required", "lists a name twice; remove one"
+        elif self.hub in self.required:
+            yield "required", "lists the hub, which trains nothing and is always needed; remove it"
+        elif len(self.required) > MAX_ROSTER:
+            yield "required", f"is more than a round can hold; list {MAX_ROSTER} sites or fewer"
         if self.min_peers > MAX_ROSTER:
             yield "min_peers", f"is more than a round can hold; set {MAX_ROSTER} or less"
 

@@ -27,6 +27,7 @@ from peerd.protocol.messages import (
     News,
     Proposal,
     Status,
+    Vote,
     Votes,
     WantLayout,
 )
@@ -119,8 +120,8 @@ def in_first_attempt(nodes, alter):
 
     def lie(effect):
         message = getattr(effect, "message", None)
-        if isinstance(message, Proposal) and message.round == 1 and not attacked:
-            attacked.append(message.id)
+        if isinstance(message, Keys) and nodes.round("liar") == 0 and not attacked:
+            attacked.append(message.attempt)
         subject = effect.header.subject if isinstance(effect, SendBulk) else None
         subject = getattr(message, "attempt", subject)
         return alter(effect) if subject in attacked else [effect]
@@ -204,7 +205,7 @@ async def test_a_replayed_round_changes_nothing(swarm_of):
         before = {name: (nodes.entered(name), nodes.view(name).head) for name in HONEST}
         heard = [effect for name in STEPS for effect, _ in nodes.effects[name]]
         messages = [e.message for e in heard if isinstance(e, Send)]
-        old = [m for m in messages if isinstance(m, Proposal | Keys | Confirm | Seeds | Votes)]
+        old = [m for m in messages if isinstance(m, Proposal | Keys | Confirm | Seeds | Vote)]
         fresh = proposal_of(nodes, [*map(nodes.id, STEPS)])
         stale = replace(fresh, base=[m for m in old if isinstance(m, Proposal)][-1].base)
         for name in HONEST:

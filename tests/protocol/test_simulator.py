@@ -28,6 +28,8 @@ def test_the_promises_hold_under_seeded_faults_and_lies(first):
         counts.update(simulate(seed))
     met = [*(f"fault at {step}" for step in STEPS), *(f"lie: {lie}" for lie in LIES + FIGURE_LIES)]
     met += ["failed attempts", "exactly min_peers", "refused means", "Revocation", "SignedTask"]
+    met += ["rounds with uneven slices", "forwarded rounds", "cheap starts"]
+    met += ["rounds that outlived a link"]
     met += ["orders with a rest", "packed sums that a coalition read", "pooled figures"]
     assert [what for what in (*met, "sums that a coalition read") if not counts[what]] == []
 

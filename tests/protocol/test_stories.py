@@ -94,7 +94,7 @@ def test_a_member_that_keeps_failing_is_left_out_for_a_growing_time():
 
 
 def test_a_member_that_only_some_can_reach_is_left_out_and_still_gets_the_model():
-    world = swarm("abcde", rounds=3)
+    world = swarm("abcde", rounds=3, max_slices=(0.3,) * 5)  # too little for two to own all
     lonely = world.nodes[0]
     world.blocked = {pair(lonely, world.nodes[3]), pair(lonely, world.nodes[4])}
     assert world.run(world.converged)

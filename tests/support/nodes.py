@@ -16,7 +16,7 @@ from peerd.daemon.status import problems
 from peerd.local.swarm import LocalSwarm
 from peerd.protocol.effects import BulkHeader, Send, SendBulk
 from peerd.protocol.events import Committed
-from peerd.protocol.messages import Proposal, Votes, decode, encode
+from peerd.protocol.messages import Proposal, Vote, decode, encode
 from peerd.protocol.sum.messages import Keys, Seeds
 from tests.support.standin import Standin
 
@@ -79,6 +79,7 @@ class Nodes:
         self.homes = {name: swarm.home(name) for name in swarm.names}
         self.running, self.trainers, self.stacks = {}, {}, {}
         self.effects = defaultdict(list)  # by node: (send or event, the update behind it)
+        self.injected = []  # proposals
         self.links_lost = Counter()  # by node and the member at the other end
         self.lie = lambda effect: [effect]  # what the liar sends in place of each send
 
@@ -115,6 +116,7 @@ class Nodes:
         return {seeds.attempt for seeds in self.sent(name, Seeds) if self.id(name) in seeds.seeds}
 
     def inject(self, to, message, sender="liar"):
+        self.injected += [message] * isinstance(message, Proposal)
         self.running[sender].links.mesh.send(self.id(to), encode(message))
 
     async def until(self, condition):
@@ -172,18 +174,19 @@ class Nodes:
     def check_promises(self):
         """Among the honest: no update is opened twice or in a small roster, and all bits agree."""
         heads = defaultdict(set)
+        proposals = [p for name in list(self.effects) for p in self.sent(name, Proposal)]
+        rosters = {proposal.id: proposal.roster for proposal in proposals + self.injected}
         for name in HONEST:
             updates = {
                 effect.message.attempt: update
                 for effect, update in self.effects[name]
                 if isinstance(effect, Send) and isinstance(effect.message, Keys)
             }
-            rosters = {proposal.id: proposal.roster for proposal in self.sent(name, Proposal)}
             opened = self.revealed(name)
             assert len({id(updates[attempt]) for attempt in opened}) == len(opened)
             assert all(len(set(rosters[attempt])) >= 3 for attempt in opened)
-            for votes in self.sent(name, Votes):
-                heads[votes.certificate.head.round].add(votes.certificate.head)
+            for vote in self.sent(name, Vote):
+                heads[vote.head.round].add(vote.head)
             commits, name_of = self.commits(name), self.running[name].gossip.registry.name
             expected = sum(
                 np.mean([STEPS[name_of(m)] for m in commit.certificate.outcome.roster])

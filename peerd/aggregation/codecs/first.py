@@ -49,24 +49,26 @@ def take_attached(first: Weights, file: Bytes) -> frozenset[int]:
 
 @dataclass(frozen=True)
 class FirstWeights(Codec[Setup, Mean]):
-    """Each member declares the digest of the weights that it would donate."""
+    """The donor declares the digest of its weights. They travel unless all hold them already."""
 
     layout: ModelLayout
     donor: MemberId
     own: Setup | None  # a hub has none
     finite: bool  # whether parameters must be
+    donates: bool = True
+    held: Weights | None = None
 
     @property
     def ring(self) -> Ring:
         return Ring(self._weight_words + self._statistics.ring.size, np.dtype("<u4"))
 
     def declare(self, values: Setup) -> bytes:
-        return values.model_digest
+        return values.model_digest if self.donates else b""
 
     def encode(self, values: Setup, terms: Terms) -> Encoding:
         def blocks() -> Iterator[Words]:
             words, donates = np.zeros(self.ring.size, np.uint32), terms.me == self.donor
-            if donates:
+            if donates and self.held is None:
                 words.view(np.uint8)[: self.layout.weight_bytes] = values.first.weight_bytes
             own = [value * (donates or not values.inherited) for value in values.statistics]
             words[self._weight_words :] = self._statistics.words(own, terms)
@@ -75,10 +77,11 @@ class FirstWeights(Codec[Setup, Mean]):
         return Encoding(blocks())
 
     def decode(self, declared: Declared, blocks: Blocks) -> Mean:
-        first, rest = Weights.blank(self.layout), []
+        first, rest = self.held.canonical() if self.held else Weights.blank(self.layout), []
         for block, words in blocks:
-            unfilled = first.weight_bytes[4 * block.start : 4 * block.stop]
-            unfilled[:] = words.view(np.uint8)[: len(unfilled)]
+            if self.held is None:
+                unfilled = first.weight_bytes[4 * block.start : 4 * block.stop]
+                unfilled[:] = words.view(np.uint8)[: len(unfilled)]
             rest.append((block, words[max(self._weight_words - block.start, 0) :].copy()))
         first.statistics[:] = self._statistics.decode(declared, rest)
         if first.digests()[1] != declared[self.donor]:
@@ -89,7 +92,7 @@ class FirstWeights(Codec[Setup, Mean]):
 
     @property
     def _weight_words(self) -> int:
-        return -(-self.layout.weight_bytes // 4)
+        return 1 if self.held else -(-self.layout.weight_bytes // 4)  # no sum is empty
 
     @property
     def _statistics(self) -> Wide:

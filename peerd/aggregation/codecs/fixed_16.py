@@ -10,7 +10,7 @@ from peerd.aggregation.codecs.fixed_32 import FixedPoint32
 from peerd.aggregation.update import Update
 from peerd.weights.values import Floats
 
-MAX_CARRY_STEPS = 4  # with 64 members, this much on top of a dithered 2^14 is far from wrapping
+MAX_CARRY_STEPS = 4  # with 128 members, this much over a dithered 2^14 is far from wrapping
 
 
 class FixedPoint16(FixedPoint32):

@@ -120,11 +120,8 @@ class Coalition:
         referee, attempt = self._referee, proposal.id
         layout = referee.layout
         dtype = np.dtype(f"<u{self._bits // 8}" if proposal.base else "<u4")
-        size = (
-            layout.size
-            if proposal.base
-            else -(-layout.weight_bytes // 4) + LIMBS * layout.statistics
-        )
+        first_words = 1 if proposal.first else -(-layout.weight_bytes // 4)
+        size = layout.size if proposal.base else first_words + LIMBS * layout.statistics
         if is_packed(referee.task, proposal.round):
             dtype, size = np.dtype("<u4"), self._packed_size(proposal)
         block = min(BLOCK_VALUES, -(-size // len(proposal.roster)))

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from peerd.aggregation.pairs import Party
 from peerd.membership.signed_task import FileRef
 from peerd.protocol.effects import Send, SendBulk
-from peerd.protocol.head import Certificate
-from peerd.protocol.messages import Proposal, Votes
+from peerd.protocol.head import Certificate, Outcome
+from peerd.protocol.messages import FirstClaim, Proposal, Vote, Votes
 from peerd.protocol.sum.messages import Keys, Seeds
+from peerd.protocol.sum.topologies.base import WHOLE_SHARES, Slices
 from tests.support.simulator.figures import lie_about_figures
 from tests.support.simulator.scenario import identity
 from tests.support.simulator.transcript import step_of
@@ -24,7 +25,7 @@ class Liar:
         self._node, self._world, self._key = node, node.world, identity(node.name).key
         self.lies = lies
         self.chance = 0.5  # of each lie, where it fits
-        self._overheard = self._seed = self._misled = None
+        self._overheard = self._seed = self._misled = self._kem_key = None
         self._held, self._copied = {}, False
 
     def hear(self, sender, message):
@@ -35,14 +36,16 @@ class Liar:
             return []
         if not isinstance(message, Keys):
             return [(sender, message)]
-        self._overheard = message.pledge
+        self._overheard = message
         return [*filter(None, [self._held.pop(message.attempt, None)]), (sender, message)]
 
     def choose(self, secrets):
         self._seed, theirs = secrets.seed, self._overheard
+        self._kem_key = secrets.party.kem_key
         self._copied = theirs is not None and self._dares("copied key")
         if self._copied:
-            secrets.party = Party(self._node.id, theirs.exchange_key, theirs.kem_key)
+            self._kem_key = theirs.kem_key or self._kem_key  # only higher ids are sent one
+            secrets.party = Party(self._node.id, theirs.pledge.exchange_key, self._kem_key)
         return secrets
 
     def weigh(self, update):
@@ -77,6 +80,18 @@ class Liar:
                 members = [node.id for node in self._world.nodes]
                 pin = self._world.rng.sample(members, self._world.rng.randint(1, len(members)))
                 return [Send(effect.to, replace(message, pinned=tuple(sorted(pin))))]
+            case "Status" if self._dares("false rate"):
+                claims = {"rate": self._world.rng.choice([1, 2**40]), "max_slice": WHOLE_SHARES}
+                return [Send(effect.to, replace(message, **claims))]
+            case "Status" if message.first and self._dares("false start"):
+                tag = message.first.donor
+                return [Send(effect.to, replace(message, first=FirstClaim(tag, tag, holds=True)))]
+            case "CHUNK" if self._dares("false start"):
+                return [SendBulk(effect.to, effect.header, self._skewed(effect.payload))]
+            case "Proposal" if self._dares("false slices"):
+                told = self._split(effect, self._all_its_own(message))
+                self._misled = told[0].to, told[0].message.id
+                return told
             case "Proposal" if self._dares("two rosters"):
                 told = self._split(effect, self._other(message))
                 self._misled = told[0].to, told[0].message.id
@@ -94,7 +109,7 @@ class Liar:
                 signature = self._key.sign("confirm", (message.attempt, digest))
                 return self._split(effect, replace(message, digest=digest, signature=signature))
             case "Votes" if self._dares("two heads"):
-                return self._split(effect, self._other_head(message.certificate.outcome))
+                return self._split(effect, self._other_head(message))
         return [effect]
 
     def _dares(self, lie, attempt=None, chance=1.0):
@@ -123,16 +138,27 @@ class Liar:
 
     def _keys(self, attempt, pledge):
         signature = self._key.sign("keys", (attempt, pledge.plain()))
-        return Keys(attempt, self._node.id, pledge, signature)
+        return Keys(attempt, self._node.id, pledge, signature, self._kem_key)
 
     def _other(self, proposal):
         """Without one member, so perhaps below the threshold."""
         gone = self._world.rng.choice([m for m in proposal.roster if m != self._node.id])
         roster = tuple(member for member in proposal.roster if member != gone)
         tickets = {member: ticket for member, ticket in proposal.tickets.items() if member != gone}
-        return replace(proposal, roster=roster, tickets=tickets)
+        return replace(proposal, roster=roster, tickets=tickets, slices=None)
 
-    def _other_head(self, outcome):
+    def _all_its_own(self, proposal):
+        """With every block at the liar, or with shares that do not add up."""
+        whole = WHOLE_SHARES - self._world.rng.randrange(2)
+        shares = tuple(whole * (member == self._node.id) for member in proposal.roster)
+        return replace(proposal, slices=Slices(shares, forwarded=True))
+
+    def _other_head(self, vote):
+        if isinstance(vote, Vote):
+            proposal = self._world.referee.proposals[vote.attempt]
+            outcome = Outcome(proposal.task_digest, vote.head, vote.file, proposal.roster)
+        else:
+            outcome = vote.certificate.outcome
         head = replace(outcome.head, digest=b"\xff" + self._random()[1:])
         outcome = replace(outcome, head=head, file=FileRef(head.digest, outcome.file.size))
         return Votes(Certificate(outcome, {self._node.id: self._key.sign("head", outcome.plain())}))

@@ -116,6 +116,7 @@ class Node:
         rng = random.Random(self.name)  # so a second task may start from the same weights
         numbers = [float(rng.randrange(-999, 999)) for _ in range(2 * scenario.statistics)]
         first = Weights.blank(ModelLayout(scenario.tensors, {}, len(numbers)))
+        rng = random.Random("alike") if self.name in scenario.same_start else rng
         for index, spec in enumerate(scenario.tensors):
             first.write(index, slice(None), np.array([rng.random() for _ in range(spec.size)]))
         return Setup(first, first.digests()[1], numbers)
@@ -134,6 +135,10 @@ class Node:
             self.members, disk.signed_task, task, stored, lambda size: self.entropy(size)
         )
         self.machine.report("loading", {})
+        names = world.scenario.names
+        rate = dict(zip(names, world.scenario.rates, strict=False)).get(self.name)
+        limit = dict(zip(names, world.scenario.max_slices, strict=False)).get(self.name, 1.0)
+        self.machine.set_capacity(rate, limit)
         self.driver = Driver(self.machine, disk, self, self, self._on_event)
         self._jobs, self._order, self._step_at, self.linked = deque(), None, None, set()
         if self.name != HUB:

@@ -6,9 +6,10 @@ import numpy as np
 
 from peerd.protocol.effects import Bulk, Send, SendBulk
 from peerd.protocol.events import AttemptFailed, Committed, Order
-from peerd.protocol.messages import Proposal, Votes
+from peerd.protocol.head import Outcome
+from peerd.protocol.messages import Proposal, Vote, Votes
 from peerd.protocol.spent import Leftover
-from peerd.protocol.sum.messages import Confirm, Keys, Seeds
+from peerd.protocol.sum.messages import Confirm, Keys, Seeds, WantBlocks
 from peerd.weights.layout import ModelLayout
 from tests.support.simulator.coalition import Coalition
 from tests.support.simulator.figures import FigureReferee
@@ -28,6 +29,7 @@ class Referee:
         self.coalition, self.figures = Coalition(self), FigureReferee(self)
         self.tainted = set()  # attempts whose sum a liar may have changed
         self.proposals = {}
+        self._reconnected = set()  # attempts in which a link came back
         self.inputs = defaultdict(dict)  # attempt -> member -> what it put in
         self.pledges = defaultdict(dict)  # attempt -> member -> its pledge
         self.seeds = defaultdict(dict)  # attempt -> member -> its seed, once that has left it
@@ -47,6 +49,11 @@ class Referee:
         match effect:
             case Send(_, Proposal() as proposal):
                 self.proposals[proposal.id] = proposal
+            case Send(_, WantBlocks(attempt)):
+                self._reconnected.add(attempt)
+            case Send(_, Vote(attempt, member, head, file)) if honest and member == node.id:
+                proposal = self.proposals[attempt]
+                self._signed(node, Outcome(proposal.task_digest, head, file, proposal.roster))
             case Send(_, Keys(attempt, member, pledge)) if member == node.id:
                 self.pledges[attempt][member] = pledge
                 self.coalition.attempt_of[member] = attempt
@@ -151,6 +158,11 @@ class Referee:
         fresh = sorted(set(fitting) - self.results.keys(), key=lambda a: (a in self.tainted, a))
         require(fresh, "different bits for one attempt")
         self.results[fresh[0]], self.weights[outcome.head.digest] = outcome, result
+        proposal, counts = self.proposals[fresh[0]], self.counts
+        counts["rounds with uneven slices"] += proposal.slices is not None
+        counts["forwarded rounds"] += bool(proposal.slices and proposal.slices.forwarded)
+        counts["cheap starts"] += proposal.first is not None
+        counts["rounds that outlived a link"] += proposal.id in self._reconnected
 
     def _is_result(self, proposal, result):
         given = [self.inputs[proposal.id].get(member) for member in proposal.roster]

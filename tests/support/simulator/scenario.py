@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import combinations
 
 import msgspec
 
@@ -40,6 +41,9 @@ LIES = (
     "two heads",
     "own weight",
     "own bounds",
+    "false rate",
+    "false slices",
+    "false start",
     "early seed",
     "false pin",
 )
@@ -84,6 +88,10 @@ class Scenario:
     heedless: bool = False  # trainers ignore their first salt, as a script may
     new_task: bool = False
     losses: tuple[float, ...] = (1.0,)  # held out, of each round; the last goes on
+    same_start: tuple[str, ...] = ()  # sites that hold the same first weights
+    rates: tuple[float | None, ...] = ()  # of the sites, in order
+    max_slices: tuple[float, ...] = ()
+    unlinked: tuple[tuple[str, str], ...] = ()  # pairs that never get a link
     holding_none: tuple[str, ...] = ()  # sites without held-out samples
 
 
@@ -102,7 +110,7 @@ def with_study(task, patience=None, **study):
 
 def draw(seed):
     """A quarter of the swarms that may pool figures do so."""
-    scenario, rng = _draw_rounds(seed), random.Random(f"study {seed}")
+    scenario, rng = _with_unequal_sites(_draw_rounds(seed), seed), random.Random(f"study {seed}")
     if scenario.task.privacy or scenario.task.min_peers < 3 or rng.random() > 0.25:
         return scenario
     lies = (rng.choice(FIGURE_LIES), *scenario.lies[:1]) if scenario.liar else ()
@@ -111,7 +119,23 @@ def draw(seed):
         task=with_study(scenario.task, describe=rng.random() < 0.6, evaluate=True),
         names=scenario.names + (EVALUATOR,) * (rng.random() < 0.3),
         lies=lies,
+        unlinked=(),  # figures need every link
     )
+
+
+def _with_unequal_sites(scenario, seed):
+    rng, names = random.Random(f"sites {seed}"), scenario.names
+    some = tuple(rng.sample(names, len(names) - 1))
+    drawn = {"same_start": rng.choice([(), (), names, some])}
+    if rng.random() < 0.4:
+        drawn["rates"] = tuple(rng.choice([None, 1e5, 1e6, 1e6, 3e6]) for _ in names)
+    sparse = scenario.task.aggregation.sliced and not (scenario.lasting or scenario.diverging)
+    if sparse and rng.random() < 0.25:
+        pairs = list(combinations(some, 2))
+        drawn["unlinked"] = tuple(rng.sample(pairs, rng.randint(1, len(pairs))))
+    elif rng.random() < 0.2:
+        drawn["max_slices"] = tuple(rng.choice([0.0, 0.1, 1.0]) for _ in names)
+    return replace(scenario, **drawn)
 
 
 def _draw_rounds(seed):

@@ -12,6 +12,10 @@ _OF_THE_SCENARIO = (
     "lies",
     "diverging",
     "heedless",
+    "same_start",
+    "rates",
+    "max_slices",
+    "unlinked",
     "losses",
     "holding_none",
 )

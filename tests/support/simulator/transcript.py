@@ -2,7 +2,7 @@
 
 from peerd.protocol.effects import Send, SendBulk
 from peerd.protocol.events import AttemptFailed, Committed, Opened
-from peerd.protocol.messages import Abort, Proposal, Status, Votes
+from peerd.protocol.messages import Abort, Proposal, Status, Vote, Votes
 
 SHOWN_LINES = 150
 
@@ -10,7 +10,7 @@ SHOWN_LINES = 150
 def step_of(effect):
     if isinstance(effect, SendBulk):
         return effect.header.kind.name
-    return type(effect.message).__name__
+    return "Votes" if isinstance(effect.message, Vote) else type(effect.message).__name__
 
 
 class Transcript:

@@ -182,6 +182,7 @@ class World:
         for a, b in itertools.combinations(self.living(), 2):
             wanted = self.scenario.task.aggregation.hub is None or HUB in (a.name, b.name)
             awake = max(a.frozen_until, b.frozen_until) <= self.now
+            wanted &= {a.name, b.name} not in map(set, self.scenario.unlinked)
             wanted &= a.id not in b.disk.revoked and b.id not in a.disk.revoked
             if wanted and awake and pair(a, b) not in self.links.keys() | self.blocked:
                 self.links[pair(a, b)] = next(self._order)
@@ -248,6 +249,12 @@ class World:
         self.cut(node, self.rng.choice(self.nodes))
         self._while_stormy(self.connect)
 
+    def flicker(self, node):
+        """All its links break, and come back at once."""
+        for other in self.nodes:
+            self.cut(node, other)
+        self.after(self.rng.choice([0.001, 0.03, 0.1]), self.connect)
+
     def pause(self, node):
         node.pause(True)
         self._while_stormy(node.pause, False)
@@ -272,7 +279,7 @@ class World:
     def plan_faults(self):
         rng, scenario, last = self.rng, self.scenario, self.scenario.task.training.rounds
         faults = [self.crash] * 4 + [self.partition] * 2
-        faults += [self.freeze, self.fill_disk, self.blink, self.pause]
+        faults += [self.freeze, self.fill_disk, self.blink, self.pause, self.flicker, self.flicker]
         for _ in range(scenario.ambushes):
             number = last if scenario.last_round_only else rng.randint(0, last)
             victim = rng.choice([None, *self.nodes])
