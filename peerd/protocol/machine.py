@@ -530,6 +530,8 @@ class Machine:
         self._peers.note(sender, status)
         if old is None or old.task != status.task:
             self._announcer.greet(sender)  # its machine is new, and has not heard ours
+            if self._signing is not None:  # it may hold the sum that we lack
+                self._announcer.links_changed()
         if old is None or old.layout != status.layout:
             self._ask_for_layouts()
 

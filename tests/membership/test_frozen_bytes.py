@@ -68,7 +68,7 @@ def test_signed_and_hashed_bytes_are_those_of_the_first_release(changed):
         "file": Weights.blank(layout).digests()[0],
         "invitation": zlib.decompress(base64.urlsafe_b64decode(line[7:] + "==")),
         "attempt": changed(Proposal)(
-            b"n" * 32, b"c" * 32, head, b"b" * 32, roster, None, tickets
+            b"n" * 32, b"c" * 32, head, b"b" * 32, roster, None, tickets, None, None
         ).id,
     }
     assert {name: sha256(data).hex()[:24] for name, data in made.items()} == RELEASED
