@@ -256,8 +256,8 @@ def _of_records(node: Node, view: View) -> Iterator[Problem]:
     if view.forgotten is not None:
         yield kinds.HOME_RESTORED(round=view.forgotten)
     if view.withholds_statistics:
-        anew = view.head and "The fit needs this site, so have the owner run `peerd task publish`."
-        yield kinds.SPENT_RECORD_LOST(anew, path=node.home.spent)
+        anew = "The fit needs this site, so have the owner run `peerd task publish`."
+        yield kinds.SPENT_RECORD_LOST(anew if view.head else None, path=node.home.spent)
     yield from session.data.problems()
     yield from session.figures.problems(view, session.bridge.own_cohort)
     yield from filter(None, [node.metrics_problem, node.queue_problem])
