@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -36,6 +37,17 @@ def write_table(path: Path, rows: int) -> None:
             file.write(f'"Patient, {row}",{numbers},{sex},{row % 4 + 1},{row % 2}\n')
 
 
+def convert(path: Path, suffix: str) -> None:
+    import pandas as pd
+    import pyreadstat
+
+    frame = pd.read_csv(path, na_values="?")
+    if suffix == "parquet":
+        frame.to_parquet(path)
+    else:
+        getattr(pyreadstat, f"write_{suffix}")(frame, path)
+
+
 def peak_bytes() -> int:
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
@@ -55,6 +67,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000, help="of the shorter table")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--format", choices=["csv", "parquet", "sav", "dta"], default="csv")
     parser.add_argument("--read", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.read:
@@ -64,6 +77,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_table(Path(folder, "short"), options.rows)
         write_table(Path(folder, "long"), 10 * options.rows)
+        for name in runs if options.format != "csv" else ():
+            with ProcessPoolExecutor(1) as apart:  # or this process would grow
+                apart.submit(convert, Path(folder, name), options.format).result()
         for name in list(runs) * options.repeats:  # in turn, so that both meet the same load
             command = [
                 sys.executable,

@@ -95,3 +95,20 @@ def test_the_four_hospitals_lose_no_row(shared, check):
         data = shared / f"data/heart-disease/{name}.csv"
         result = check("--task", shared / "tasks/heart.toml", "--data", data, "--json")
         assert json.loads(result.stdout)["samples"] == rows
+
+
+def test_create_and_join_keep_the_validation_data_and_the_check_reads_it(table, check, tmp_path):
+    def run(home, *words):
+        result = CliRunner().invoke(cli, list(map(str, ["--home", tmp_path / home, *words])))
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    (task := tmp_path / "task.toml").write_text(
+        task_text(draft_data(table)).replace('"local"', '"decentralized"')
+    )
+    (later := tmp_path / "later.csv").write_text(TABLE + "31;;1,5;no;dead\n")
+    paths = ("--data", table, "--validation", later)
+    run("owner", "create", task, "--signaling", "ws://127.0.0.1:8750", *paths)
+    run("home", "join", run("owner", "invite", "b").strip(), *paths)
+    assert f'validation = "{later}"' in (tmp_path / "owner/config.toml").read_text()
+    assert f"{later}, line 34" in check("--no-trial").stderr

@@ -45,6 +45,7 @@ def draft(tmp_path):
         ("reach", cycle("a@example.org", "b@example.org")),
         ("DOB", cycle("1950-03-01", "1951-03-02")),
         ("seen", cycle("01/02/2024", "03/04/2024")),
+        ("visit", ["ok", "call Mrs Aaa back", *["ok", "late"] * 11]),
         ("zip", cycle(10115, 10117)),
     ],
 )

@@ -53,6 +53,8 @@ def draft_table(path: Path, wishes: Wishes) -> list[str]:
         for _, cells in records(sheet, skipped):
             for at, column in columns.items():
                 column.add(cells[at])
+    if not any(column.cells for column in columns.values()):
+        raise problem(sheet.name, "has a header but no rows; add a row for each sample")
     cut = [column.name for at, column in columns.items() if sheet.short and at >= min(sheet.short)]
     lines = _Draft(sheet, list(columns.values()), wishes, cut).lines()
     notes = [f"Skipped here: {reason} ({count:,})" for reason, count in skipped.items()]

@@ -44,6 +44,7 @@ _LATER = re.compile(r"death|died|\bdod\b|discharge|follow|last|\bend\b|relapse|e
 _CODES = re.compile(
     r"\b(icd|dx|diagnos|cpt|opcs|snomed|atc|loinc|drg|procedure|morphology|(diag|codes?)\d*\b)"
 )
+_NOTES = re.compile(r"\b(notes?|comments?|remarks?|report|text)\b")
 _AMOUNT = re.compile(
     r"\b(age|years?|months|days|time|number|num|n|count|score|cost|duration|length|size|weight)\b"
 )
@@ -150,10 +151,18 @@ class ColumnFacts:
             return Role("unusable", f"numbers with text{such}; correct them and list it as numeric")
         if self._names_people():
             return Role("private", "it may hold names or other personal details")
-        if distinct <= MAX_TEXT_CATEGORIES and 2 * distinct <= min(present, patients or present):
-            return Role("categorical")
-        if sum(len(cell.split()) for cell in cells) >= MIN_TEXT_WORDS * len(cells):
+        # A remark that was typed once may name anyone, however regular the other cells are.
+        remark = any(count == 1 and len(cell.split()) > 2 for cell, count in cells.items())
+        long = sum(len(cell.split()) for cell in cells) >= MIN_TEXT_WORDS * len(cells)
+        many = distinct > MAX_TEXT_CATEGORIES or 2 * distinct > min(present, patients or present)
+        if (long and many) or (remark and _NOTES.search(self.words)):
             return Role("text", "free text; --text drafts a classifier that reads it")
+        if remark and not many:
+            return Role(
+                "unusable", "a phrase stands only once; list its values if none is personal"
+            )
+        if not many:
+            return Role("categorical")
         return Role("unusable", "too many different values for its number of samples")
 
     def _identifies(self) -> bool:
