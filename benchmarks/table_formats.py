@@ -1,6 +1,6 @@
 """Save each CSV table as xlsx, Parquet, SPSS and Stata, and compare the fingerprints.
 
-    python -m benchmarks.table_formats ../shared/data/titanic/titanic.csv [MORE.csv ...]
+python -m benchmarks.table_formats ../shared/data/titanic/titanic.csv [MORE.csv ...]
 """
 
 import argparse
@@ -21,7 +21,7 @@ from peerd.task.parse import parse_task
 def fingerprints(table: Path, folder: Path) -> dict[str, str]:
     data = parse_task(draft(None, table), "the draft").data
     assert isinstance(data, TableData)
-    frame = pd.read_csv(table, na_values="?", float_precision="round_trip")
+    frame = pd.read_csv(table, na_values="?")
     writers = {
         "xlsx": partial(frame.to_excel, index=False),
         "parquet": frame.to_parquet,
