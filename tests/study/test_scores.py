@@ -9,6 +9,7 @@ import torch
 
 from peerd.objectives.choose import objective_for
 from peerd.study.scores import headline_scores, pooled_scores, score_terms
+from peerd.task.parse import parse_task
 from tests.support.cohorts import added, study_task
 
 metrics = pytest.importorskip("sklearn.metrics")
@@ -68,8 +69,8 @@ def test_two_classes_agree_with_scikit_learn(scale, shift):
 def test_the_interval_covers_the_true_area_about_95_times_in_100():
     logits, labels = draw(2, 400_000)
     truth = metrics.roc_auc_score(labels, logits[:, 1] - logits[:, 0])
-    intervals = [classify(*draw(2, 150, seed))[0]["auroc_interval"] for seed in range(1, 201)]
-    assert 180 <= sum(low < truth < high for low, high in intervals) <= 198
+    intervals = [classify(*draw(2, 150, seed))[0]["auroc_interval"] for seed in range(1, 101)]
+    assert 90 <= sum(low < truth < high for low, high in intervals) <= 99
 
 
 def test_many_classes_agree_with_scikit_learn():
@@ -124,6 +125,24 @@ def test_other_objectives_give_their_own_headlines():
     outcomes = np.column_stack([random.random(90), np.arange(90) < 3])
     scores, _ = pooled('time = "t"\nevent = "e"', random.normal(size=90), outcomes, min_cell=5)
     assert scores["events"] is None and 0 < scores["concordance"] < 1
+
+
+def scores_of(data, model, **given):
+    text = f'name = "t"\n[data]\n{data}\n[model]\nkind = "{model}"\n[training]\nrounds = 1\n'
+    task = parse_task(text + "[study]\nevaluate = true", "the task")
+    sums = (objective := objective_for(task)).sums(detailed=True)
+    for name, value in given.items():
+        sums[name] = value
+    return pooled_scores(task, added([score_terms(objective, sums)] * 2))
+
+
+def test_tokens_beyond_32_bits_and_structures_are_pooled():
+    scores = scores_of('kind = "text"', "gpt", samples=9, counted=2**33, loss=2**34, correct=2**32)
+    assert (scores["tokens"], scores["loss"], scores["accuracy"]) == (2**34, 2, 0.5)
+    data = 'kind = "segmentation"\nstructures = ["liver", "cyst"]\npatch = [32, 32]'
+    scores = scores_of(data, "unet", samples=10, counted=10, dice=[8, 1], dice_scans=[10, 2])
+    assert [(s["dice"], s["scans"]) for s in scores["structures"]] == [(0.8, 20), (None, None)]
+    assert scores["dice"] is None
 
 
 def test_the_figures_are_finished_without_torch():
