@@ -15,7 +15,7 @@ from peerd.protocol.figures.record import Figure
 from peerd.protocol.members import Members
 from peerd.store.checkpoints import best_of_task
 from peerd.study.departures import departures
-from peerd.study.scores import headline_scores
+from peerd.study.headlines import headline_scores
 from peerd.task.schema import Task
 
 MAX_SHOWN_DEPARTURES = 5

@@ -129,4 +129,4 @@ def _calibration(sums: Floats) -> list[dict[str, float]]:
 
 
 def _probability(log_odds: Floats) -> Floats:
-    return (1 + np.tanh(log_odds / 2)) / 2
+    return np.asarray((1 + np.tanh(log_odds / 2)) / 2)

@@ -1,1 +1,1 @@
-"""A study's pooled figures: each site's terms, and what their sum says. It needs no torch."""
+"""A study's pooled figures: each site's terms, and what their sum says."""

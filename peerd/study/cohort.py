@@ -1,76 +1,19 @@
-"""The description of all sites' rows: each site's terms, and the table that their sum gives."""
+"""The table of the cohort, from the sum of all sites' terms. It needs no torch."""
 
 import math
-from itertools import zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from peerd.aggregation.totals import Totals
 from peerd.privacy.small_cells import Counts, hide_parts, hide_rows, is_small, shown
-from peerd.study.columns import CohortLayout, CohortSums, Floats, NumberSums, bin_edges
-from peerd.task.data import Labelled, TableData
+from peerd.study.columns import CohortLayout, Floats, NumberSums
 from peerd.task.schema import Task
-
-if TYPE_CHECKING:
-    from peerd.data.examples import Examples
 
 Figures = dict[str, Any]  # a figure that is hidden or undefined is None
 
 ROUNDING = 1e-14  # a variance below this share of the mean square is none
 NO_FIGURES = {"mean": None, "sd": None, "median": None, "quartiles": None}
-
-
-def cohort_terms(task: Task, examples: "Examples", *more: "Examples") -> Totals:
-    """One site's terms, over all of its rows. `examples` must have the swarm's statistics."""
-    from peerd.data.examples import LabelledExamples  # torch
-
-    assert isinstance(examples, LabelledExamples)
-    layout, parts = CohortLayout.of(task), dict.fromkeys([examples, *more])
-    found, samples = [_columns(task, part) for part in parts], sum(map(len, parts))
-
-    def column(name: str) -> NDArray[Any]:
-        return np.concatenate([values[name] for values in found])
-
-    by_class = layout.label and layout.groups > 1
-    groups = (
-        column(layout.label or "").astype(np.int64) if by_class else np.zeros(samples, np.int64)
-    )
-
-    def count(places: NDArray[Any], rows: int) -> Counts:
-        cells = places.astype(np.int64) % rows * layout.groups + groups  # -1 is the last row
-        return np.bincount(cells, minlength=rows * layout.groups).reshape(rows, -1)
-
-    numbers, scaling = {}, examples.scaling
-    for name, centre, spread in zip_longest(
-        layout.numeric, scaling.centres, scaling.spreads, fillvalue=0.0
-    ):
-        values = column(name).astype(np.float64)
-        missing = np.isnan(values)
-        distances = np.where(missing, 0.0, values - centre)
-        bins = np.searchsorted(bin_edges(centre, spread, layout.bins), values) - 1
-        sums = [np.bincount(groups, distances**power, layout.groups) for power in (1, 2)]
-        table = count(np.where(missing, -1, bins), layout.bins + 1)
-        numbers[name] = NumberSums(float(centre), float(spread), np.transpose(sums), table)
-    categories = {name: count(column(name), len(v) + 1) for name, v in layout.categorical.items()}
-    return layout.pack(CohortSums(samples, numbers, categories))
-
-
-def _columns(task: Task, examples: "Examples") -> dict[str, NDArray[Any]]:
-    """Numbers with NaN, or codes with -1, where one is missing."""
-    from peerd.data.examples import LabelledExamples
-    from peerd.data.tables.examples import TableExamples
-
-    data, columns = task.data, {}
-    assert isinstance(data, Labelled) and isinstance(examples, LabelledExamples)
-    if isinstance(data, TableData) and isinstance(examples, TableExamples):
-        columns |= zip(data.numeric, examples.table.numbers, strict=True)
-        columns |= zip(data.categorical, examples.table.codes, strict=True)
-    if data.targets and examples.labels is not None:
-        targets = examples.labels.reshape(len(examples), -1).T
-        columns |= zip((target.column for target in data.targets), targets, strict=True)
-    return columns
 
 
 def describe_cohort(task: Task, totals: Totals) -> Figures:
@@ -122,7 +65,9 @@ def _categorical(table: Counts, values: list[str], classes: list[str], min_cell:
 def _numeric(column: NumberSums, classes: list[str], min_cell: int) -> Figures:
     histograms = column.table[:-1]
     counts = _shown_counts(np.array([histograms.sum(axis=0), column.table[-1]]), classes, min_cell)
-    entries = [{"count": count, "missing": missing} | NO_FIGURES for count, missing in counts]
+    entries: list[Figures] = [
+        {"count": count, "missing": missing} | NO_FIGURES for count, missing in counts
+    ]
     if not _tells_of_few(overall := histograms.sum(axis=1), min_cell):
         entries[0] |= summarise(column, overall, column.moments.sum(axis=0), min_cell)
     # One class's mean follows from the others' and the overall one, so all are shown or none.

@@ -96,9 +96,9 @@ class CohortLayout:
             raise PeerdError("The pooled cohort does not fit the task; use the sites' own peerd.")
         counts = np.array(totals.counts, np.int64).reshape(-1, self.groups)
         tables = np.split(counts, np.cumsum(rows)[:-1])
-        reals = np.reshape(totals.reals[1:], (-1, width))
+        reals, weight = np.reshape(totals.reals[1:], (-1, width)), max(samples, 1)
         numbers = {
-            name: NumberSums(*(row[:2] / max(samples, 1)).tolist(), row[2:].reshape(-1, 2), table)
+            name: NumberSums(row[0] / weight, row[1] / weight, row[2:].reshape(-1, 2), table)
             for name, row, table in zip(self.numeric, reals, tables, strict=False)
         }
         categories = zip(self.categorical, tables[len(self.numeric) :], strict=False)

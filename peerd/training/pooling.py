@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from peerd.api.trainer_messages import Tallied, Train
 from peerd.objectives.objective import Sums
-from peerd.study.cohort import cohort_terms
+from peerd.study.cohort_terms import cohort_terms
 from peerd.study.scores import score_terms
 from peerd.training.trainer import Trainer
 

@@ -1,9 +1,7 @@
-"""`peerd simulate` runs real daemons, names its sites, and fails with a site's own words."""
+"""`peerd simulate` names its sites, and fails with a site's own words. test_report.py runs one."""
 
-import json
 from pathlib import Path
 
-import psutil
 import pytest
 
 from peerd.local.simulation import name_sites
@@ -32,16 +30,6 @@ def files(no_node_of_this_machine):
     Path("task.toml").write_text(TASK)
     for seed, name in enumerate(["north", "south", "west", "test"]):
         Path(f"{name}.csv").write_text(patients(seed))
-
-
-def test_a_kept_simulation_is_a_home_and_no_process_stays():
-    before = psutil.Process().children(recursive=True)
-    run = peerd("simulate", "task.toml", *SITES, "--test", "test.csv", "--keep", "k", "--json")
-    result = json.loads(run.stdout)
-    assert (result["round"], result["sites"]) == (2, ["north", "south", "west"])
-    scored = json.loads(peerd("evaluate", "--home", "k", "--data", "test.csv", "--json").stdout)
-    assert scored.items() <= result.items() and scored["samples"] == 150
-    assert psutil.Process().children(recursive=True) == before
 
 
 def test_a_fault_in_a_sites_data_ends_the_run_with_its_message():

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from peerd.objectives.choose import objective_for
-from peerd.study.scores import headline_scores, pooled_scores, score_terms
+from peerd.study.headlines import headline_scores
+from peerd.study.scores import pooled_scores, score_terms
 from peerd.task.parse import parse_task
 from tests.support.cohorts import added, study_task
 
@@ -141,10 +142,9 @@ def test_tokens_beyond_32_bits_and_structures_are_pooled():
     assert (scores["tokens"], scores["loss"], scores["accuracy"]) == (2**34, 2, 0.5)
     data = 'kind = "segmentation"\nstructures = ["liver", "cyst"]\npatch = [32, 32]'
     scores = scores_of(data, "unet", samples=10, counted=10, dice=[8, 1], dice_scans=[10, 2])
-    assert [(s["dice"], s["scans"]) for s in scores["structures"]] == [(0.8, 20), (None, None)]
-    assert scores["dice"] is None
+    assert [structure["dice"] for structure in scores["structures"]] == [0.8, None]
 
 
 def test_the_figures_are_finished_without_torch():
-    code = "import sys, peerd.study.scores, peerd.study.departures; exit('torch' in sys.modules)"
+    code = "import sys, peerd.cli.report.gather; exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

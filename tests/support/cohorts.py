@@ -7,7 +7,7 @@ import numpy as np
 from peerd.aggregation.totals import Totals
 from peerd.data.examples import Site
 from peerd.data.open import open_examples
-from peerd.study.cohort import cohort_terms
+from peerd.study.cohort_terms import cohort_terms
 from peerd.task.parse import parse_task
 
 CLINIC = """

@@ -69,9 +69,9 @@ def _block(section: Element, block: Block, numbers: Counter[str]) -> None:
         row = add(figure, "div", class_=f"plots of-{len(block.plots)}")
         for plot in block.plots:
             _plot(row, plot)
-        legend = add(figure, "p", class_="legend")
-        for at, series in enumerate(block.plots[0].series):
-            if series.name:
+        if block.plots[0].series[0].name:
+            legend = add(figure, "p", class_="legend")
+            for at, series in enumerate(block.plots[0].series):
                 entry = add(legend, "span")
                 sample = add(entry, "svg", viewBox="0 0 24 8")
                 add(sample, "path", d="M0 4H24", **_stroke(at))

@@ -160,8 +160,8 @@ def _class_tables(scores: Json, min_cell: int) -> Iterator[Block]:
             notes = [note] * any(None in row for row in matrix)
             yield Grid(f"Confusion matrix {where}.", ["True \\ predicted", *names], rows, notes)
     if structures := scores.get("structures"):
-        rows = [[each["name"], number(each["scans"]), number(each["dice"])] for each in structures]
-        yield Grid(f"Each structure {where}.", ["Structure", "Scans", "Dice"], rows)
+        rows = [[each["name"], number(each["dice"])] for each in structures]
+        yield Grid(f"Each structure {where}.", ["Structure", "Dice"], rows)
     if points := scores.get("thresholds"):
         tenths = (n / (MAX_THRESHOLD_ROWS + 1) for n in range(1, MAX_THRESHOLD_ROWS + 1))
         nearest = [min(points, key=lambda p: abs(p["threshold"] - tenth)) for tenth in tenths]
