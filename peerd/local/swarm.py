@@ -70,6 +70,8 @@ class LocalSwarm:
             for home in self._homes.values():
                 write_atomically(home.config, config.encode())
         (owner, data), *others = ((name, Path(d) if d else None) for name, d in sites.items())
+        if "tokenizer" not in files:
+            files = {**attachments(self.task, folder, data, None), **files}
         admin.create(
             self.home(owner),
             task_text,
