@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 from PIL import ExifTags, Image
 
+from peerd.data.draft import draft_data
 from peerd.data.open import part_to_score
 from peerd.task.data import ImageData
 from peerd.task.model import MlpModel
@@ -147,3 +148,15 @@ def test_a_draft_holds_the_chosen_label_and_the_group_but_no_patient(tmp_path, o
     for column in ("who", "Patient ID"):
         refusal = peerd("task", "new", "--from", tmp_path, "--label", column, code=1).stderr
         assert "seem to name patients" in refusal
+    listed(tmp_path, [f"{n}.png,{n % 2},{n // 3},{n}" for n in range(6)], "file,ap,icu,age")
+    assert 'labels = ["ap", "icu"]' in draft_data(tmp_path)
+
+
+def test_an_image_without_a_group_is_counted_and_a_group_is_never_the_label(
+    tmp_path, opened, refused
+):
+    save(tmp_path / "x.png", PIXELS[0])
+    data = replace(DATA, classes=None, group="who")
+    listed(tmp_path, ["x,1,7", "x,2,"], "file,label,who")
+    assert opened(data, tmp_path).summary().missing == {"who": 1}
+    assert 'no column "label"' in refused(data, listed(tmp_path, ["x,7", "x,8"], "file,who"))

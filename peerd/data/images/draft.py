@@ -13,16 +13,17 @@ from peerd.data.images import arrays
 from peerd.data.images.account import FileAccount, naming_the_extra
 from peerd.data.images.finder import Finder
 from peerd.data.images.folders import SPLIT_NAME, class_folders, refuse_split
-from peerd.data.images.label_sheet import find_columns, open_list, wanted_headings
+from peerd.data.images.label_sheet import HEADINGS, find_columns, open_list, wanted_headings
 from peerd.data.images.read import Layout, find_layout, other_table
 from peerd.data.images.survey import Seen, group_line, sampled, survey, window_lines
 from peerd.data.profile import Profile, toml
 from peerd.data.scans.formats import identity_of, is_image_name
 from peerd.data.scans.sources import ImageSource, find_sources, visible
 from peerd.data.segmentation.draft import draft_segmentation
-from peerd.data.tables.draft import Wishes
+from peerd.data.tables.draft import Wishes, is_yes_or_no
 from peerd.data.tables.roles import PATIENT_KEY, PERSON, ColumnFacts
 from peerd.data.tables.sheet import records
+from peerd.task.cells import heading_key
 
 # Larger images are drafted at this size, to train at a fair speed. By their dimensions.
 DRAFT_SIDES = {2: 128, 3: 64}
@@ -97,16 +98,19 @@ def _checked(path: Path, labels: Profile) -> Profile:
 def _of_table(path: Path, label: str | None, dialect: Dialect) -> _Found:
     renamed = {"label": label} if label else {}
     with open_list(path, wanted_headings(renamed), dialect) as sheet:
-        sheet, (name_at, label_at) = find_columns(sheet, renamed, ["label"])
+        has_label = label or len(sheet.header[1]) < 3
+        has_label = has_label or set(HEADINGS["label"]) & set(map(heading_key, sheet.header[1]))
+        sheet, (name_at, *label_at) = find_columns(sheet, renamed, ["label"] if has_label else [])
         rows = list(records(sheet, Counter()))
-    columns, labels = [ColumnFacts(sheet, name.strip()) for name in sheet.header[1]], Profile()
-    patients = [c for form in (PATIENT_KEY, PERSON) for c in columns if form.fullmatch(c.words)]
+    columns = [ColumnFacts(sheet, name.strip()) for name in sheet.header[1]]
     for _, cells in rows:
-        labels.add(cells[label_at])
-    words = [value for value in labels.values if isinstance(value, str)]
-    is_unique = len(words) == len(rows) > MOST_CLASSES_OF_ONE
-    if columns[label_at] in patients or is_unique or _are_people(words):
-        raise problem(path, "its labels seem to name patients; name another column with --label")
+        for column, cell in zip(columns, cells, strict=False):
+            column.add(cell)
+    patients = [c for form in (PATIENT_KEY, PERSON) for c in columns if form.fullmatch(c.words)]
+    if label_at:
+        lines = _label_lines(path, columns[label_at[0]], patients, len(rows), named=bool(label))
+    else:
+        lines = _guessed_labels(path, [c for c in columns if c not in patients and is_yes_or_no(c)])
     found = Finder(path.parent, 2).column(sheet, rows, name_at)
     # A row that names one slice means that slice, and one that names its folder the whole series.
     volumes = Finder(path.parent, 3)
@@ -116,9 +120,29 @@ def _of_table(path: Path, label: str | None, dialect: Dialect) -> _Found:
         for source in (own if len(own) == 1 else volumes.matches(cells[name_at].strip()))
     ]
     seen = survey(path, [source for own in found for source in own], whole)
-    lines = [f"label = {toml(columns[label_at].name)}"] if label else []
     group = next((column.name for column in patients if column is not columns[name_at]), None)
-    return _Found(seen, [*lines, _checked(path, labels).classes_line()], group)
+    return _Found(seen, lines, group)
+
+
+def _label_lines(
+    path: Path, column: ColumnFacts, patients: Sequence[ColumnFacts], rows: int, *, named: bool
+) -> list[str]:
+    words = [value for value in column.profile.values if isinstance(value, str)]
+    if column in patients or len(words) == rows > MOST_CLASSES_OF_ONE or _are_people(words):
+        raise problem(path, "its labels seem to name patients; name another column with --label")
+    return [f"label = {toml(column.name)}"] * named + [
+        _checked(path, column.profile).classes_line()
+    ]
+
+
+def _guessed_labels(path: Path, findings: Sequence[ColumnFacts]) -> list[str]:
+    guess = "# a guess; choose with --label"
+    if not findings:
+        raise problem(path, "has no column that is called a label; name one with --label")
+    if len(findings) > 1:
+        return [f"labels = {toml([column.name for column in findings])}  {guess}"]
+    (only,) = findings
+    return [f"label = {toml(only.name)}  {guess}", _checked(path, only.profile).classes_line()]
 
 
 def _of_folders(path: Path) -> _Found:

@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from peerd.data.examples import Batch, Indices, LabelledExamples, Summary
 from peerd.data.images.account import FileAccount
+from peerd.data.images.finder import without_group
 from peerd.data.images.pixels import FAINT, ImageSet, Pixels
 from peerd.data.labels import count_classes
 from peerd.data.splits import Keys
@@ -52,6 +53,7 @@ class ImageExamples(LabelledExamples):
             samples=len(self),
             fingerprint=self._images.fingerprint(),
             skipped=account.skipped,
+            missing=without_group(self._data.group, self.groups),
             notes=[*found.notes, *account.notes],
             encoding=account.encoding,
             class_counts=count_classes(self._data.class_names, self.labels),

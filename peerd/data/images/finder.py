@@ -122,6 +122,12 @@ def column_groups(
     return group_keys(cells[at] if at < len(cells) else "" for _, cells in rows)
 
 
+def without_group(group: str | None, groups: Keys | None) -> dict[str, int]:
+    """For a summary's `missing`."""
+    count = 0 if groups is None else int((groups == NO_GROUP).sum())
+    return {group: count} if group and count else {}
+
+
 def patient_groups(
     place: Path, group: str, renamed: Mapping[str, str], found: Sequence[ImageSource]
 ) -> Keys:

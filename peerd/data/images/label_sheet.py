@@ -41,9 +41,18 @@ def list_table(
     skipped: Counter[str] = Counter()
     columns = [target.column for target in data.targets if labelled]
     wanted = wanted_headings(renamed) | {heading_key(renamed.get(name, name)) for name in columns}
+    if labelled and data.group:
+        wanted.add(group := heading_key(renamed.get(data.group, data.group)))
     with open_list(path, wanted, dialect) as sheet:
         sheet, (file_at, *positions) = find_columns(sheet, renamed, columns)
         rows = every_row = list(records(sheet, skipped))
+    if (
+        labelled
+        and data.group
+        and columns == ["label"]
+        and heading_key(sheet.header[1][positions[0]]) == group
+    ):
+        raise problem(sheet.place(sheet.header[0]), 'the header has no column "label"; add it')
     labels = groups = None
     if labelled:
         targets = TargetColumns(data, sheet, positions)

@@ -10,6 +10,7 @@ import torch
 from peerd.data.examples import IGNORED, Batch, Examples, Indices, Site, Summary
 from peerd.data.files import Fingerprint, problem, reading
 from peerd.data.images.account import FileAccount, naming_the_extra
+from peerd.data.images.finder import without_group
 from peerd.data.images.spill import Spilled, SpillFile
 from peerd.data.scans.cases import Case, read_case, write_classes
 from peerd.data.scans.grid import nearest, patch_at, prepared
@@ -162,6 +163,7 @@ class SegmentationExamples(Examples):
             fingerprint=self._fingerprint.hex(),
             skipped=self._account.skipped,
             class_counts=dict(zip(self._data.structures, self._present[1:].tolist(), strict=True)),
+            missing=without_group(self._data.group, self.groups),
             notes=[f"The scans reach the model with sides of {sizes}.", *self._account.notes],
             encoding=self._account.encoding,
         )

@@ -130,7 +130,7 @@ class _Draft:
         times = [
             c.name for c in spare if _TIME.fullmatch(c.words) and c.profile.numeric and c.cells
         ]
-        events = [c.name for c in spare if _EVENT.fullmatch(c.words) and _is_yes_or_no(c)]
+        events = [c.name for c in spare if _EVENT.fullmatch(c.words) and is_yes_or_no(c)]
         if not asked:  # "marital status" beside "years" is no survival
             events = [
                 name for name in events if not re.search("(?i)(?<!vital)(?<!os).status", name)
@@ -147,7 +147,7 @@ class _Draft:
             raise problem(
                 self._place, f'"{time}" is not all numbers; give --time the length of follow-up'
             )
-        if not _is_yes_or_no(events_at):
+        if not is_yes_or_no(events_at):
             sentence = f'"{event}" does not say whether the event happened'
             raise problem(self._place, f"{sentence}; write 1 if it did, and 0 if not")
         return [
@@ -164,7 +164,7 @@ class _Draft:
         given = self._wishes.labels
         if len(given) > 1:
             columns = [self._take(name) for name in given]
-            if other := next((c for c in columns if not _is_yes_or_no(c)), None):
+            if other := next((c for c in columns if not is_yes_or_no(c)), None):
                 raise problem(self._place, f'"{other.name}" is not a yes or no; predict it alone')
             return [f"labels = {toml([column.name for column in columns])}"]
         fitting = [
@@ -254,7 +254,7 @@ class _Draft:
         return lines, tables
 
 
-def _is_yes_or_no(column: ColumnFacts) -> bool:
+def is_yes_or_no(column: ColumnFacts) -> bool:
     vocabulary = Vocabulary(EVENT_VALUES, column.unknowns)
     return bool(column.cells) and all(vocabulary.code(cell) >= -1 for cell in column.cells)
 
