@@ -11,7 +11,7 @@ from peerd.data.files import Fingerprint
 from peerd.data.labels import count_classes
 from peerd.data.splits import Keys, key_of
 from peerd.data.tables.read import Table
-from peerd.data.text.tokenizer import base_model
+from peerd.data.text.tokenizer import Tokens, base_model
 from peerd.errors import ConfigError
 from peerd.task.data import TableData
 from peerd.task.schema import Task
@@ -37,7 +37,8 @@ class TextColumnExamples(LabelledExamples):
         backend.encode_special_tokens = True  # text that spells one stays text
         # A language model's tokenizer gives an empty text no token at all.
         nothing = [tokenizer.eos_token_id or 0]
-        tokens, lengths = [], []
+        tokens: list[Tokens] = []
+        lengths: list[int] = []
         for start in range(0, len(self), ENCODED_AT_ONCE):
             encodings = backend.encode_batch_fast(table.texts[start : start + ENCODED_AT_ONCE])
             rows: Sequence[list[int]] = [encoding.ids or nothing for encoding in encodings]

@@ -167,7 +167,13 @@ def _add_adapters(network: Any, settings: Lora, head: Iterable[nn.Module], seed:
         target_modules=sorted(chosen),
         fan_in_fan_out=isinstance(layers[min(chosen)], conv1d),
     )
-    peft.inject_adapter_in_model(config, network, ADAPTER)
+    try:
+        peft.inject_adapter_in_model(config, network, ADAPTER)
+    except ValueError as error:  # such as a layer whose weights the model uses without calling it
+        cause = printable(str(error)).rstrip(".")
+        raise ConfigError(
+            f"peft cannot adapt these layers ({cause}); change model.lora.targets."
+        ) from None
     for name in chosen:
         first = network.get_submodule(name).lora_A[ADAPTER]
         values = first_factor(settings.rank, first.in_features, f"{seed}:{name}")

@@ -28,7 +28,7 @@ class PublishedNetwork(nn.Module):
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.network = network
-        self.register_state_dict_post_hook(_rename)
+        self.register_state_dict_post_hook(_rename)  # type: ignore[no-untyped-call]
 
 
 def _rename(_: nn.Module, state: dict[str, Tensor], prefix: str, __: object) -> None:
@@ -76,7 +76,7 @@ class CausalModel(PublishedNetwork):
             if len(context) > positions:
                 context, cache = context[-int(positions * KEPT_SHARE) :], None
             unseen = torch.tensor([context if cache is None else context[-1:]])
-            memory = {} if cache is None else {keyword: cache}
+            memory: dict[str, Any] = {} if cache is None else {keyword: cache}
             outputs = network(input_ids=unseen.to(network.device), use_cache=True, **memory)
             cache = outputs.get(CACHE)  # a model without one reads everything again
             token = choose(outputs.logits[0, -1], sampling, generator)
