@@ -98,8 +98,8 @@ def _checked(path: Path, labels: Profile) -> Profile:
 def _of_table(path: Path, label: str | None, dialect: Dialect) -> _Found:
     renamed = {"label": label} if label else {}
     with open_list(path, wanted_headings(renamed), dialect) as sheet:
-        has_label = label or len(sheet.header[1]) < 3
-        has_label = has_label or set(HEADINGS["label"]) & set(map(heading_key, sheet.header[1]))
+        headings = list(map(heading_key, sheet.header[1]))
+        has_label = label or len(headings) < 3 or set(HEADINGS["label"]).intersection(headings)
         sheet, (name_at, *label_at) = find_columns(sheet, renamed, ["label"] if has_label else [])
         rows = list(records(sheet, Counter()))
     columns = [ColumnFacts(sheet, name.strip()) for name in sheet.header[1]]
