@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 # What the system units replace with empty folders.
 HIDDEN_FROM_SERVICES = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 
+INHERITED_STATISTICS = (
+    "It scales its columns by the statistics that its first weights were trained with,"
+    " which every member receives."
+)
+
 data_option = click.option(
     "--data",
     type=click.Path(path_type=Path, readable=False),

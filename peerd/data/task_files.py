@@ -52,6 +52,12 @@ def attachments(
 
         if (tokenizer := tokenizer_file(task, folder, data, config.encoding)) is not None:
             files["tokenizer"] = tokenizer
+    if weights:
+        from peerd.data.warm_start import exported_with, inherited_files
+
+        if earlier := exported_with(weights):
+            remedy = "copy the weights out of that folder to use them for something else"
+            files |= inherited_files(task, earlier, f"the model in {weights.parent}", remedy)
     return files
 
 

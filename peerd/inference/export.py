@@ -29,6 +29,7 @@ from peerd.extras import install_command
 from peerd.inference.coefficients import coefficients_of
 from peerd.inference.loading import TrainedModel, rebuild_at
 from peerd.inference.segmenter import segmenter_usage, write_segmenter
+from peerd.inference.table_export import table_usage, write_table_reader
 from peerd.models.published import published_kind
 from peerd.models.tensors import read_tensors, whole_tensors, write_tensors
 from peerd.objectives.choose import objective_for
@@ -37,7 +38,6 @@ from peerd.store import versions
 from peerd.store.checkpoints import MODEL
 from peerd.store.versions import Version
 from peerd.task.data import ImageData, TableData
-from peerd.task.inputs import inputs_of
 from peerd.task.language import TextData
 from peerd.task.linear import LinearModel
 from peerd.task.model import ExternalModel
@@ -52,6 +52,26 @@ SCAN_INPUTS = {
     "clipped, and inverted if MONOCHROME1. Without a window, a DICOM file's own applies, or else "
     'the image\'s lowest and highest value, as with "range". A volume is in RAS order.'
 }
+
+USAGE = """```sh
+peerd predict --model . --data PATH
+peerd evaluate --model . --data PATH
+```
+
+Without peerd, run `model.onnx`, which `peerd export --onnx` writes. `preprocessing.json` describes
+its inputs and outputs."""
+PICTURE_USAGE = """ For an 8-bit picture without transparency:
+
+```python
+import json, numpy, onnxruntime
+from PIL import Image, ImageOps
+
+channels, height, width = json.load(open("preprocessing.json"))["shape"]
+image = ImageOps.exif_transpose(Image.open("picture.png")).convert("RGB" if channels == 3 else "L")
+pixels = numpy.atleast_3d(image.resize((width, height), Image.Resampling.BILINEAR))
+inputs = pixels.transpose(2, 0, 1)[None].astype("float32") / 255
+outputs = onnxruntime.InferenceSession("model.onnx").run(None, {"inputs": inputs})[0]
+```"""
 
 MAX_INLINE_BYTES = 1_500_000_000  # a protobuf holds 2 GB, so larger weights get a file of their own
 TRACED_BATCH = 2  # the exporter would take a size of 1 for a constant
@@ -128,7 +148,10 @@ def preprocessing(
             data.scaled, scaling.centres, scaling.spreads, strict=True
         )
     }
-    inputs = table_inputs(data, scales) if isinstance(data, TableData) else image_inputs(data)
+    if isinstance(data, TableData):
+        inputs = write_table_reader(objective.task, data, scales, folder)
+    else:
+        inputs = image_inputs(data)
     return {"format": PREPROCESSING_FORMAT, **inputs, "output": objective.describe_output(scales)}
 
 
@@ -136,32 +159,6 @@ def image_inputs(data: ImageData) -> dict[str, Any]:
     shape = [data.channels, *data.size]
     inputs = {"kind": "image", "shape": shape, "fit": "stretch, bilinear"}
     return inputs | ({"window": data.window} if data.window else {"divide_by": 255}) | SCAN_INPUTS
-
-
-def table_inputs(data: TableData, scales: dict[str, dict[str, float]]) -> dict[str, Any]:
-    if data.text is not None:
-        return {"kind": "text", "column": data.text, "max_tokens": data.context_length}
-    features = [
-        {"column": column, "kind": kind}
-        | (scales[column] if kind == "scaled" else {"value": value} if kind == "equals" else {})
-        for column, kind, value in inputs_of(data)
-    ]
-    inputs = {"kind": "table", "missing": data.missing, "features": features}
-    if data.dates:
-        inputs["dates"] = {
-            "columns": data.dates,
-            "value": "1970 + days since 1970-01-01 / 365.2425",
-        }
-    if data.codes:
-        inputs["codes"] = {
-            "columns": {
-                flag: {"column": c, "code": code} for flag, (c, code) in data.code_flags.items()
-            },
-            "value": '"yes" if the cell has the code, else "no". '
-            "Codes are separated by ; , | or spaces. "
-            "Case and dots do not count, and a last * stands for any ending.",
-        }
-    return inputs
 
 
 def write_json(path: Path, content: object) -> None:
@@ -290,10 +287,12 @@ def usage(task: Task) -> str:
         return published.usage(task)
     if isinstance(task.data, SegmentationData):
         return segmenter_usage(task.model)
-    return (
-        "```sh\npeerd predict --model . --data PATH\npeerd evaluate --model . --data PATH\n```\n\n"
-        "`preprocessing.json` describes the inputs and outputs for use without peerd."
+    if isinstance(task.data, TableData):
+        return table_usage(task)
+    plain_pictures = (
+        isinstance(task.data, ImageData) and len(task.data.size) == 2 and not task.data.window
     )
+    return USAGE + PICTURE_USAGE * plain_pictures
 
 
 def describe_rounds(version: Version) -> str:

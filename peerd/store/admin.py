@@ -194,7 +194,10 @@ def sign_next(
     # A second sum over another roster would give away the statistics of whoever differs.
     carries_over = task.scheme != "local" and not new_statistics
     if carries_over and (statistics := standing_statistics(home, task)):
-        files = {**files, "statistics": json.dumps(statistics).encode()}
+        files = {
+            "statistics": json.dumps(statistics).encode(),
+            **files,
+        }  # first weights bring theirs
     version = statements.load_signed_task(home).version + 1
     revoked = statements.load_registry(home).revoked
     signed_task = sign_task(owner, version, task_text, attach(home, files), revoked)

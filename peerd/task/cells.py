@@ -1,9 +1,13 @@
-"""When two spellings name the same column or value, in a task and in a data file."""
+"""When two spellings name the same column or value, in a task and in a data file.
+
+An export holds a copy of this file, so it imports only the standard library.
+"""
 
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from itertools import takewhile
 
 MAX_MAGNITUDE = 1e18  # of a number in a table; its square must fit the swarm's sums
 MISSING_MARKS = frozenset(
@@ -50,3 +54,12 @@ def key_among(values: Sequence[Cell]) -> Callable[[Cell], str | Decimal]:
 def code_key(code: str) -> str:
     """Equal for "E11.9" and "e119", but not for "401.1" and "401.10"."""
     return fold(code).replace(".", "")
+
+
+def split_codes(cell: str) -> list[str]:
+    """The codes in "I10; E11.9", "I10 E11.9" or "['I10']". Words after a code are left out."""
+    codes = []
+    for item in re.split(r"[;,|\n]", cell):
+        words = re.sub(r"""[\[\]{}"']""", " ", item).split()
+        codes += list(takewhile(re.compile(r"\d").search, words)) or [" ".join(words)]
+    return [code for code in codes if fold(code) not in MISSING_MARKS]

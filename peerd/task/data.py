@@ -103,9 +103,8 @@ class Labelled(Section, frozen=True, kw_only=True):
         if self.group is not None:
             if not self.group.strip():
                 yield "group", "is empty; give the name of the column, such as a patient's number"
-            yield from unused(["split"], given, "with a group, which is always split by its hash")
-        if not self.validation_split:
-            yield from unused(["split"], given, "with validation_split = 0")
+            if self.split != "hash":
+                yield from unused(["split"], given, "with a group, which is split by its hash")
         for column in self.scaling:
             if column not in self.scaled:
                 yield f"scaling.{column}", "is not a numeric column; list it as one or remove it"

@@ -100,6 +100,8 @@ class Trainer:
                 "list fewer as worker.device in config.toml."
             )
         self.statistics = self.examples.statistics(self.indices)  # this site's terms
+        if site.files.keys() >= {"weights", "statistics"}:  # first weights keep their scaling
+            self.statistics = msgspec.json.decode(site.files["statistics"].read_bytes())
         self.objective = objective_for(task, self.examples)
         self.model = build_model(task, site)
         all_tensors(self.model)  # names what cannot be shared, before anything trips over it

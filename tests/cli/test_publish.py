@@ -1,10 +1,13 @@
 """What a next task takes over from the one before."""
 
+import json
 import shutil
 
 import pytest
 
+from peerd.config.home import Home
 from peerd.errors import PeerdError
+from peerd.library.alone import Alone
 from peerd.store import admin, checkpoints, statements
 from tests.support.commands import peerd
 from tests.support.trained_homes import IMAGES, TABLE, task_text, trained_home, write_images
@@ -96,3 +99,37 @@ def test_a_model_that_data_check_refuses_is_not_signed(home, tmp_path, complaint
 
 def test_a_factory_that_the_site_has_not_allowed_is_signed_untried(home):
     assert "the model was not tried" in publish(home, UNBUILDABLE["is not a function"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "key"),
+    [
+        ('"no", "yes"', '"yes", "no"', "data.classes"),
+        ('"a", "b"', '"b", "a"', "data.categorical"),
+        ('["dose"]', '["level"]', "data.numeric"),
+        (
+            "numeric",
+            "scaling = { dose = [0, 1] }\nnumeric",
+            'data.scaling than round 2; write "dose" = [',
+        ),
+    ],
+)
+def test_weights_never_meet_other_classes_columns_or_scaling(home, old, new, key):
+    assert key in publish(home, task_text(TABLE.replace(old, new)), "--from-round", 2, code=78)
+    assert statements.load_signed_task(home).version == 1
+
+
+def test_tuning_an_export_keeps_its_scaling_and_its_classes(home, tmp_path):
+    peerd("export", tmp_path / "export")
+    weights, task = tmp_path / "export/model.safetensors", tmp_path / "next.toml"
+    (other := tmp_path / "other.csv").write_text("dose,ward,outcome\n1,a,no\n2,b,yes\n")
+    create = ("create", task, "--data", other, "--weights", weights, "--home", tmp_path / "new")
+    task.write_text(task_text(TABLE.replace('"no", "yes"', '"yes", "no"')))
+    assert "another data.classes than the model in" in peerd(*create, code=78).stderr
+
+    task.write_text(task_text(TABLE))
+    assert "statistics that its first weights" in peerd(*create).stderr
+    expected, new = checkpoints.current_model(home).statistics, Home(tmp_path / "new")
+    attached = statements.attached_files(new, statements.load_signed_task(new))
+    assert json.loads(attached["statistics"].read_text()) == expected
+    assert Alone(task, other, "cpu", weights).trained().statistics == expected

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import json
 import math
@@ -71,6 +72,10 @@ def test_an_image_model_runs_in_onnx_at_any_batch_size(tmp_path):
         inputs = exported.examples(images).batch(np.arange(count)).inputs
         expected = exported.model(inputs).detach().numpy()
         np.testing.assert_allclose(run_onnx(folder, inputs.numpy()), expected, atol=1e-4)
+    shutil.copyfile(images / "dark/0.png", folder / "picture.png")
+    with contextlib.chdir(folder):
+        exec((folder / "README.md").read_text().split("```python")[1].split("```")[0], card := {})
+    np.testing.assert_allclose(card["outputs"], expected[:1], atol=1e-4)
 
 
 def test_a_language_model_is_scored_over_every_token_and_exports(tmp_path):

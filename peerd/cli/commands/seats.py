@@ -60,6 +60,8 @@ def create(
     )
     say(f"Created '{printable(task.name)}' in {home.path}.")
     say(f"This site is '{name}', with key {identity.credential.fingerprint}.")
+    if "statistics" in files:
+        say(setup.INHERITED_STATISTICS)
     setup.warn_if_not_private(task)
     if task.scheme != "local":
         say(f"Back up {home.owner_key}: only that key can invite, revoke and publish.")

@@ -182,6 +182,8 @@ def publish(
         files = attachments(task, Path(task_file).parent, own, weights, setup.own_config(home))
     else:
         files = files_of_round(home, from_round, task, source)
+    if new_statistics:
+        files.pop("statistics", None)
     setup.check_model(home, task, files)
     if queued:
         place = queue.enqueue(home, text, source, files, new_statistics=new_statistics)
@@ -192,7 +194,9 @@ def publish(
     say(f"Published '{printable(task.name)}' as version {signed_task.version}.")
     with suppress(PeerdError, OSError):  # it is signed, so the daemon must still be told
         warn_if_unfinished(home, signed_task.version - 1)
-    if "statistics" in signed_task.files:
+    if "statistics" in files:
+        say(setup.INHERITED_STATISTICS)
+    elif "statistics" in signed_task.files:
         say("It scales its columns by the statistics of the task before.")
     setup.warn_if_not_private(task)
     setup.announce(home)
@@ -233,7 +237,8 @@ def warn_if_unfinished(home: Home, version: int) -> None:
 
 
 def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[str, bytes]:
-    """That round's weights, and the tokenizer or pinned base that gives them their meaning."""
+    """That round's weights, with the statistics, tokenizer or base that give them meaning."""
+    from peerd.data.warm_start import inherited_files
     from peerd.store.checkpoints import current_model
     from peerd.task.linear import EXACT, LinearModel
     from peerd.weights.values import overlay
@@ -263,6 +268,7 @@ def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[s
     layers = [stored.files["weights"]] if "weights" in stored.files else []
     files = {"weights": overlay(path.read_bytes() for path in (*layers, stored.weights))}
     kept = stored.files.keys() & {"tokenizer", "base"}
+    files |= inherited_files(task, stored, f"round {number}", "drop --from-round")
     return files | {role: stored.files[role].read_bytes() for role in kept}
 
 

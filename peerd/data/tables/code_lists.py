@@ -1,23 +1,12 @@
 """Read a column of many codes, such as diagnoses, as one yes or no for each that the task lists."""
 
-import re
 from collections.abc import Sequence
-from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from peerd.data.tables.sheet import Sheet
-from peerd.task.cells import MISSING_MARKS, code_key, fold
-
-
-def split_codes(cell: str) -> list[str]:
-    """The codes in "I10; E11.9", "I10 E11.9" or "['I10']". Words after a code are left out."""
-    codes = []
-    for item in re.split(r"[;,|\n]", cell):
-        words = re.sub(r"""[\[\]{}"']""", " ", item).split()
-        codes += list(takewhile(re.compile(r"\d").search, words)) or [" ".join(words)]
-    return [code for code in codes if fold(code) not in MISSING_MARKS]
+from peerd.task.cells import code_key, split_codes
 
 
 class CodeListColumn:

@@ -9,12 +9,11 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from peerd.data.profile import Profile
-from peerd.data.tables.code_lists import split_codes
 from peerd.data.tables.dates import DateColumn, parse_date
 from peerd.data.tables.numbers import UNKNOWN_WORDS, parse_number
 from peerd.data.tables.sheet import Sheet
 from peerd.errors import DataError
-from peerd.task.cells import MISSING_MARKS, cell_key, fold
+from peerd.task.cells import MISSING_MARKS, cell_key, fold, split_codes
 
 MAX_KEPT_CELLS = 5000  # different numbers of one column, and as many again that are not
 MAX_TEXT_CATEGORIES = 50

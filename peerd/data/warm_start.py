@@ -1,0 +1,74 @@
+"""Keep trained weights with the classes, columns and scaling that they were trained with.
+
+Shapes alone do not show a difference: two classes in the other order fit, and invert every answer.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from peerd.data.scaling import Scaling
+from peerd.errors import ConfigError, printable
+from peerd.store import versions
+from peerd.store.checkpoints import MODEL, StoredModel
+from peerd.task.cells import cell_key
+from peerd.task.data import Labelled, TableData
+from peerd.task.schema import Task
+
+WEIGHT_FILES = (MODEL, "peerd.safetensors")
+SCALING_TOLERANCE = 1e-3  # spreads; figures that are typed are rounded
+
+
+def exported_with(weights: Path) -> StoredModel | None:
+    """The export or saved version that the file lies in."""
+    if weights.name in WEIGHT_FILES and (weights.parent / versions.MANIFEST).is_file():
+        return versions.read_folder(weights.parent).stored
+    return None
+
+
+def inherited_files(task: Task, earlier: StoredModel, origin: str, remedy: str) -> dict[str, bytes]:
+    """What `task` needs besides the weights of `earlier`. Refuses one that misreads them."""
+    if task.data is None or earlier.task.data is None:
+        return {}
+
+    def refusal(key: str, fix: str = "keep it as it was, in the same order") -> ConfigError:
+        return ConfigError(f"The task has another {key} than {origin}; {fix}, or {remedy}.")
+
+    before, now = _meaning(earlier.task), _meaning(task)
+    if key := next((key for key in before if before[key] != now[key]), None):
+        raise refusal(f"data.{key}")
+    if now["tokenizer"]:  # made anew from other text, it would number the characters otherwise
+        return {"tokenizer": earlier.files["tokenizer"].read_bytes()}
+    if not isinstance(task.data, Labelled) or not isinstance(earlier.task.data, Labelled):
+        return {}
+    scaling, summed = Scaling(earlier.task.data), earlier.task.data.summed
+    scaling.use(earlier.statistics)
+    statistics: list[float] = []
+    for column, was, *scale in zip(
+        task.data.scaled, earlier.task.data.scaled, scaling.centres, scaling.spreads, strict=True
+    ):
+        fixed = task.data.scaling.get(column)
+        if fixed is None and was in summed:
+            statistics += earlier.statistics[3 * summed.index(was) :][:3]
+        elif fixed is None or not np.allclose(fixed, scale, 0, SCALING_TOLERANCE * scale[1]):
+            entry = f'"{printable(column)}" = [{scale[0]:.12g}, {scale[1]:.6g}]'
+            raise refusal("data.scaling", f"write {entry} there")
+    return {"statistics": json.dumps(statistics).encode()} if statistics else {}
+
+
+def _meaning(task: Task) -> dict[str, object]:
+    """By the key that sets it, all that says what the model's inputs and outputs stand for."""
+    data = task.data
+    keys = ("time", "event", "labels", "channels", "window", "spacing", "dates", "codes", "numeric")
+    meaning = {"kind": data and data.tag} | {key: getattr(data, key, None) for key in keys}
+    groups = getattr(data, "class_values", {}).values()
+    listed = data.categorical if isinstance(data, TableData) else {}
+    return meaning | {
+        "tokenizer": getattr(data, "tokenizer", None) == "characters",
+        "label": data.label if isinstance(data, TableData) else None,
+        # A class may be renamed, or gain a spelling.
+        "classes": [cell_key(values[0]) for values in groups],
+        "structures": list(getattr(data, "structure_values", {}).items()),
+        "categorical": [(name, list(map(cell_key, values))) for name, values in listed.items()],
+    }
