@@ -1,5 +1,7 @@
 """Run any task to its end on this machine, and stop at the first fault that a site reports."""
 
+import os
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -18,6 +20,7 @@ Status = dict[str, Any]
 POLL_SECONDS = 0.25
 STALL_SECONDS = 300.0  # in which no site trains and no round commits
 LOG_TAIL_LINES = 15
+ENDINGS = re.compile(r"\.\w+(\.(gz|bz2|xz|zip))?$")
 
 # A real node waits for its operator to mend these. Any other error may pass by itself.
 FATAL = {
@@ -68,8 +71,8 @@ def _split(argument: str) -> tuple[str, Path]:
 
 def _parts(path: Path) -> list[str]:
     """The file's name without its endings, and then each folder above it."""
-    last, *folders = reversed(path.absolute().parts)
-    names = [last.partition(".")[0], *folders]
+    last, *folders = reversed(Path(os.path.abspath(path)).parts)
+    names = [last if path.is_dir() else ENDINGS.sub("", last), *folders]
     return [printable(name).strip()[: MAX_NAME_CHARACTERS - 4].strip() or "site" for name in names]
 
 

@@ -71,7 +71,8 @@ class LocalSwarm:
                 write_atomically(home.config, config.encode())
         (owner, data), *others = ((name, Path(d) if d else None) for name, d in sites.items())
         if "tokenizer" not in files:
-            files = {**attachments(self.task, folder, data, None), **files}
+            settings = parse_config(config, "the config")
+            files = {**attachments(self.task, folder, data, None, settings), **files}
         admin.create(
             self.home(owner),
             task_text,
@@ -79,12 +80,7 @@ class LocalSwarm:
             signaling=None if self.task.scheme == "local" else self.signaling_url,
             data=data,
             name=owner,
-            files={
-                **attachments(
-                    self.task, self.folder, data, None, parse_config(config, "the config")
-                ),
-                **files,
-            },
+            files=files,
             validation=validation.get(owner),
         )
         for name, data in others:

@@ -43,6 +43,7 @@ def test_a_fault_in_a_sites_data_ends_the_run_with_its_message():
     ("arguments", "names"),
     [
         (["a/north.csv.gz", "b/south.csv"], ["north", "south"]),
+        (["st.mary.csv", "a/../b"], ["st.mary", "b"]),
         (["a/data.csv", "b/data.csv"], ["a", "b"]),
         (["a/data.csv", "a/data.csv"], ["data-1", "data-2"]),
         (["St Mary=a/data.csv", "b/site=2.csv"], ["St Mary", "site=2"]),
@@ -53,6 +54,7 @@ def test_sites_are_named_by_their_files(arguments, names):
         path.parent.mkdir(exist_ok=True)
         path.touch()
     Path("b/site=2.csv").touch()
+    Path("st.mary.csv").touch()
     assert list(name_sites(arguments)) == names
 
 

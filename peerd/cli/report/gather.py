@@ -27,21 +27,29 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class TaskResults:
-    home: Home
     signed: SignedTask
     task: Task
-    newest: Checkpoint | None
     cohort: PooledFigure | None
     scored: dict[int | None, PooledFigure]  # by round, in order
     best: int | None
+    progress: Json
+    fit: Json
 
     @classmethod
     def read(cls, home: Home, version: int) -> Self:
+        """The newest round is read last and at once, since a running daemon soon prunes it."""
         signed = statements.load_signed_task(home, version)
-        own = (c for c in checkpoints.committed_checkpoints(home) if c.task_version == version)
+        task, best = statements.task_of(signed), best_round(home, version)
         scored = {figure.round: figure for figure in read_figures(home, version)}
-        cohort, best = scored.pop(None, None), best_round(home, version)
-        return cls(home, signed, statements.task_of(signed), next(own, None), cohort, scored, best)
+        own = (c for c in checkpoints.committed_checkpoints(home) if c.task_version == version)
+        newest = next(own, None)
+        progress = {
+            "round": newest.round if newest else 0,
+            "model_digest": newest and newest.certificate().head.model_digest.hex(),
+            "finished": bool(newest and checkpoints.has_finished(home, newest)),
+        }
+        cohort = scored.pop(None, None)
+        return cls(signed, task, cohort, scored, best, progress, _fit(home, task, newest))
 
     def scores(self, round: int | None, *, detailed: bool) -> Json | None:
         if (figure := self.scored.get(round)) is None:
@@ -51,15 +59,13 @@ class TaskResults:
         return facts | {"sites": len(figure.sites)} | scores
 
     def summary(self, *, detailed: bool = False) -> Json:
-        newest, last_scored = self.newest, next(reversed(self.scored), None)
+        last_scored = next(reversed(self.scored), None)
         return {
             "version": self.signed.version,
             "name": self.task.name,
             "model": self.task.model.tag,
             "task_digest": self.signed.digest.hex(),
-            "round": newest.round if newest else 0,
-            "model_digest": newest and newest.certificate().head.model_digest.hex(),
-            "finished": bool(newest and checkpoints.has_finished(self.home, newest)),
+            **self.progress,
             "best_round": self.best,
             "scores": self.scores(last_scored, detailed=detailed),
             "best_scores": self.scores(self.best, detailed=detailed),
@@ -72,9 +78,7 @@ def gather(home: Home, version: int | None = None) -> tuple[Task, Json]:
     stems = (path.stem for path in listing(home.tasks, ".json"))
     tasks = {n: TaskResults.read(home, n) for n in sorted(map(int, filter(str.isdecimal, stems)))}
     if version is None:
-        begun = (
-            n for n, each in tasks.items() if each.cohort or (each.newest and each.newest.round)
-        )
+        begun = (n for n, each in tasks.items() if each.cohort or each.progress["round"])
         version = max(begun, default=statements.load_signed_task(home).version)
     if version not in tasks:
         raise PeerdError(f"This site holds no task {version}; choose one of {list(tasks)}.")
@@ -88,7 +92,7 @@ def gather(home: Home, version: int | None = None) -> tuple[Task, Json]:
         "cohort": described and _cohort(described),
         "scored_by": scorers,
         "history": [chosen.scores(number, detailed=False) for number in chosen.scored],
-        **_fit(chosen),
+        **chosen.fit,
         "participation": {
             name: sum(name in each.participants for each in rounds)
             for name in sorted({name for each in rounds for name in each.participants})
@@ -123,10 +127,10 @@ def _cohort(results: TaskResults) -> Json:
     return facts | {"min_cell": results.task.study.min_cell} | figures
 
 
-def _fit(results: TaskResults) -> Json:
-    newest, found = results.newest, None
-    if isinstance(results.task.model, LinearModel) and newest and newest.round:
-        found = coefficients_of(checkpoints.model_of(results.home, newest))
+def _fit(home: Home, task: Task, newest: Checkpoint | None) -> Json:
+    found = None
+    if isinstance(task.model, LinearModel) and newest and newest.round:
+        found = coefficients_of(checkpoints.model_of(home, newest))
     if found is None or newest is None:
         return {"coefficients": None, "fit": None}
     fit, sites = msgspec.to_builtins(found), len(newest.certificate().outcome.roster)
