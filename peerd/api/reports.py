@@ -37,6 +37,8 @@ class PeerReport(Struct, kw_only=True):
     lane: str | None = None
     route: str | None = None
     round_trip_seconds: float | None = None
+    link_rate: float | None = None  # bytes a second that the link has carried in an exchange
+    rate: float | None = None  # and that the site says it has moved on all its links
     state: State | None = None
     round: int | None = None
     model_digest: str | None = None
@@ -44,6 +46,16 @@ class PeerReport(Struct, kw_only=True):
     left_out: str | None = None  # why it is left out of rosters
     contributed: bool | None = None  # to any round of the task; None if this node cannot tell
     metrics: Metrics = {}  # only if that site shares them
+
+
+class ExchangeReport(Struct, kw_only=True):
+    """The exchange that this node is in. Rates are in bytes a second, of the last two seconds."""
+
+    progress: float  # 0 to 1, of the sum that this node holds
+    send_rate: float | None = None
+    receive_rate: float | None = None
+    slowest: str | None = None  # the member at the other end of the slowest link
+    slices: dict[str, float] = {}  # the share that each member adds up, if they are uneven
 
 
 class PrivacyReport(Struct, kw_only=True):
@@ -113,6 +125,8 @@ class StatusReport(Struct, kw_only=True):
     privacy: PrivacyReport | None = None
     bytes_sent: int = 0
     bytes_received: int = 0
+    rate: float | None = None  # as for a peer
+    exchange: ExchangeReport | None = None
     attempts_failed: int = 0
     worker_restarts: int = 0
     queue: list[str] = []  # at the owner: the names of the tasks that wait their turn

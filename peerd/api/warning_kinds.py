@@ -139,7 +139,20 @@ BELOW_MIN_PEERS = _kind(
     "Start the other sites, or invite more; rounds begin by themselves.",
     hidden_by=(*_SITE, FILE_MISSING, HUB_MISSING),
 )
-_ABSENCE = (FILE_MISSING, HUB_MISSING, BELOW_MIN_PEERS)
+REQUIRED_UNKNOWN = _kind(
+    "required_unknown",
+    "error",
+    "The task's aggregation.required names {causes}. No round can go ahead.",
+    "Have the owner invite a site under that name, or correct the task and publish it.",
+)
+REQUIRED_MISSING = _kind(
+    "required_missing",
+    "error",
+    "No round goes ahead without {names}, which the task requires.",
+    "Have that site join and start; or the owner publishes the task without requiring it.",
+    hidden_by=(*_SITE, FILE_MISSING, HUB_MISSING),
+)
+_ABSENCE = (FILE_MISSING, HUB_MISSING, BELOW_MIN_PEERS, REQUIRED_UNKNOWN, REQUIRED_MISSING)
 STATISTICS_PINNED = _kind(
     "statistics_pinned",
     "error",

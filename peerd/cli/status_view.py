@@ -54,6 +54,8 @@ def state(name: str) -> str:
 
 def facts(status: Json, rounds: Sequence[Json]) -> list[tuple[str, str]]:
     rows = [("Task", task(status)), ("Progress", progress(status))]
+    if status.get("exchange"):
+        rows.append(("Exchange", exchange(status)))
     metrics = status.get("metrics", {})
     scores = [
         form.format(metrics[key]) for key, form in SCORES.items() if metrics.get(key) is not None
@@ -109,6 +111,18 @@ def progress(status: Json) -> str:
     return text
 
 
+def exchange(status: Json) -> str:
+    now = status["exchange"]
+    text = f"{bar(now['progress'])} {now['progress']:.0%}"
+    if now["send_rate"] is not None:
+        text += f", {size(now['send_rate'])}/s out, {size(now['receive_rate'])}/s in"
+    if now["slowest"] is not None:
+        text += f", slowest link to {printable(now['slowest'])}"
+    if (own := now["slices"].get(status["name"])) is not None:
+        text += f", own slice {own:.0%}"
+    return text
+
+
 def trend(rounds: Sequence[Json]) -> str | None:
     for key, title in (("validation_loss", "held-out loss"), ("loss", "training loss")):
         losses = [
@@ -154,4 +168,6 @@ def link(peer: Json) -> str:
         text += f" ({printable(peer['route'])})"
     if peer.get("round_trip_seconds") is not None:
         text += f" {peer['round_trip_seconds'] * 1000:.0f} ms"
+    if peer.get("link_rate"):
+        text += f" {size(peer['link_rate'])}/s"
     return str(text)

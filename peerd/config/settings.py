@@ -41,6 +41,7 @@ class NetworkConfig(Section, frozen=True, kw_only=True):
     relay: bool = True
     ca_file: Location | None = None
     upload_mb_per_second: Positive | None = None
+    max_slice: Annotated[float, Meta(ge=0, le=1)] = 1.0  # the share of a sum that it would add up
 
     def complaints(self, config: Any, given: Set[str], /) -> Iterator[Complaint]:
         if not (self.webrtc or self.direct or self.relay):

@@ -7,6 +7,7 @@ from peerd.config.policy import member_allowed
 from peerd.config.settings import Config
 from peerd.daemon.driver import Driver
 from peerd.daemon.gossip import Gossip
+from peerd.daemon.rates import Rates
 from peerd.membership.seats import Credential, Identity, MemberId
 from peerd.net.mesh import Mesh
 from peerd.protocol import messages
@@ -27,10 +28,12 @@ class Links:
         self._hub_seen_at = self._loop.time()
         self._driver: Driver | None = None
         self.mesh = Mesh(identity, config.signaling, config.network, self)
+        self.rates = Rates()
 
     def connect(self, driver: Driver | None) -> None:
         """Hand the links to a task's round machine."""
         self._driver = driver
+        self.rates.end()
         if driver is not None:
             for member in self.linked:
                 driver.link_up(member)
@@ -47,8 +50,8 @@ class Links:
         self.mesh.discard_bulk(subject)
 
     def allowed(self, member: MemberId) -> bool:
-        credential = self._gossip.registry.members[member]
-        return member_allowed(self.config.policy, credential.fingerprint)
+        policy, known = self.config.policy, self._gossip.registry.members
+        return policy.members is None or member_allowed(policy, known[member].fingerprint)
 
     def spread(self, news: News) -> None:
         self.send(list(self.linked), messages.encode(news))

@@ -117,7 +117,7 @@ class Node:
 
 
 def _wiring(config: Config) -> object:
-    return config.signaling, replace(config.network, upload_mb_per_second=None)
+    return config.signaling, replace(config.network, upload_mb_per_second=None, max_slice=1.0)
 
 
 async def _alongside(main: Coroutine[Any, Any, object], side: Coroutine[Any, Any, None]) -> None:

@@ -91,6 +91,7 @@ class Session:
         )
         machine.pause(node.home.paused.exists())
         machine.hold(self.refused is not None)
+        machine.set_capacity(links.rates.site, self.config.network.max_slice)
         self._scheduler = LoopScheduler(links.mesh, node.jobs)
         self._driver = Driver(machine, round_store, links, self._scheduler, self._on_event)
         self._off_loop = partial(asyncio.get_running_loop().run_in_executor, node.jobs)
@@ -190,11 +191,18 @@ class Session:
     async def _tick(self) -> None:
         for tick in count(1):
             await asyncio.sleep(1)
+            self._measure_rates()
             self.bridge.tick()
             self._node.gossip.save()
             if tick % SCRUB_TICKS == 0 and self._head:
                 with suppress(OSError):  # tried again, and status warns of a full disk
                     await self._off_loop(self.round_store.scrub, *self._head)
+
+    def _measure_rates(self) -> None:
+        rates = self._links.rates
+        rates.sample(self._links.mesh.links(), self._scheduler.now())
+        if rates.now is None:  # or each new peak would be announced to everyone
+            self._machine.set_capacity(rates.site, self.config.network.max_slice)
 
     def _on_event(self, event: MachineEvent) -> None:
         match event:
@@ -202,6 +210,11 @@ class Session:
                 self._files_ready.set()
             case events.Became(phase, activity):
                 self.journal.enter("exchanging" if phase is Phase.SUMMING else PHASES.get(activity))
+                if phase is Phase.SUMMING:
+                    self._links.rates.begin(self._links.mesh.links(), self._scheduler.now())
+                else:
+                    self._links.rates.end()
+                    self._measure_rates()
             case events.LeftOut(member, reason):
                 who = {"name": self.members.names([member]), "reason": reason}
                 log.warning("left out of rounds", **who)

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from peerd import __version__
 from peerd.aggregation.codecs.packed import bits_for
 from peerd.api import warning_kinds as kinds
-from peerd.api.reports import PeerReport, Problem, State, StatusReport
+from peerd.api.reports import ExchangeReport, PeerReport, Problem, State, StatusReport
 from peerd.daemon.node import Node
+from peerd.daemon.required_sites import required_problems
 from peerd.daemon.session import Session
 from peerd.daemon.trainer_bridge import SILENT_SECONDS
 from peerd.errors import PeerdError, printable
@@ -79,6 +80,8 @@ def status_of(node: Node) -> StatusReport:
         privacy=session.budget.report(),
         bytes_sent=mesh.bytes_sent,
         bytes_received=mesh.bytes_received,
+        rate=node.links.rates.site,
+        exchange=_exchange(node, view),
         attempts_failed=session.failed_attempts,
         worker_restarts=session.supervisor.restarts,
         queue=_queue(node),
@@ -90,6 +93,19 @@ def _queue(node: Node) -> list[str]:
         return queued_names(node.home)
     except (PeerdError, OSError):  # status must answer, and `queue_problem` says why
         return []
+
+
+def _exchange(node: Node, view: View) -> ExchangeReport | None:
+    if view.exchanged is None:
+        return None
+    rates, name = node.links.rates, node.session.members.registry.name
+    return ExchangeReport(
+        progress=view.exchanged,
+        send_rate=rates.now.sent if rates.now else None,
+        receive_rate=rates.now.received if rates.now else None,
+        slowest=name(rates.slowest) if rates.slowest else None,
+        slices={name(member): share for member, share in view.slices.items()},
+    )
 
 
 def state_of(node: Node) -> State:
@@ -120,8 +136,10 @@ def _peer(node: Node, view: View, member: Credential) -> PeerReport:
     if link is not None:
         report.lane, report.route = link.lane, link.route
         report.round_trip_seconds = link.round_trip_seconds
+        report.link_rate = node.links.rates.of_link(member.id)
     if status := view.heard.get(member.id):
         report.state, report.metrics = STATES[status.activity], status.metrics
+        report.rate = status.rate
         report.round = status.head.round if status.head else 0
         report.model_digest = status.head.model_digest.hex() if status.head else None
         if view.activity == "ready" and status.ticket is None:
@@ -175,7 +193,9 @@ def _of_trainer(session: Session, view: View) -> Iterator[Problem]:
 def _of_swarm(session: Session, view: View) -> Iterator[Problem]:
     members, needed = session.members, session.task.min_peers
     able = {m for m, status in view.statuses.items() if status.activity in ABLE or m == members.me}
-    able = {member for member in able if members.trains(member)}
+    if members.hub is None and session.task.aggregation.sliced:  # owners of slices forward
+        able |= {m for s in view.statuses.values() for m in s.links if m not in view.heard}
+    able &= members.trainers() | ({members.me} if members.trains(members.me) else set())
     for member, difference in view.differences.items():
         cause = f"{members.names([member])} has another model: {difference}."
         yield kinds.MODEL_MISMATCH(cause=printable(cause, 600))
@@ -190,6 +210,7 @@ def _of_swarm(session: Session, view: View) -> Iterator[Problem]:
         names = printable(members.names(members.trainers() - able))
         waiting = f" Waiting for {names}." if names else ""
         yield kinds.BELOW_MIN_PEERS(able=len(able), needed=needed, waiting=waiting)
+    yield from required_problems(members, session.task.aggregation.required, able)
     if view.outside_fit and members.me in members.trainers():
         yield kinds.OUTSIDE_FIT()
     elif absent := set(view.statistics_roster or ()) - able:

@@ -613,6 +613,8 @@ class Machine:
             return "paused"
         if self._trainer == "error" and gives.own is None:
             return "error"
+        if self._signing and self._signing.working:  # a late opening is about to commit
+            return "aggregating"
         if self._catchup.active or committing:
             return "syncing"
         if gives.withholds_statistics:
