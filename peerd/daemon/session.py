@@ -23,6 +23,7 @@ from peerd.daemon.handover import TrainerConnection
 from peerd.daemon.journal import Events, Journal
 from peerd.daemon.links import Links
 from peerd.daemon.pooled_figures import PooledFigures
+from peerd.daemon.rates import SAMPLE_SECONDS
 from peerd.daemon.scheduler import LoopScheduler
 from peerd.daemon.supervisor import DataWatch, Supervisor
 from peerd.daemon.trainer_bridge import SiteTask, TrainerBridge, clear_exchange
@@ -103,7 +104,7 @@ class Session:
         self.figures = PooledFigures(node.home, self.task, self.members, node.record)
         self.data = DataWatch(node.home, self.config.data, self.config.validation)
         self.supervisor = Supervisor(node.home, self.bridge, self.data.worker_starts)
-        self._files_ready = asyncio.Event()
+        self._files_ready, self._exchanging = asyncio.Event(), asyncio.Event()
         self._trainers: asyncio.Queue[TrainerConnection] = asyncio.Queue()
         self._has_trainer = False
 
@@ -142,6 +143,7 @@ class Session:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._scheduler.run(self._driver.step))
                 tasks.create_task(self._tick())
+                tasks.create_task(self._sample_rates())
                 await self._files_ready.wait()
                 if self.trains and not self.bridge.external:
                     tasks.create_task(self.supervisor.run())
@@ -191,17 +193,25 @@ class Session:
     async def _tick(self) -> None:
         for tick in count(1):
             await asyncio.sleep(1)
-            self._measure_rates()
             self.bridge.tick()
             self._node.gossip.save()
             if tick % SCRUB_TICKS == 0 and self._head:
                 with suppress(OSError):  # tried again, and status warns of a full disk
                     await self._off_loop(self.round_store.scrub, *self._head)
 
-    def _measure_rates(self) -> None:
+    async def _sample_rates(self) -> None:
+        while await self._exchanging.wait():
+            await asyncio.sleep(SAMPLE_SECONDS)
+            self._links.rates.sample(self._links.mesh.links(), self._scheduler.now())
+
+    def _note_exchanging(self, exchanging: bool) -> None:
         rates = self._links.rates
-        rates.sample(self._links.mesh.links(), self._scheduler.now())
-        if rates.now is None:  # or each new peak would be announced to everyone
+        if exchanging:
+            rates.begin(self._links.mesh.links(), self._scheduler.now())
+            self._exchanging.set()
+        else:
+            rates.end()
+            self._exchanging.clear()
             self._machine.set_capacity(rates.site, self.config.network.max_slice)
 
     def _on_event(self, event: MachineEvent) -> None:
@@ -210,11 +220,7 @@ class Session:
                 self._files_ready.set()
             case events.Became(phase, activity):
                 self.journal.enter("exchanging" if phase is Phase.SUMMING else PHASES.get(activity))
-                if phase is Phase.SUMMING:
-                    self._links.rates.begin(self._links.mesh.links(), self._scheduler.now())
-                else:
-                    self._links.rates.end()
-                    self._measure_rates()
+                self._note_exchanging(phase is Phase.SUMMING)
             case events.LeftOut(member, reason):
                 who = {"name": self.members.names([member]), "reason": reason}
                 log.warning("left out of rounds", **who)
