@@ -113,7 +113,8 @@ def under_ddp() -> None:
 
 
 def fsdp_memory() -> None:
-    with swarm_of(TASK, "peerd.client.attach", "torch.distributed.fsdp") as (swarm, scripts):
+    task = TASK.replace("rounds = 3", "rounds = 1")
+    with swarm_of(task, "peerd.client.attach", "torch.distributed.fsdp") as (swarm, scripts):
         script = written(swarm, "large", LARGE_MODEL)
         runs = {"alone": two_ranks(scripts, script, "a", 29500, ALONE=1)}
         for port, site in enumerate("abc", 29501):

@@ -11,7 +11,8 @@ from peerd.api.reports import StatusReport
 from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
 
-QUIET_SECONDS = 5.0  # a longer wait is mentioned, and again when its cause has changed
+QUIET_SECONDS = 5.0  # a longer wait is mentioned
+CHANGE_SECONDS = 15.0  # between looks at whether its cause has changed
 REPEAT_SECONDS = 60.0  # between mentions of one cause
 STATUS_SECONDS = 2.0
 
@@ -42,7 +43,7 @@ class Patience:
         if now - self._began >= self._timeout:
             raise WaitTimeout(f"Gave up on the swarm after {self._timeout:g} s. {self._cause()}")
         if now >= self._ask_at:
-            self._ask_at, cause = now + QUIET_SECONDS, self._cause()
+            self._ask_at, cause = now + CHANGE_SECONDS, self._cause()
             if cause != self._mentioned or now >= self._repeat_at:
                 self._mentioned, self._repeat_at = cause, now + REPEAT_SECONDS
                 log.warning("peerd is waiting for the swarm. %s", cause)

@@ -129,7 +129,8 @@ class FlowerApp:
             raise PeerdError(
                 f"The ClientApp failed to {kind}: {printable(str(reply.error.reason))}"
             )
-        records, figures = reply.content, {}
+        records = reply.content
+        figures: dict[str, float] = {}
         for name, record in (*records.config_records.items(), *records.metric_records.items()):
             if name.endswith("res.status"):
                 if record["code"]:
