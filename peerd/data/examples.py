@@ -46,10 +46,11 @@ class Site:
     @classmethod
     def configured(cls, config: Config, files: Mapping[str, Path], **others: Any) -> Self:
         """As a node's config.toml describes it."""
-        stated = {
+        stated: dict[str, Any] = {
             name: getattr(config, name) for name in ("columns", "model_folders", *Dialect._fields)
         }
-        return cls(files, **stated | {"allowed_models": config.policy.allowed_models} | others)
+        stated["allowed_models"] = config.policy.allowed_models
+        return cls(files, **stated | others)
 
     @property
     def dialect(self) -> Dialect:

@@ -42,7 +42,7 @@ class Table:
 
     def keys(self) -> Keys:
         """Equal for rows with the same values and labels."""
-        labels = [] if self.labels is None else self.labels.reshape(len(self.lines), -1).T
+        labels: Any = [] if self.labels is None else self.labels.reshape(len(self.lines), -1).T
         return mixed(np.zeros(len(self.lines), np.uint64), *self.numbers, *self.codes, *labels)
 
     def fingerprint(self) -> str:
