@@ -7,7 +7,7 @@ worker tries again.
 import errno
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from peerd.errors import ConfigError, PeerdError
 
 WEIGHTS = "model.safetensors"
 PICKLES = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+NOT_FOUND = 404  # a mirror gives it without the hub's own word for what is missing
 CACHE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR)
 
 _preferred_cache: ContextVar[Path | None] = ContextVar("preferred_cache", default=None)
@@ -62,10 +63,14 @@ def published_names(source: str, names: Iterable[str]) -> set[str]:
 
     (repository, _, revision), found = source.partition("@"), set()
     for name in names:
-        with explained(source, name), suppress(errors.EntryNotFoundError):
-            url = hub.hf_hub_url(repository, name, revision=revision or None)
-            hub.get_hf_file_metadata(url, token=False)
-            found.add(name)
+        with explained(source, name):
+            try:
+                url = hub.hf_hub_url(repository, name, revision=revision or None)
+                hub.get_hf_file_metadata(url, token=False)
+                found.add(name)
+            except errors.HfHubHTTPError as error:
+                if _status(error) != NOT_FOUND:
+                    raise
     return found
 
 
@@ -109,6 +114,10 @@ def other_format(source: str, name: str, exists: Callable[[str], bool]) -> Confi
     return None
 
 
+def _status(error: Exception) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
 @contextmanager
 def explained(source: str, name: str) -> Iterator[None]:
     from huggingface_hub import errors
@@ -138,8 +147,12 @@ def explained(source: str, name: str) -> Iterator[None]:
                 f"Cannot write {name} of {source} to the hub cache ({error.strerror}); "
                 "free some space, or set HF_HOME to a folder that can be written."
             ) from error
+        if (status := _status(error)) == NOT_FOUND:
+            raise ConfigError(
+                f"The Hugging Face hub, or its mirror, has no public model {source} with a {name}; "
+                "check the name."
+            ) from None
         # Not the error's text, which can hold a proxy's password or a signed address.
-        status = getattr(getattr(error, "response", None), "status_code", None)
         cause = f"HTTP {status}" if status else type(error).__name__
         raise PeerdError(
             f"Cannot fetch {name} of {source} from the Hugging Face hub ({cause}); try later, "

@@ -43,8 +43,9 @@ def shown_files(tmp_path, pin, folders):
         return {path.name for path in links.iterdir()}
 
 
-def test_one_pin_serves_the_hub_a_cache_and_a_folder(hub, folder, tmp_path, monkeypatch):
-    names = set(hub.files)
+@pytest.mark.parametrize("absent", ["EntryNotFound", None], ids=["hub", "mirror"])
+def test_one_pin_serves_the_hub_a_cache_and_a_folder(hub, folder, tmp_path, monkeypatch, absent):
+    names, hub.absent = set(hub.files), absent
     for stranger in ("modeling.py", "pytorch_model.bin", "adapter_config.json"):
         hub.files[stranger] = b"{}"
         (folder / stranger).write_text("{}")
@@ -80,6 +81,7 @@ def test_a_site_with_any_other_file_is_refused(folder, tmp_path):
     [
         ((401, "GatedRepo"), "is gated"),
         ((404, "RepoNotFound"), "has no public model"),
+        ((404, None), "or its mirror, has no public model"),
         (None, "only as a pickle"),
     ],
 )

@@ -15,6 +15,7 @@ class MockHub(ThreadingHTTPServer):
         self.files = {}  # by name, the same in every repository
         self.refusal = None  # a status and the hub's error code
         self.cut = False
+        self.absent = "EntryNotFound"  # the code for a missing file; a mirror may give none
         self.requests = []  # the headers of each
 
 
@@ -23,7 +24,7 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server
         hub.requests.append(self.headers)
         body = hub.files.get(self.path.rpartition("/")[2])
-        status, code = hub.refusal or ((404, "EntryNotFound") if body is None else (200, None))
+        status, code = hub.refusal or ((404, hub.absent) if body is None else (200, None))
         body = body if status == 200 else b""
         self.send_response(status)
         if code:
