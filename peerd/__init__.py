@@ -1,12 +1,23 @@
 """Peer-to-peer training with secure aggregation.
 
 `train` runs a task, `attach` joins a swarm from your own loop, and `load` opens an export.
+`CustomObjective` is the base class of a loss of your own.
 `transformers`, `lightning` and `flower` are the adapters for those frameworks, each in an extra.
 Each name is imported on first use, so `import peerd` costs nothing.
 """
 
 __version__ = "0.1.0"
-__all__ = ["Event", "PeerdError", "Run", "Swarm", "TrainedModel", "attach", "load", "train"]
+__all__ = [
+    "CustomObjective",
+    "Event",
+    "PeerdError",
+    "Run",
+    "Swarm",
+    "TrainedModel",
+    "attach",
+    "load",
+    "train",
+]
 
 TYPE_CHECKING = False  # type checkers take it as true, and importing `typing` is slow
 
@@ -19,10 +30,12 @@ if TYPE_CHECKING:
     from peerd.errors import PeerdError
     from peerd.inference.loading import TrainedModel, load_export
     from peerd.library.run import Run, train
+    from peerd.objectives.custom import CustomObjective
 
     load = load_export
 else:
     _PLACES = {
+        "CustomObjective": "objectives.custom:CustomObjective",
         "Event": "api.reports:Event",
         "PeerdError": "errors:PeerdError",
         "Run": "library.run:Run",

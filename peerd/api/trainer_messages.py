@@ -72,6 +72,7 @@ class Prepared(Struct, tag=True, kw_only=True):
     frozen: dict[str, str] = {}  # name -> hex digest of each tensor that is compared, not sent
     adapters: str = ""  # hex digest of what its low-rank adapters do that no tensor shows
     statistics: list[float] = []  # this site's terms of the table statistics
+    counted_classes: int = 0  # how many of them, at the end, are counts for "balanced" weights
     samples: int = 0
     cost: list[float] = []  # `Trained.cost` of a whole round
 

@@ -26,6 +26,11 @@ def model_names(task: Task) -> list[str]:
     return [f"timm/{model.name}", model.tag] if isinstance(model, TimmModel) else [model.tag]
 
 
+def names_to_allow(task: Task) -> list[str]:
+    """For a caller who chose the task, and so its code or its folder."""
+    return model_names(task) + ([task.objective.factory] if task.objective else [])
+
+
 def _reads_this_machine(task: Task) -> bool:
     """Whether the task names code or a folder here, which only the site may allow."""
     model = task.model
@@ -54,9 +59,23 @@ def _model_refusal(task: Task, allowed_models: Sequence[str] | None) -> TaskRefu
     )
 
 
+def objective_refusal(task: Task, allowed_models: Sequence[str] | None) -> TaskRefusal | None:
+    if task.objective is None or task.objective.factory in (allowed_models or ()):
+        return None
+    name = f'"{printable(task.objective.factory)}"'
+    # Once there is a list, it must name the model too.
+    model = f' and "{printable(model_names(task)[0])}"' if allowed_models is None else ""
+    return TaskRefusal(
+        f"The task needs the objective {name}, which this site does not allow.",
+        f"If you trust it, add {name}{model} to policy.allowed_models in config.toml "
+        "and run `peerd reload`.",
+    )
+
+
 def task_refusal(task: Task, policy: Policy) -> TaskRefusal | None:
     """Why this site holds the task, if it does."""
-    if refusal := _model_refusal(task, policy.allowed_models):
+    allowed = policy.allowed_models
+    if refusal := objective_refusal(task, allowed) or _model_refusal(task, allowed):
         return refusal
     if task.scheme == "local":
         return None  # nothing leaves the site
@@ -72,6 +91,12 @@ def task_refusal(task: Task, policy: Policy) -> TaskRefusal | None:
         )
     if not policy.pooled_figures and (task.study.pools or task.model.tag == "linear"):
         return _floor("pools figures of the sites' data, which this site refuses", "pooled_figures")
+    if not policy.pooled_figures and task.counted_classes:
+        return _floor(
+            'pools the counts of its classes (training.class_weights = "balanced"), '
+            "and this site refuses pooled figures",
+            "pooled_figures",
+        )
     if policy.max_epsilon is None:
         return None
     if task.privacy is None:

@@ -85,14 +85,17 @@ def read_setup(prepared: Prepared, layout: ModelLayout, files: Mapping[str, Path
         if "weights" in files:
             data = np.memmap(files["weights"], np.uint8, "r")
             attached = take_attached(first, data)
-        statistics = prepared.statistics
+        statistics, added = prepared.statistics, 0
         if inherited is not None:
             statistics = msgspec.json.decode(inherited.read_bytes(), type=list[float])
+            if layout.statistics - len(statistics) == prepared.counted_classes:
+                added = prepared.counted_classes
+                statistics += prepared.statistics[len(statistics) :]
         if len(statistics) != layout.statistics:
             raise ValueError("the task came with statistics of other columns")
         if not all(abs(value) < wide.MAX_VALUE for value in statistics):
             raise ValueError("the sum of a column is too large")
-    return Setup(first, first.digests()[1], statistics, inherited is not None, attached)
+    return Setup(first, first.digests()[1], statistics, inherited is not None, attached, added)
 
 
 def read_update(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from peerd.data.tables.numbers import parse_number
 from peerd.task.cells import MISSING_MARKS, Cell, cell_key, fold, key_among, text_of
+from peerd.task.data import Labelled
 
 MISSING = -1
 UNKNOWN = -2
@@ -79,8 +80,23 @@ class Vocabulary:
         return f'"{value}" is not among the task\'s {kind} ({listed}); {fix}'
 
 
-def count_classes(names: Sequence[str], labels: NDArray[np.generic] | None) -> dict[str, int]:
-    if labels is None or not names:
+def count_answers(
+    data: Labelled, labels: NDArray[np.generic] | None, answer: int
+) -> dict[str, int]:
+    """For each of several labels, the samples with this answer."""
+    if labels is None or data.labels is None:
         return {}
+    counts = (labels.reshape(len(labels), -1) == answer).sum(axis=0)
+    return dict(zip(data.labels, counts.tolist(), strict=True))
+
+
+def count_unknown(data: Labelled, labels: NDArray[np.generic] | None) -> dict[str, int]:
+    return {name: count for name, count in count_answers(data, labels, MISSING).items() if count}
+
+
+def count_classes(data: Labelled, labels: NDArray[np.generic] | None) -> dict[str, int]:
+    """The samples of each class, or those that have each of several labels."""
+    if labels is None or not (names := data.class_names):
+        return count_answers(data, labels, 1)
     counts = np.bincount(labels.astype(np.int64), minlength=len(names))
     return dict(zip(names, counts.tolist(), strict=True))

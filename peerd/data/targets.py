@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,22 @@ EVENT_VALUES: dict[str, list[Cell]] = {
     "censored": [0, "false", "no", "alive", "living"],
     "event": [1, "true", "yes", "dead", "died", "deceased"],
 }
+FLAG_VALUES: dict[str, list[Cell]] = {
+    "no": [*EVENT_VALUES["censored"], "n", "negative", "absent"],
+    "yes": [*EVENT_VALUES["event"], "y", "positive", "present"],
+}
+UNKNOWN_FLAGS = ("unknown", "uncertain")
+
+
+class FlagValues(Vocabulary):
+    def __init__(self, missing: Sequence[Cell] = ()) -> None:
+        super().__init__(FLAG_VALUES, [*UNKNOWN_FLAGS, *missing])
+
+    def refusal(self, cell: str, kind: str) -> str:
+        return (
+            f'"{cell.strip()[:60]}" is neither a yes nor a no; write 1 or 0, or list it in '
+            "data.missing if it means that the label is unknown"
+        )
 
 
 class EventValues(Vocabulary):
@@ -53,6 +70,9 @@ READERS: dict[str, Callable[[Labelled, Sheet, str, Sequence[Cell]], TargetColumn
     "event": lambda _, sheet, heading, missing: CodeColumn(
         sheet, heading, EventValues(EVENT_VALUES, missing), "values"
     ),
+    "flag": lambda _, sheet, heading, missing: CodeColumn(
+        sheet, heading, FlagValues(missing), "values"
+    ),
 }
 
 
@@ -62,18 +82,23 @@ class TargetColumns:
     def __init__(self, data: Labelled, sheet: Sheet, positions: Sequence[int]) -> None:
         self._sheet, self._positions = sheet, positions
         self._headings = [sheet.header[1][at].strip() for at in positions]
-
+        self._any_will_do = data.predicts("flag")
         self.columns = [
             READERS[target.kind](data, sheet, heading, data.missing_in(target.column))
             for target, heading in zip(data.targets, self._headings, strict=True)
         ]
 
     def take(self, rows: list[Row], skipped: Counter[str]) -> list[Row]:
-        """Read the targets of those rows that have them all, and return these rows."""
-        kept = rows
-        for column, at in zip(self.columns, self._positions, strict=True):
-            blanks = set(filter(column.is_missing, {cells[at] for _, cells in kept}))
-            kept = [row for row in kept if row[1][at] not in blanks]
+        """Read the targets of the rows that have them all, or any of several labels.
+
+        Returns those rows.
+        """
+        blank = np.zeros((len(self.columns), len(rows)), bool)
+        for found, column, at in zip(blank, self.columns, self._positions, strict=True):
+            if blanks := set(filter(column.is_missing, {cells[at] for _, cells in rows})):
+                found[:] = [cells[at] in blanks for _, cells in rows]
+        lacking = blank.all(axis=0) if self._any_will_do else blank.any(axis=0)
+        kept = list(compress(rows, (~lacking).tolist()))
         skipped += Counter({"no label": len(rows) - len(kept)})
         lines = [line for line, _ in kept]
         for column, at in zip(self.columns, self._positions, strict=True) if kept else ():

@@ -35,6 +35,8 @@ def inherited_files(task: Task, earlier: StoredModel, origin: str, remedy: str) 
     def refusal(key: str, fix: str = "keep it as it was, in the same order") -> ConfigError:
         return ConfigError(f"The task has another {key} than {origin}; {fix}, or {remedy}.")
 
+    if _named_outputs(task) != _named_outputs(earlier.task):
+        raise refusal("objective.outputs")
     before, now = _meaning(earlier.task), _meaning(task)
     if key := next((key for key in before if before[key] != now[key]), None):
         raise refusal(f"data.{key}")
@@ -43,7 +45,7 @@ def inherited_files(task: Task, earlier: StoredModel, origin: str, remedy: str) 
     if not isinstance(task.data, Labelled) or not isinstance(earlier.task.data, Labelled):
         return {}
     scaling, summed = Scaling(earlier.task.data), earlier.task.data.summed
-    scaling.use(earlier.statistics)
+    scaling.use(earlier.task.split_statistics(earlier.statistics)[0])
     statistics: list[float] = []
     for column, was, *scale in zip(
         task.data.scaled, earlier.task.data.scaled, scaling.centres, scaling.spreads, strict=True
@@ -55,6 +57,10 @@ def inherited_files(task: Task, earlier: StoredModel, origin: str, remedy: str) 
             entry = f'"{printable(column)}" = [{scale[0]:.12g}, {scale[1]:.6g}]'
             raise refusal("data.scaling", f"write {entry} there")
     return {"statistics": json.dumps(statistics).encode()} if statistics else {}
+
+
+def _named_outputs(task: Task) -> tuple[str, ...]:
+    return task.objective.outputs if task.objective else ()
 
 
 def _meaning(task: Task) -> dict[str, object]:

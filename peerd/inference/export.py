@@ -31,7 +31,7 @@ from peerd.inference.loading import TrainedModel, rebuild_at
 from peerd.inference.segmenter import segmenter_usage, write_segmenter
 from peerd.inference.table_export import table_usage, write_table_reader
 from peerd.models.published import published_kind
-from peerd.models.tensors import read_tensors, whole_tensors, write_tensors
+from peerd.models.tensors import local_tensors, read_tensors, whole_tensors, write_tensors
 from peerd.objectives.choose import objective_for
 from peerd.objectives.objective import Objective
 from peerd.store import versions
@@ -122,13 +122,13 @@ def export(
 
 def write_model(trained: TrainedModel, version: Version, folder: Path, merge: bool) -> None:
     """The whole model, so that it opens without a hub or the weights that it started from."""
-    weights = MODEL
+    weights, local = MODEL, list(local_tensors(trained.model))
     files = {role: path for role, path in version.stored.files.items() if role != "weights"}
     if published := published_kind(trained.task):
         files |= published.export(trained.model, trained.task, trained.site, folder, merge)
         weights = OWN_WEIGHTS
     write_tensors(whole_tensors(trained.model), folder / weights, {"format": "pt"})
-    versions.seal(folder, version, weights, files, whole=True)
+    versions.seal(folder, version, weights, files, whole=True, local_tensors=local)
 
 
 def preprocessing(
@@ -141,7 +141,7 @@ def preprocessing(
         inputs = write_segmenter(data, objective, folder)
         return {"format": PREPROCESSING_FORMAT, **inputs, "output": objective.describe_output({})}
     scaling = Scaling(data)
-    scaling.use(version.stored.statistics)
+    scaling.use(version.stored.task.split_statistics(version.stored.statistics)[0])
     scales = {
         column: {"centre": float(centre), "spread": float(spread)}
         for column, centre, spread in zip(
@@ -238,6 +238,9 @@ def model_card(version: Version, spent: PrivacyReport | None) -> str:
         "Model": str(task.model.__struct_config__.tag),
         "Data": task.data_description,
         "Classes": ", ".join(getattr(task.data, "class_names", ())),
+        "Labels": ", ".join(getattr(task.data, "labels", None) or ()),
+        "Objective": task.objective.factory if task.objective else "",
+        "Local tensors": describe_local(version),
         "Round": f"{stored.round} of {task.training.rounds}",
         "Digest": stored.model_digest,
         "Scheme": task.scheme,
@@ -257,6 +260,20 @@ def model_card(version: Version, spent: PrivacyReport | None) -> str:
         describe_rounds(version),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def describe_local(version: Version) -> str:
+    if not (patterns := ", ".join(getattr(version.stored.task.model, "local", ()))):
+        return ""
+    if version.stored.local is None:
+        return (
+            f"the tensors that match {patterns} stay at each site. The exporting site did not "
+            "train, so they have their first values here, and the model may predict badly"
+        )
+    return (
+        f"it holds the exporting site's own tensors that match {patterns}, which peerd.json lists. "
+        "They were trained on that site's data alone; no secure sum and no digest covers them"
+    )
 
 
 def describe_aggregation(task: Task) -> str:

@@ -1,6 +1,7 @@
 """Rebuild a trained model from a home or from an export, and predict with it, with no daemon."""
 
 import csv
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -19,7 +20,9 @@ from peerd.data.open import open_examples, part_to_score
 from peerd.errors import ConfigError, PeerdError, printable
 from peerd.inference.coefficients import Coefficients, coefficients_of
 from peerd.models.build import build_model
+from peerd.models.site_local import among_stored, stored_form
 from peerd.models.tensors import (
+    Tensors,
     copy_into,
     frozen_digests,
     load_given,
@@ -34,6 +37,7 @@ from peerd.store.versions import Version
 from peerd.task.model import CustomModel
 from peerd.task.schema import Task
 from peerd.training.evaluation import Evaluator
+from peerd.training.trainer import UNUSABLE_STATE, checked_state
 from peerd.weights.values import Weights
 
 _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
@@ -41,6 +45,8 @@ _NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?")
 _FORMULA_START = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 SYSTEM_CACHES = Path("/var/cache")  # the units make CacheDirectory their XDG_CACHE_HOME
+
+log = logging.getLogger("peerd")
 
 
 class Prediction(NamedTuple):
@@ -74,9 +80,10 @@ def write_csv(
     classes: Sequence[str],
     file: TextIO,
     heading: str = "prediction",
+    prefix: str = "p_",
 ) -> None:
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(["sample", heading, *(inert(f"p_{name}") for name in classes)])
+    writer.writerow(["sample", heading, *(inert(prefix + name) for name in classes)])
     for sample, value, probabilities in predictions:
         shown = inert(value) if isinstance(value, str) else f"{value:.10g}"
         writer.writerow([inert(sample), shown, *(f"{p:.6g}" for p in probabilities.values())])
@@ -116,13 +123,19 @@ class TrainedModel:
         """Raw data, prepared as in training."""
         path = part_to_score(self.task, Path(data))
         examples = open_examples(self.task, path, self.site, labelled=labelled)
-        examples.use_statistics(self.statistics)
+        examples.use_statistics(self.task.split_statistics(self.statistics)[0])
         return examples
 
     def evaluate(self, data: str | os.PathLike[str]) -> dict[str, Any]:
         """The figures that `peerd evaluate --json` prints."""
         examples, stored = self.examples(data), self.version.stored
-        return self._evaluator(examples).evaluate() | {
+        evaluator, own = self._evaluator(examples), self.task.objective
+        if own and self.version.whole:
+            _check_allowed(
+                f"The loss of {self.version.name}", own.factory, self.site.allowed_models
+            )
+        evaluator.objective.load_code(self.site.allowed_models)
+        return evaluator.evaluate() | {
             "skipped": sum(examples.summary().skipped.values()),
             "round": stored.round,
             "model_digest": stored.model_digest,
@@ -167,14 +180,21 @@ def load_export(
     """
     version = versions.read_folder(Path(folder))
     spec = version.stored.task.model
-    if isinstance(spec, CustomModel) and spec.factory not in (allowed_models or ()):
-        raise ConfigError(
-            f"The model in {folder} is made by the code {spec.factory}; if you trust it, pass"
-            f" --allow {spec.factory}, or list it in peerd.load's allowed_models."
-        )
-    if version.whole and allowed_models is None:  # it needs no folder that it was tuned from
-        allowed_models = model_names(version.stored.task)
+    if isinstance(spec, CustomModel):
+        _check_allowed(f"The model in {folder}", spec.factory, allowed_models)
+    own = version.stored.task.objective
+    # An export needs no folder that it was tuned from.
+    if version.whole and (allowed_models is None or (own and own.factory in allowed_models)):
+        allowed_models = [*(allowed_models or ()), *model_names(version.stored.task)]
     return rebuild(version, Site(version.stored.files, columns or {}, allowed_models))
+
+
+def _check_allowed(subject: str, factory: str, allowed_models: Sequence[str] | None) -> None:
+    if factory not in (allowed_models or ()):
+        raise ConfigError(
+            f"{subject} is made by the code {factory}; if you trust it, pass"
+            f" --allow {factory}, or list it in peerd.load's allowed_models."
+        )
 
 
 def load_trained(home: Home, name: str | None = None) -> TrainedModel:
@@ -194,16 +214,38 @@ def rebuild_at(home: Home, version: Version) -> TrainedModel:
 def rebuild(version: Version, site: Site) -> TrainedModel:
     stored = version.stored
     # Before the model is built, which can take longer than a running daemon keeps the round.
-    weights = read_tensors(stored.weights)
+    weights, local = read_tensors(stored.weights), _local_tensors(version)
     file = np.memmap(stored.weights, np.uint8, "r")
     model = build_model(stored.task, site, pretrained=not version.whole)
     if "weights" in site.files:
         load_given(model, site.files["weights"])
     targets = whole_tensors(model) if version.whole else shared_tensors(model)
     copy_into(targets, weights, str(stored.weights))
+    if local:
+        copy_into(stored_form(model), local, str(stored.local))
     if not version.whole:
         check_frozen(model, Weights(file).layout.frozen)
     return TrainedModel(model.eval(), site, version)
+
+
+def _local_tensors(version: Version) -> Tensors:
+    stored = version.stored
+    if version.whole or not getattr(stored.task.model, "local", ()):
+        return {}
+    if stored.local is None:
+        log.warning(
+            "This site had not trained by round %d, so the tensors of model.local have their first"
+            " values, and the model may predict badly; use an export from a site that trained.",
+            stored.round,
+        )
+        return {}
+    try:
+        return among_stored(checked_state(stored.local)[0])
+    except UNUSABLE_STATE as error:
+        raise PeerdError(
+            f"{stored.local} holds this site's local tensors and cannot be used"
+            f" ({printable(str(error))}); use another round or a saved version."
+        ) from None
 
 
 def check_frozen(model: nn.Module, trained_on: Mapping[str, str]) -> None:

@@ -106,6 +106,13 @@ def predictions(output: dict[str, Any], outputs: NDArray[Any]) -> tuple[list[str
         odds = np.exp(outputs - outputs.max(1, keepdims=True))
         rows = [[names[each.argmax()], *(each / each.sum())] for each in odds]
         return ["prediction", *(f"p_{name}" for name in names)], rows
+    if output["kind"] == "labels":
+        names, chances = output["labels"], np.exp(-np.logaddexp(0, -outputs))
+        found = ["|".join(np.compress(each > 0, names)) for each in outputs]
+        rows = [[first, *each] for first, each in zip(found, chances, strict=True)]
+        return ["prediction", *(f"p_{name}" for name in names)], rows
+    if output["kind"] == "named":
+        return output["names"], outputs.tolist()
     if output["kind"] == "scaled":
         return ["prediction"], (
             outputs.astype(float) * output["spread"] + output["centre"]
@@ -135,7 +142,7 @@ def main(table: str) -> None:
     for first, cells in zip(["sample", *lines], [headings, *results], strict=True):
         # A spreadsheet would run a name that starts like a formula.
         writer.writerow(
-            [first, *(f"'{c}" if isinstance(c, str) and c[0] in "=+-@" else c for c in cells)]
+            [first, *(f"'{c}" if isinstance(c, str) and c[:1] in [*"=+-@"] else c for c in cells)]
         )
 
 

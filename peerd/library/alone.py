@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from peerd.api.reports import Event
-from peerd.config.policy import model_names
+from peerd.config.policy import names_to_allow
 from peerd.data.examples import Site
 from peerd.data.task_files import attachments, read_settings, write_files
 from peerd.errors import ConfigError
@@ -41,8 +41,7 @@ class Alone:
                 )
         self._folder = Path(tempfile.mkdtemp(prefix="peerd-"))
         files: dict[str, Path] = {}
-        # The caller chose this task, and so its code or its folder.
-        allowed = model_names(task)
+        allowed = names_to_allow(task)
         self._site = Site(files, allowed_models=allowed, cache=self._folder / "cache")
         weakref.finalize(self._site, shutil.rmtree, self._folder, ignore_errors=True)
         files.update(write_files(attachments(task, task_file.parent, data, weights), self._folder))

@@ -5,16 +5,17 @@ import math
 import torch
 from torch import nn
 
+from peerd.config.factories import call_factory
 from peerd.config.policy import model_refusal
 from peerd.data.examples import Site
 from peerd.errors import ConfigError
 from peerd.models.cnn import cnn_layers
-from peerd.models.factory import call_factory
 from peerd.models.layers import OneNumber, dense_layers
 from peerd.models.linear import LinearPredictor
 from peerd.models.mobilenet import mobilenet_layers
 from peerd.models.pretrained import timm_layers
 from peerd.models.published import published_kind
+from peerd.models.site_local import keep_local
 from peerd.models.unet import Unet
 from peerd.objectives.choose import objective_for
 from peerd.task.data import ImageData, TableData
@@ -46,15 +47,32 @@ def build_model(task: Task, site: Site, *, pretrained: bool = True) -> nn.Module
         )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(task.training.seed)
-        if published := published_kind(task):
-            return published.build(task, site, pretrained=pretrained)
-        if isinstance(task.model, LinearModel):
-            return LinearPredictor(Design.of(task))
-        if isinstance(task.model, UnetModel) and isinstance(task.data, SegmentationData):
-            return Unet(**task.model.arguments(task.data))
-        if isinstance(task.model, CustomModel):
-            return call_factory(task.model)
-        return nn.Sequential(*built_in_layers(task, pretrained))
+        model = _network(task, site, pretrained)
+    if patterns := getattr(task.model, "local", ()):
+        keep_local(model, patterns)
+    return model
+
+
+def _network(task: Task, site: Site, pretrained: bool) -> nn.Module:
+    if published := published_kind(task):
+        return published.build(task, site, pretrained=pretrained)
+    if isinstance(task.model, LinearModel):
+        return LinearPredictor(Design.of(task))
+    if isinstance(task.model, UnetModel) and isinstance(task.data, SegmentationData):
+        return Unet(**task.model.arguments(task.data))
+    if isinstance(task.model, CustomModel):
+        return _own_model(task.model)
+    return nn.Sequential(*built_in_layers(task, pretrained))
+
+
+def _own_model(spec: CustomModel) -> nn.Module:
+    model = call_factory("model", spec.factory, spec.arguments)
+    if not isinstance(model, nn.Module):
+        raise ConfigError(
+            f"The task's model.factory {spec.factory} gave a {type(model).__name__}; "
+            "make it return an nn.Module."
+        )
+    return model
 
 
 def built_in_layers(task: Task, pretrained: bool) -> list[nn.Module]:

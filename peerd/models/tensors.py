@@ -20,6 +20,8 @@ from peerd.weights.header import RESERVED_PREFIX
 
 Tensors = dict[str, Tensor]
 
+LOCAL_NAMES = "peerd_local_names"  # an attribute of a model whose task keeps tensors at their site
+
 _DTYPES = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
@@ -96,14 +98,23 @@ def whole_tensors(model: nn.Module) -> Tensors:
 
 def shared_tensors(model: nn.Module) -> Tensors:
     """What the swarm averages. These are views: writing to one changes the model."""
-    tensors = distinct_tensors(model).items()
-    return {name: plain(t) for name, t in tensors if not is_frozen(t)}
+    return {name: plain(tensor) for name, tensor in _trained(model, local=False).items()}
+
+
+def local_tensors(model: nn.Module) -> Tensors:
+    """What stays at this site, also as views."""
+    return {name: plain(tensor) for name, tensor in _trained(model, local=True).items()}
+
+
+def _trained(model: nn.Module, *, local: bool) -> Tensors:
+    names, tensors = getattr(unwrap(model), LOCAL_NAMES, ()), distinct_tensors(model).items()
+    return {name: t for name, t in tensors if not is_frozen(t) and (name in names) == local}
 
 
 def parameter_names(model: nn.Module) -> list[str]:
     """The shared tensors that are parameters rather than buffers."""
-    tensors = distinct_tensors(model).items()
-    return [name for name, t in tensors if isinstance(t, nn.Parameter) and t.requires_grad]
+    tensors = _trained(model, local=False).items()
+    return [name for name, tensor in tensors if isinstance(tensor, nn.Parameter)]
 
 
 def frozen_digests(model: nn.Module) -> dict[str, str]:

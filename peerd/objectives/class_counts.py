@@ -1,4 +1,4 @@
-"""The counts that score one class for each sample, and their pooled figures. It needs no torch."""
+"""The counts that score classes or several labels, and their pooled figures. It needs no torch."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -35,9 +35,15 @@ def class_headlines(
     figures = {"accuracy": None if tells else correct / samples}
     if counts["histograms"].sum(axis=2).min() < min_cell:
         return figures | {"auroc": None, "auroc_interval": None}
-    # The classes' covariances are unknown. The mean of their errors bounds the error of the mean.
-    area, error = np.mean(list(map(area_under_roc, counts["histograms"])), axis=0).tolist()
-    return figures | {"auroc": area, "auroc_interval": area_interval(area, error)}
+    return figures | _mean_area(counts["histograms"])
+
+
+def _mean_area(histograms: Counts) -> dict[str, Any]:
+    if not len(histograms):
+        return {"auroc": None, "auroc_interval": None}
+    # The areas' covariances are unknown. The mean of their errors bounds the error of the mean.
+    area, error = np.mean(list(map(area_under_roc, histograms)), axis=0).tolist()
+    return {"auroc": area, "auroc_interval": area_interval(area, error)}
 
 
 def class_details(
@@ -68,6 +74,29 @@ def class_details(
             entry |= {"thresholds": [], "calibration": []}
     areas = [entry["auprc"] for entry in classes]
     return {"auprc": None if None in areas else sum(areas) / len(areas)} | figures
+
+
+def label_headlines(histograms: Counts, min_cell: int) -> dict[str, Any]:
+    """The AUROC, which is the mean over the labels that have enough of both answers."""
+    return _mean_area(histograms[histograms.sum(axis=2).min(axis=1) >= min_cell])
+
+
+def label_details(
+    histograms: Counts, names: Sequence[str], samples: int, min_cell: int
+) -> dict[str, Any]:
+    labels = []
+    for name, histogram in zip(names, histograms, strict=True):
+        answers = np.append(histogram.sum(axis=1), samples - histogram.sum())  # no, yes, unknown
+        no, yes, unknown = shown(answers, hide_parts(answers, min_cell))
+        entry = {"name": name, "positives": yes, "known": None}
+        if unknown is not None:
+            entry["known"] = samples - unknown
+        entry |= ranking_figures(histogram, min_cell)
+        if None in (no, yes):  # the curves' points would add up to it
+            entry |= {"thresholds": [], "calibration": []}
+        labels.append(entry)
+    areas: list[Any] = [entry["auprc"] for entry in labels if entry["auprc"] is not None]
+    return {"auprc": sum(areas) / len(areas) if areas else None, "labels": labels}
 
 
 def _share(part: int, parts: Counts) -> float | None:

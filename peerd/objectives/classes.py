@@ -13,7 +13,7 @@ from peerd.api.reports import Metrics
 from peerd.data.examples import IGNORED, Examples
 from peerd.objectives.class_counts import pooled_shapes
 from peerd.objectives.histograms import add_samples
-from peerd.objectives.objective import Figures, Loss, Objective, Ranked, Sums, ratio
+from peerd.objectives.objective import Figures, Loss, Objective, Ranked, Sums, balanced, ratio
 from peerd.task.data import Labelled
 from peerd.task.schema import Task
 
@@ -66,10 +66,28 @@ class Classification(CrossEntropy):
             pooled = pooled_shapes(len(self.classes))
             self.not_pooled = self.details.keys() - pooled.keys()
             self.details, self.counts = {**self.details, **pooled}, list(pooled)
+        if isinstance(given := task.training.class_weights, list):
+            self.class_weights = np.array(given)
 
     @classmethod
     def applies(cls, task: Task) -> bool:
         return isinstance(task.data, Labelled) and task.data.classes is not None
+
+    def class_counts(self, labels: NDArray[Any]) -> list[float]:
+        return list(map(float, np.bincount(labels.astype(np.int64), minlength=len(self.classes))))
+
+    def balance(self, counts: Sequence[float]) -> None:
+        self.class_weights = balanced(np.array(counts))
+
+    def loss(self, outputs: Tensor, targets: Tensor) -> Loss:
+        loss = super().loss(outputs, targets)
+        if self.class_weights is None:
+            return loss
+        smoothing = self.task.training.label_smoothing
+        each = functional.cross_entropy(
+            outputs.float(), targets, reduction="none", label_smoothing=smoothing
+        )
+        return Loss(loss.reported, each @ each.new_tensor(self.class_weights)[targets])
 
     def add_details(self, sums: Sums, outputs: Tensor, targets: Tensor) -> None:
         truths, guesses = targets.cpu().numpy(), likeliest(outputs).cpu().numpy()

@@ -39,10 +39,12 @@ def _edges(bins: int) -> Floats:
     return np.sort(np.concatenate([spread, _THRESHOLD_LOG_ODDS]))
 
 
-def add_samples(histograms: NDArray[Any], log_odds: NDArray[Any], positive: NDArray[Any]) -> None:
+def add_samples(
+    histograms: NDArray[Any], log_odds: NDArray[Any], positive: NDArray[Any], known: Any = True
+) -> None:
     """`histograms` is (labels, 2, bins), and the others are (samples, labels)."""
     bins = np.searchsorted(_edges(histograms.shape[-1]), log_odds)
-    np.add.at(histograms, (np.arange(len(histograms)), positive.astype(np.intp), bins), 1)
+    np.add.at(histograms, (np.arange(len(histograms)), positive.astype(np.intp), bins), known)
 
 
 def area_under_roc(histogram: Counts) -> tuple[float, float]:

@@ -72,8 +72,10 @@ class Objective(ABC):
     compared_by, higher_is_better = "loss", False  # the figure that says which model is better
     no_predictions = ""  # why `predict` refuses the task, if it does
     predicted = "prediction"  # the heading of what `predict` gives
+    column_prefix = "p_"  # of the headings that it gives to `classes`
     prediction_folder = ""  # where `predict` writes by default, if its predictions are files
     compares_samples = False  # if so, the sums of batches do not add up, and all are scored at once
+    class_weights: NDArray[np.float64] | None = None  # of the loss that is minimised, and no other
 
     def __init__(self, task: Task, examples: Examples) -> None:
         self.task, self.examples = task, examples
@@ -82,6 +84,9 @@ class Objective(ABC):
     @abstractmethod
     def applies(cls, task: Task) -> bool:
         """Whether the task is of this kind."""
+
+    def load_code(self, allowed: Sequence[str] | None) -> None:
+        """Before `loss`: import what the task names, if the site's `allowed_models` lists it."""
 
     # Targets and outputs
 
@@ -134,6 +139,14 @@ class Objective(ABC):
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Loss:
         """In float32, whatever the precision of the outputs."""
+
+    def class_counts(self, labels: NDArray[Any]) -> list[float]:
+        """For "balanced" weights: a site's terms, from the labels of its training samples."""
+        raise NotImplementedError
+
+    def balance(self, counts: Sequence[float]) -> None:
+        """Set `class_weights` by the sum of all sites' terms."""
+        raise NotImplementedError
 
     def record_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The sum of each record's own loss, which must depend on no other record, for DP-SGD."""
@@ -210,6 +223,16 @@ class Objective(ABC):
     def export_files(self) -> dict[str, Any]:
         """Further JSON files of an export, by name."""
         return {}
+
+
+def balanced(counts: NDArray[Any]) -> NDArray[np.float64]:
+    """Weights that give each class along the last axis the same total, and average 1 a sample.
+
+    A class that nobody had weighs 1, in case a site that joins later has it.
+    """
+    counts = np.rint(counts)
+    each = counts.sum(-1, keepdims=True) / np.maximum((counts > 0).sum(-1, keepdims=True), 1)
+    return np.where(counts > 0, each / np.maximum(counts, 1), 1.0)
 
 
 def ratio(part: float, whole: float) -> float | None:

@@ -194,10 +194,9 @@ def sign_next(
     # A second sum over another roster would give away the statistics of whoever differs.
     carries_over = task.scheme != "local" and not new_statistics
     if carries_over and (statistics := standing_statistics(home, task)):
-        files = {
-            "statistics": json.dumps(statistics).encode(),
-            **files,
-        }  # first weights bring theirs
+        theirs = json.loads(files.get("statistics", "[]"))  # first weights keep their scaling
+        statistics[: len(theirs)] = theirs
+        files = {**files, "statistics": json.dumps(statistics).encode()}
     version = statements.load_signed_task(home).version + 1
     revoked = statements.load_registry(home).revoked
     signed_task = sign_task(owner, version, task_text, attach(home, files), revoked)

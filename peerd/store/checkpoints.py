@@ -83,6 +83,7 @@ class StoredModel:
     weights: Path  # tensors named "peerd.*" are not the model's, and frozen ones are absent
     statistics: list[float]
     files: dict[str, Path]  # attached to the task
+    local: Path | None = None  # this site's own state, if the task keeps tensors in it
 
 
 def read_state(path: Path, head: Head) -> Weights:
@@ -226,7 +227,10 @@ def standing_statistics(home: Home, task: Task) -> list[float]:
     newest = next(_whole_models(home, committed_checkpoints(home)), None)
     if newest is None or newest.task.scheme == "local":  # those would be one site's alone
         return []
-    return newest.statistics if newest.task.data == task.data else []
+    if newest.task.data != task.data:
+        return []
+    columns, counts = newest.task.split_statistics(newest.statistics)
+    return columns + counts if task.counted_classes else columns
 
 
 def prune(home: Home, head: Head, keep: int) -> None:
@@ -262,8 +266,9 @@ def _whole_models(home: Home, checkpoints: list[Checkpoint]) -> Iterator[StoredM
                 log.warning("Round %d is passed over: %s", checkpoint.round, error)
             continue
         signed_task = statements.load_signed_task(home, checkpoint.task_version)
+        task, local = statements.task_of(signed_task), checkpoint.folder / LOCAL
         yield StoredModel(
-            task=statements.task_of(signed_task),
+            task=task,
             task_text=signed_task.task,
             task_version=signed_task.version,
             round=checkpoint.round,
@@ -271,4 +276,5 @@ def _whole_models(home: Home, checkpoints: list[Checkpoint]) -> Iterator[StoredM
             weights=checkpoint.weights,
             statistics=state.statistics.tolist(),
             files=statements.attached_files(home, signed_task),
+            local=local if getattr(task.model, "local", ()) and is_present(local) else None,
         )

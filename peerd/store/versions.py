@@ -9,7 +9,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -20,7 +20,7 @@ from peerd import __version__
 from peerd.api.reports import RoundReport
 from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
-from peerd.store.checkpoints import MODEL, StoredModel, best_model, current_model, task_model
+from peerd.store.checkpoints import LOCAL, MODEL, StoredModel, best_model, current_model, task_model
 from peerd.store.files import (
     Damaged,
     file_digest,
@@ -56,6 +56,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     files: dict[str, FileName]  # by role
     sha256: dict[FileName, str]
     rounds: list[RoundReport]
+    local: FileName | None = None  # of a saved version: the site's own state
+    local_tensors: list[str] = []  # of an export: those of its weights that were never shared
 
 
 class Version(msgspec.Struct, frozen=True):
@@ -157,7 +159,13 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 def seal(
-    folder: Path, version: Version, weights: str, files: Mapping[str, Path], *, whole: bool
+    folder: Path,
+    version: Version,
+    weights: str,
+    files: Mapping[str, Path],
+    *,
+    whole: bool,
+    local_tensors: Sequence[str] = (),
 ) -> None:
     """Add the task, its files and the manifest to a folder that holds the weights."""
     stored = version.stored
@@ -165,6 +173,10 @@ def seal(
     names = {role: f"attached-{index}" for index, role in enumerate(files)}
     for role, name in names.items():
         shutil.copyfile(files[role], folder / name)
+    sealed, local = [TASK, weights, *names.values()], None
+    if stored.local and not whole:
+        shutil.copyfile(stored.local, folder / (local := LOCAL))
+        sealed.append(local)
     manifest = Manifest(
         peerd=__version__,
         time=time.time(),
@@ -176,8 +188,10 @@ def seal(
         weights=weights,
         whole=whole,
         files=names,
-        sha256={name: file_digest(folder / name) for name in (TASK, weights, *names.values())},
+        sha256={name: file_digest(folder / name) for name in sealed},
         rounds=version.rounds,
+        local=local,
+        local_tensors=list(local_tensors),
     )
     write_record(folder / MANIFEST, manifest)
 
@@ -186,7 +200,7 @@ def read_folder(folder: Path) -> Version:
     if not (folder / MANIFEST).is_file():
         raise PeerdError(f"{folder} holds no {MANIFEST}; name a folder that `peerd export` wrote.")
     manifest = read_record(folder / MANIFEST, Manifest)
-    for name in (TASK, manifest.weights, *manifest.files.values()):
+    for name in filter(None, (TASK, manifest.weights, manifest.local, *manifest.files.values())):
         if not (folder / name).is_file() or file_digest(folder / name) != manifest.sha256.get(name):
             raise Damaged(f"{folder / name} is missing or was changed; copy the folder again.")
     text = (folder / TASK).read_bytes().decode(errors="replace")
@@ -199,6 +213,7 @@ def read_folder(folder: Path) -> Version:
         weights=folder / manifest.weights,
         statistics=manifest.statistics,
         files={role: folder / name for role, name in manifest.files.items()},
+        local=folder / manifest.local if manifest.local else None,
     )
     return Version(stored, manifest.rounds, folder.name, manifest.whole)
 

@@ -9,8 +9,15 @@ import numpy as np
 
 from peerd.aggregation.totals import MAX_COUNTS, MAX_REALS, Totals
 from peerd.errors import ConfigError, PeerdError
-from peerd.objectives.class_counts import class_details
-from peerd.study.headlines import Figures, class_counts_in, cut_up, headline_scores
+from peerd.objectives.class_counts import class_details, label_details
+from peerd.study.headlines import (
+    Figures,
+    class_counts_in,
+    cut_up,
+    headline_scores,
+    label_histograms_in,
+    own_scores,
+)
 from peerd.task.schema import Task
 
 if TYPE_CHECKING:
@@ -39,10 +46,13 @@ def pooled_scores(task: Task, totals: Totals, *, detailed: bool = True) -> Figur
     if (counts := class_counts_in(task, totals)) is not None:
         names = getattr(task.data, "class_names", [])
         return figures | (class_details(counts, names, min_cell) if detailed else {})
+    if (histograms := label_histograms_in(task, totals)) is not None:
+        names, samples = getattr(task.data, "labels", []), totals.samples
+        return figures | (label_details(histograms, names, samples, min_cell) if detailed else {})
     from peerd.objectives.choose import objective_for  # torch
 
     objective = objective_for(task)
-    own = objective.finish_pooled(_as_sums(objective, totals), min_cell)
+    own = objective.finish_pooled(_as_sums(objective, totals), min_cell) | own_scores(task, totals)
     return figures | {key: own[key] for key in own if detailed or key in objective.headlines}
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
-from peerd.task.cells import MAX_MAGNITUDE, Cell, code_key, key_among, text_of
+from peerd.task.cells import MAX_MAGNITUDE, Cell, code_key, heading_key, key_among, text_of
 from peerd.task.fields import Complaint, Fraction, Section, unused
 from peerd.task.language import Context
 from peerd.task.window import Window, window_complaints
@@ -17,6 +17,7 @@ from peerd.task.window import Window, window_complaints
 MAX_IMAGE_VALUES = 2**24  # of `size`
 MAX_SIDE_PIXELS = 4096
 MAX_VALUES = 30_000  # classes, or values of one categorical column
+MAX_LABELS = 1000
 MAX_CODES = 2000  # of one column
 MAX_SUMMED_COLUMNS = 20_000  # three statistics each must fit a model's head
 
@@ -32,11 +33,11 @@ class Target(NamedTuple):
 
     key: str  # the setting that names it
     column: str
-    kind: Literal["class", "number", "time", "event"]
+    kind: Literal["class", "number", "time", "event", "flag"]
 
 
 class Labelled(Section, frozen=True, kw_only=True):
-    """Data in which each sample has a class, a number, or a time until an event."""
+    """Data in which each sample has a class, a number, several labels or a time until an event."""
 
     classes: Classes | None = None  # absent for regression
     scaling: dict[str, tuple[Centre, Spread]] = {}  # fixed, in place of the swarm's statistics
@@ -45,12 +46,15 @@ class Labelled(Section, frozen=True, kw_only=True):
     group: str | None = None  # a column; samples with one value in it are held out together
     time: str | None = None  # survival: the column of times until the event or until censoring
     event: str | None = None  # the column that says which of the two it was
+    labels: list[str] | None = None  # columns of yes or no, any of which may be unknown
 
     @property
     def targets(self) -> list[Target]:
         """Empty only in a task that is refused."""
         if self.time is not None and self.event is not None:
             return [Target("time", self.time, "time"), Target("event", self.event, "event")]
+        if self.labels is not None:
+            return [Target("labels", column, "flag") for column in self.labels]
         label = getattr(self, "label", "label")  # a list of images has its own heading for it
         kind: Literal["class", "number"] = "number" if self.classes is None else "class"
         return [] if label is None else [Target("label", label, kind)]
@@ -87,9 +91,16 @@ class Labelled(Section, frozen=True, kw_only=True):
             absent = "time" if self.time is None else "event"
             yield absent, "is missing; survival needs the columns of both time and event"
         elif self.time is not None:
-            yield from unused(["label", "classes"], given, "beside time and event")
+            yield from unused(["label", "labels", "classes"], given, "beside time and event")
             if self.time == self.event:
                 yield "event", "names the same column as time; give each its own"
+        elif self.labels is not None:
+            yield from unused(["label", "classes"], given, "beside labels")
+            keys = set(map(heading_key, self.labels))
+            if not 1 <= len(self.labels) <= MAX_LABELS:
+                yield "labels", f"must name 1 to {MAX_LABELS:,} columns; list yours"
+            if len(keys) < len(self.labels) or not all(map(str.strip, self.labels)):
+                yield "labels", "has an empty or a repeated name; list each column once"
         elif not self.targets:
             yield "label", "is missing; name the column to predict, or set time and event"
         if self.classes is not None:
@@ -195,9 +206,15 @@ class ImageData(Labelled, frozen=True, kw_only=True, tag="image", tag_field="kin
     channels: Literal[1, 3] = 3
     augment: list[Literal["flip", "shift", "cutout"]] = []
     window: Window | Literal["range"] | None = None
+    missing: list[Cell] = []  # more marks for one of `labels` that is unknown
+
+    def missing_in(self, column: str) -> list[Cell]:
+        return self.missing
 
     def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
         yield from Labelled.complaints(self, task, given)
+        if self.labels is None:
+            yield from unused(["missing"], given, "on images without labels")
         yield from window_complaints(self.window)
         if math.prod(self.size) > MAX_IMAGE_VALUES:
             yield "size", f"has over {MAX_IMAGE_VALUES:,} voxels; make it smaller"

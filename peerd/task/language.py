@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from peerd.task.fields import Complaint, Fraction, Positive, Section, unused
+from peerd.task.model import NetworkModel
 
 MAX_CONTEXT_TOKENS = 2**17
 
@@ -62,7 +63,7 @@ class Lora(Section, frozen=True, kw_only=True):
     freeze_first: bool = False  # makes the mean of the factors the mean of their products
 
 
-class GptModel(Section, frozen=True, kw_only=True, tag="gpt", tag_field="kind"):
+class GptModel(NetworkModel, frozen=True, kw_only=True, tag="gpt", tag_field="kind"):
     preset: Preset = "gpt-nano"
     block: BlockStyle | None = None  # absent: "gpt2" for the gpt2 presets, else "modern"
     layers: Layers | None = None

@@ -18,9 +18,17 @@ Norm = Literal["batch", "group", "none"]
 # No colon or slash: timm would read those as a hub repository or a local folder.
 TimmName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_.-]{0,199}\Z")]
 FactoryName = Annotated[str, Meta(pattern=r"\A\w+(\.\w+)*:\w+\Z")]
+Arguments = dict[str, str | int | float | bool | list[int]]
+Pattern = Annotated[str, Meta(min_length=1, max_length=200)]
 
 
-class MlpModel(Section, frozen=True, kw_only=True, tag="mlp", tag_field="kind"):
+class NetworkModel(Section, frozen=True, kw_only=True):
+    """A model that the built-in trainer builds, and trains by gradients."""
+
+    local: Annotated[tuple[Pattern, ...], Meta(max_length=64)] = ()  # tensors that stay at a site
+
+
+class MlpModel(NetworkModel, frozen=True, kw_only=True, tag="mlp", tag_field="kind"):
     hidden: Widths = field(default_factory=lambda: [64, 32])
     norm: Norm = "none"
     dropout: Fraction = 0.0
@@ -30,7 +38,7 @@ class MlpModel(Section, frozen=True, kw_only=True, tag="mlp", tag_field="kind"):
             yield from unused(("norm", "dropout"), given, "without hidden layers")
 
 
-class CnnModel(Section, frozen=True, kw_only=True, tag="cnn", tag_field="kind"):
+class CnnModel(NetworkModel, frozen=True, kw_only=True, tag="cnn", tag_field="kind"):
     filters: Widths = field(default_factory=lambda: [16, 32])  # each halves the image
     kernel: Literal[3, 5, 7] = 3
     hidden: Widths = field(default_factory=lambda: [64])
@@ -46,14 +54,14 @@ class CnnModel(Section, frozen=True, kw_only=True, tag="cnn", tag_field="kind"):
                 yield "filters", f"halves the image too often; list at most {most} filters"
 
 
-class MobileNetModel(Section, frozen=True, kw_only=True, tag="mobilenet", tag_field="kind"):
+class MobileNetModel(NetworkModel, frozen=True, kw_only=True, tag="mobilenet", tag_field="kind"):
     version: Literal[1, 2] = 2
     width: Annotated[float, Meta(ge=0.1, le=4)] = 1.0
     norm: Norm = "batch"
     dropout: Fraction = 0.0
 
 
-class TimmModel(Section, frozen=True, kw_only=True, tag="timm", tag_field="kind"):
+class TimmModel(NetworkModel, frozen=True, kw_only=True, tag="timm", tag_field="kind"):
     name: TimmName
     pretrained: bool = True
     freeze: bool = False  # train and send only the classifier
@@ -63,9 +71,9 @@ class TimmModel(Section, frozen=True, kw_only=True, tag="timm", tag_field="kind"
             yield "freeze", "would keep random weights; remove it or set pretrained = true"
 
 
-class CustomModel(Section, frozen=True, kw_only=True, tag="custom", tag_field="kind"):
+class CustomModel(NetworkModel, frozen=True, kw_only=True, tag="custom", tag_field="kind"):
     factory: FactoryName  # package.module:function
-    arguments: dict[str, str | int | float | bool | list[int]] = field(default_factory=dict)
+    arguments: Arguments = field(default_factory=dict)
 
 
 class ExternalModel(Section, frozen=True, kw_only=True, tag="external", tag_field="kind"):

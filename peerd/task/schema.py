@@ -1,12 +1,12 @@
 """The task: everything that all sites agree on."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from peerd.task.aggregation import Aggregation
-from peerd.task.data import ImageData, TableData
+from peerd.task.data import ImageData, Labelled, TableData
 from peerd.task.fields import Complaint, Section, one_of, unused
 from peerd.task.language import GptModel, TextData
 from peerd.task.linear import LinearModel
@@ -18,6 +18,7 @@ from peerd.task.model import (
     MobileNetModel,
     TimmModel,
 )
+from peerd.task.objective import OwnObjective
 from peerd.task.privacy import Privacy
 from peerd.task.segmentation import SegmentationData, UnetModel
 from peerd.task.study import Study
@@ -56,6 +57,7 @@ class Task(Section, frozen=True, kw_only=True):
     scheme: Literal["decentralized", "federated", "local"] = "decentralized"
     data: Data | None = None  # absent for an external model
     model: Model
+    objective: OwnObjective | None = None
     training: Training
     aggregation: Aggregation = Aggregation()
     privacy: Privacy | None = None
@@ -69,6 +71,19 @@ class Task(Section, frozen=True, kw_only=True):
     def secure(self) -> bool:
         """Whether updates travel under masks."""
         return self.scheme != "local" and self.aggregation.kind == "secure"
+
+    @property
+    def counted_classes(self) -> int:
+        """How many counts end the task's statistics: each class's, or each label's no and yes."""
+        if self.training.class_weights != "balanced":
+            return 0
+        assert isinstance(self.data, Labelled)
+        return len(self.data.class_names) or 2 * len(self.data.targets)
+
+    def split_statistics(self, statistics: Sequence[float]) -> tuple[list[float], list[float]]:
+        """The sums that scale the columns, and the counts that balance the classes."""
+        end = len(statistics) - self.counted_classes
+        return list(statistics[:end]), list(statistics[end:])
 
     def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
         unjoined = self.name.replace("\u200c", "").replace("\u200d", "")  # as in Persian or emoji

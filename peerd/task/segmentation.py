@@ -9,7 +9,7 @@ from msgspec import Meta, field
 
 from peerd.task.data import Sides
 from peerd.task.fields import Complaint, Fraction, Section
-from peerd.task.model import Norm, Widths
+from peerd.task.model import NetworkModel, Norm, Widths
 from peerd.task.window import Window, window_complaints
 
 MAX_STRUCTURES = 255
@@ -67,7 +67,7 @@ class SegmentationData(Section, frozen=True, kw_only=True, tag="segmentation", t
         yield from window_complaints(self.window)
 
 
-class UnetModel(Section, frozen=True, kw_only=True, tag="unet", tag_field="kind"):
+class UnetModel(NetworkModel, frozen=True, kw_only=True, tag="unet", tag_field="kind"):
     filters: Widths = field(default_factory=lambda: [16, 32, 64])  # of each level
     norm: Norm = "group"
     dropout: Fraction = 0.0  # of whole channels, at the lowest level

@@ -8,6 +8,7 @@ from peerd.task.data import Labelled, TableData
 from peerd.task.fields import Complaint, Count, Section, only_read
 
 MAX_NUMERIC, MAX_CATEGORIES = 1000, 10_000  # so that the cohort's histograms fit one message
+MAX_SCORED_LABELS = 100
 
 
 class Study(Section, frozen=True, kw_only=True):
@@ -40,5 +41,7 @@ class Study(Section, frozen=True, kw_only=True):
                         "categories; remove it, or describe fewer columns in a task of their own"
                     ),
                 )
+        if self.evaluate and len(getattr(task.data, "labels", None) or ()) > MAX_SCORED_LABELS:
+            yield "evaluate", f"takes at most {MAX_SCORED_LABELS} labels; list fewer, or remove it"
         if task.scheme != "local" and task.min_peers < (fewest := FEWEST_PEERS["secure"]):
             yield key, f"needs a secure sum; set aggregation.min_peers to {fewest} or more"

@@ -42,6 +42,7 @@ class Training(Section, frozen=True, kw_only=True):
     loss_scale: Positive | None = None  # the first scale; float16 scales the loss even without it
     tensor_statistics: bool = False
     label_smoothing: Fraction = 0.0
+    class_weights: Literal["balanced"] | list[Positive] | None = None
     proximal: NonNegative = 0.0  # FedProx's mu
     seed: Natural = 0
 
@@ -68,6 +69,22 @@ class Training(Section, frozen=True, kw_only=True):
             yield "min_learning_rate", f"is above learning_rate; set {self.learning_rate} or less"
         if isinstance(task.data, Labelled) and task.data.classes is None:
             yield from unused(["label_smoothing"], given, "on a task without classes")
+        if self.class_weights is not None:
+            yield from (("class_weights", why) for why in self._weights_complaints(task))
+
+    def _weights_complaints(self, task: Any) -> Iterator[str]:
+        data = task.data
+        names = (data.class_names or data.labels) if isinstance(data, Labelled) else None
+        if not names:
+            yield "has no effect without data.classes or data.labels; remove it"
+        elif isinstance(self.class_weights, list) and len(self.class_weights) != len(names):
+            each = "label" if data.labels else "class"
+            yield f"needs {len(names)} numbers; give one for each {each}, in their order"
+        elif self.class_weights == "balanced" and task.privacy is not None:
+            yield (
+                'is "balanced", which sums exact counts that [privacy] does not cover; '
+                "give the weights as numbers"
+            )
 
 
 def derive_seed(*parts: object) -> int:

@@ -4,11 +4,14 @@ from collections.abc import Iterator, Set
 from typing import Any
 
 from peerd.task.data import TableData
-from peerd.task.fields import Complaint, Section, unused
+from peerd.task.fields import Complaint, unused
 from peerd.task.language import FineTune, GptModel, Lora, is_hub_name
+from peerd.task.model import NetworkModel
 
 
-class TransformersModel(Section, frozen=True, kw_only=True, tag="transformers", tag_field="kind"):
+class TransformersModel(
+    NetworkModel, frozen=True, kw_only=True, tag="transformers", tag_field="kind"
+):
     pretrained: str  # a Hugging Face name or an absolute folder
     fine_tune: FineTune = "full"
     lora: Lora = Lora()

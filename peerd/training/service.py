@@ -110,6 +110,7 @@ class Service:
         trainer = self._trainer
         prepared = describe(trainer.model)
         prepared.statistics, prepared.samples = trainer.statistics, len(trainer.indices)
+        prepared.counted_classes = trainer.task.counted_classes
         prepared.cost = trainer.gradients.cost(trainer.planned_steps or 0)
         self._client.prepare(prepared, partial(write_tensors, shared_tensors(trainer.model)))
 
@@ -180,7 +181,8 @@ class Service:
             return orders.hurried(order) or orders.replaced(order)
 
         # A straggler gives up its validation figure rather than its place in the round.
-        metrics, confusion, sums = trainer.evaluate(interrupted)
+        with trainer.as_stored(order.local):
+            metrics, confusion, sums = trainer.evaluate(interrupted)
         if orders.replaced(order) and not metrics:
             return
         for tallied in self._pooling.tallies(order, sums):

@@ -1,14 +1,16 @@
 """The built-in training loop: one model, one site's data, a round at a time, and no networking.
 
 What a site carries from round to round besides the shared weights is one safetensors file. The
-tensors are the optimizer's, by name. The metadata holds the format, the `Position` and a checksum
-of both. Random state is not stored: each round derives its own from the position.
+tensors are the optimizer's and the model's local ones, by name. The metadata holds the format, the
+`Position` and a checksum of both. Random state is not stored: each round derives its own from the
+position.
 """
 
 import logging
 import resource
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,10 +23,11 @@ from torch import nn
 
 from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Event, Metrics, Problem, finite
-from peerd.data.examples import Site
+from peerd.data.examples import LabelledExamples, Site
 from peerd.data.held_out import open_parts
 from peerd.errors import ConfigError, DataError, PeerdError, printable
 from peerd.models.build import build_model
+from peerd.models.site_local import among_stored, copy_of_local, measure_norms, stored_form
 from peerd.models.tensors import (
     Tensors,
     all_tensors,
@@ -50,6 +53,8 @@ from peerd.weights.values import Floats
 log = logging.getLogger("peerd")
 
 LOCAL_STATE_FORMAT = "peerd-local-1"
+UNUSABLE_STATE = (OSError, ValueError, SafetensorError, msgspec.DecodeError, PeerdError)
+MAX_MEASURED_BATCHES = 50  # for the statistics of BatchNorm
 
 
 def _never() -> bool:
@@ -100,9 +105,14 @@ class Trainer:
                 "list fewer as worker.device in config.toml."
             )
         self.statistics = self.examples.statistics(self.indices)  # this site's terms
-        if site.files.keys() >= {"weights", "statistics"}:  # first weights keep their scaling
-            self.statistics = msgspec.json.decode(site.files["statistics"].read_bytes())
         self.objective = objective_for(task, self.examples)
+        self.objective.load_code(site.allowed_models)
+        if task.counted_classes:
+            assert isinstance(self.examples, LabelledExamples) and self.examples.labels is not None
+            self.statistics += self.objective.class_counts(self.examples.labels[self.indices])
+        if site.files.keys() >= {"weights", "statistics"}:  # first weights keep their scaling
+            given = msgspec.json.decode(site.files["statistics"].read_bytes())
+            self.statistics[: len(given)] = given
         self.model = build_model(task, site)
         all_tensors(self.model)  # names what cannot be shared, before anything trips over it
         if "weights" in site.files and (fresh := load_given(self.model, site.files["weights"])):
@@ -110,6 +120,7 @@ class Trainer:
                 "The task's first weights lack %d tensors, such as %s.", len(fresh), fresh[0]
             )
         self.model.to(team.device)
+        self._first_local = copy_of_local(self.model)
         self.optimizer = Optimizer(self.model, training)
         self.gradients = method(self.objective, self.model, self.indices, team)
         self.position = Position()
@@ -124,20 +135,53 @@ class Trainer:
 
     def use_statistics(self, totals: Sequence[float]) -> None:
         if self.statistics:
-            self.examples.use_statistics(totals)
-            self.validation.use_statistics(totals)
+            columns, counts = self.task.split_statistics(totals)
+            self.examples.use_statistics(columns)
+            self.validation.use_statistics(columns)
+            if counts:
+                self.objective.balance(counts)
 
     def restore(self, local: str | None, warn: Callable[[Problem], None] = log_problem) -> None:
-        """Go on from a stored optimizer and position, or start afresh."""
+        """Go on from a stored optimizer, position and local tensors, or start afresh."""
         if local is not None:
             try:
-                self.position = read_local(Path(local), self.optimizer)
+                self.position = read_local(Path(local), self.optimizer, stored_form(self.model))
                 return
-            except (OSError, ValueError, SafetensorError, msgspec.DecodeError, PeerdError) as error:
+            except UNUSABLE_STATE as error:
                 cause = printable(f"{Path(local)}: {error}", 700).rstrip(".")
                 warn(kinds.OPTIMIZER_RESET(cause=cause))
         self.position = Position()
         self.optimizer.reset()
+        self._set_local(self._first_local)
+
+    @contextmanager
+    def as_stored(self, local: str | None) -> Iterator[None]:
+        """To score a head: with the local tensors of its round, as `peerd evaluate` has them.
+
+        A site that has none yet takes their first values, and measures BatchNorm on its inputs.
+        """
+        if not self._first_local:
+            yield
+            return
+        current, is_stored = copy_of_local(self.model), False
+        if local is not None:
+            with suppress(*UNUSABLE_STATE):  # `restore` reports it
+                self._set_local(among_stored(checked_state(Path(local))[0]))
+                is_stored = True
+        if not is_stored:
+            self._set_local(self._first_local)
+            measure_norms(self.model, self._sample_outputs())
+        yield
+        self._set_local(current)
+
+    def _set_local(self, tensors: Tensors) -> None:
+        copy_into(stored_form(self.model), tensors, "this site's own state")
+
+    def _sample_outputs(self) -> Iterator[torch.Tensor]:
+        size, order = max(self.task.training.batch_size, 2), np.random.default_rng(0)
+        chosen = order.permutation(self.indices)[: size * MAX_MEASURED_BATCHES]
+        for part in np.array_split(chosen, max(len(chosen) // size, 1)):
+            yield self.objective.outputs(self.model, self.examples.batch(part).inputs)
 
     def go_on_from(self, weights: Tensors) -> None:
         """Take on other shared weights, also between two steps of a round."""
@@ -145,7 +189,7 @@ class Trainer:
         self._moved = True
 
     def save(self, local: Path) -> None:
-        write_local(local, self.optimizer, self.position)
+        write_local(local, self.optimizer, self.position, stored_form(self.model))
 
     def evaluate(self, abandoned: Callable[[], bool] = _never) -> Validation:
         evaluator = Evaluator(self.objective, self.model, self.validation, as_trained=True)
@@ -252,14 +296,22 @@ def peak_memory(device: torch.device) -> Metrics:
     return peak
 
 
-def write_local(path: Path, optimizer: Optimizer, position: Position) -> None:
-    tensors, text = optimizer.state(), msgspec.json.encode(position).decode()
+def write_local(
+    path: Path, optimizer: Optimizer, position: Position, local: Tensors | None = None
+) -> None:
+    tensors, text = optimizer.state() | (local or {}), msgspec.json.encode(position).decode()
     metadata = {"format": LOCAL_STATE_FORMAT, "position": text, "checksum": digest(tensors, text)}
     write_tensors(tensors, path, metadata)
 
 
-def read_local(path: Path, optimizer: Optimizer) -> Position:
-    """Restore the optimizer, or leave it as it was and raise an error that says why."""
+def read_local(path: Path, optimizer: Optimizer, local: Tensors | None = None) -> Position:
+    """Restore the optimizer and `local`, or leave both as they were and raise an error."""
+    tensors, position = checked_state(path)
+    copy_into(optimizer.state() | (local or {}), tensors, "the file")
+    return position
+
+
+def checked_state(path: Path) -> tuple[Tensors, Position]:
     with safe_open(path, "pt") as file:
         metadata = file.metadata() or {}
     if metadata.get("format") != LOCAL_STATE_FORMAT:
@@ -267,6 +319,4 @@ def read_local(path: Path, optimizer: Optimizer) -> Position:
     tensors, text = read_tensors(path), metadata.get("position", "")
     if digest(tensors, text) != metadata.get("checksum"):
         raise ValueError("its checksum is wrong")
-    position = msgspec.json.decode(text, type=Position)
-    copy_into(optimizer.state(), tensors, "the file")
-    return position
+    return tensors, msgspec.json.decode(text, type=Position)

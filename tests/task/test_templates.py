@@ -17,6 +17,7 @@ def test_a_template_is_listed_and_valid(name):
     if isinstance(data := task.data, TableData | ImageData) and task.model.tag != "transformers":
         shape = (data.width,) if isinstance(data, TableData) else (data.channels, *data.size)
         outputs = build_model(task, Site())(torch.rand(2, *shape))
-        assert outputs.shape == ((2, len(data.classes)) if data.classes else (2,))
+        named = data.classes or data.labels
+        assert outputs.shape == ((2, len(named)) if named else (2,))
         local = template(name).replace('scheme = "decentralized"', 'scheme = "local"')
         assert parse_task(local, name).min_peers == 1

@@ -24,10 +24,16 @@ class Setup:
     # Set when the owner passed on an earlier task's sums, so that no site adds its own again.
     inherited: bool = False
     attached: frozenset[int] = frozenset()  # the tensors of `first` that came with the task
+    added: int = 0  # statistics at the end that the earlier task lacked, and all sites add up
+
+    @property
+    def given(self) -> int:
+        """How many of the statistics, at the start, came with the task."""
+        return len(self.statistics) - self.added if self.inherited else 0
 
     @property
     def discloses(self) -> bool:
-        return bool(self.statistics) and not self.inherited
+        return len(self.statistics) > self.given
 
 
 def take_attached(first: Weights, file: Bytes) -> frozenset[int]:
@@ -70,7 +76,10 @@ class FirstWeights(Codec[Setup, Mean]):
             words, donates = np.zeros(self.ring.size, np.uint32), terms.me == self.donor
             if donates and self.held is None:
                 words.view(np.uint8)[: self.layout.weight_bytes] = values.first.weight_bytes
-            own = [value * (donates or not values.inherited) for value in values.statistics]
+            own = [
+                value * (donates or at >= values.given)
+                for at, value in enumerate(values.statistics)
+            ]
             words[self._weight_words :] = self._statistics.words(own, terms)
             yield from (words[block] for block in terms.blocks)
 
@@ -109,5 +118,7 @@ class FirstWeights(Codec[Setup, Mean]):
             else:
                 continue
             raise BadMean(f"tensor '{spec.name}' {fault}", {self.donor})
-        if own.inherited and not np.allclose(first.statistics, own.statistics, 0, 1 / SCALE):
+        if not np.allclose(
+            first.statistics[: own.given], own.statistics[: own.given], 0, 1 / SCALE
+        ):
             raise BadMean("the table statistics are not those that came with the task")

@@ -149,8 +149,9 @@ def predict(
     trained = choose_model(home, model, allow)
     from peerd.inference.loading import write_csv
 
+    objective, predictions = trained.objective, trained.predict(data, output)
     write_csv(
-        trained.predict(data, output), trained.classes, sys.stdout, trained.objective.predicted
+        predictions, trained.classes, sys.stdout, objective.predicted, objective.column_prefix
     )
 
 
@@ -286,6 +287,8 @@ def export(home: Home, folder: Path, model: str | None, onnx: bool, merge: bool)
     ).report()
     write_export(home, version, folder, onnx=onnx, merge=merge, spent=spent)
     say(f"Wrote round {version.stored.round} ({version.name}) to {folder}; see its README.md.")
+    if version.stored.local:
+        say("It holds this site's own local tensors (model.local), which no other site has seen.")
 
 
 def shown(value: float | None) -> str:
@@ -338,6 +341,8 @@ def describe_classes(figures: Figures) -> list[str]:
 
 def verdict(objective: "Objective", shared: Figures, local: Figures) -> str:
     key = objective.compared_by
+    if shared[key] is None or local[key] is None:
+        return f"These samples do not define the {key}, so the models cannot be compared by it."
     gain = (shared[key] - local[key]) * (1 if objective.higher_is_better else -1)
     if key == "accuracy":
         margin = f"{abs(gain) * 100:.1f} points of accuracy"

@@ -121,7 +121,8 @@ def _learning_curves(report: Json, best: Json) -> Iterator[Block]:
 
 
 def _ranking_plots(scores: Json) -> Iterator[Block]:
-    curves = {c["name"]: c for c in scores.get("classes") or () if c.get("calibration")}
+    entries = scores.get("classes") or scores.get("labels") or ()
+    curves = {entry["name"]: entry for entry in entries if entry.get("calibration")}
     if scores.get("calibration"):
         curves = {scores["positive"]: scores}
     if not 0 < len(curves) <= MAX_MATRIX_CLASSES:
@@ -159,6 +160,10 @@ def _class_tables(scores: Json, min_cell: int) -> Iterator[Block]:
             )
             notes = [note] * any(None in row for row in matrix)
             yield Grid(f"Confusion matrix {where}.", ["True \\ predicted", *names], rows, notes)
+    if labels := scores.get("labels"):
+        keys = ["known", "positives", "auroc", "auprc"]
+        rows = [[each["name"], *(_score(each, key) for key in keys)] for each in labels]
+        yield Grid(f"Each label {where}.", ["Label", *map(_title, keys)], rows)
     if structures := scores.get("structures"):
         rows = [[each["name"], number(each["dice"])] for each in structures]
         yield Grid(f"Each structure {where}.", ["Structure", "Dice"], rows)

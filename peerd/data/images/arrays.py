@@ -202,7 +202,7 @@ def _member(path: Path, archive: zipfile.ZipFile, role: str, part: str) -> Store
 
 
 def _labels(data: ImageData, stored: Stored) -> NDArray[Any]:
-    if len(data.targets) > 1:
+    if len(data.targets) > 1 or data.labels:
         fix = "give image files, and a CSV with their names and the task's columns"
         raise problem(stored.path, f"holds one label for each image; {fix}")
     values = stored.labels()

@@ -13,7 +13,7 @@ from peerd.data.examples import Batch, Indices, LabelledExamples, Summary
 from peerd.data.images.account import FileAccount
 from peerd.data.images.finder import without_group
 from peerd.data.images.pixels import FAINT, ImageSet, Pixels
-from peerd.data.labels import count_classes
+from peerd.data.labels import count_classes, count_unknown
 from peerd.data.splits import Keys
 from peerd.task.data import ImageData
 
@@ -53,10 +53,11 @@ class ImageExamples(LabelledExamples):
             samples=len(self),
             fingerprint=self._images.fingerprint(),
             skipped=account.skipped,
-            missing=without_group(self._data.group, self.groups),
+            missing=without_group(self._data.group, self.groups)
+            | count_unknown(self._data, self.labels),
             notes=[*found.notes, *account.notes],
             encoding=account.encoding,
-            class_counts=count_classes(self._data.class_names, self.labels),
+            class_counts=count_classes(self._data, self.labels),
         )
 
 

@@ -21,6 +21,7 @@ SPLIT_NAME = re.compile(
 NEEDS_A_TABLE = {
     "number": "the task predicts a number; give a CSV of file names and labels",
     "time": "the task predicts survival; give a CSV of file names, times and events",
+    "flag": "the task has several labels; give a CSV of file names, with a column for each label",
 }
 
 

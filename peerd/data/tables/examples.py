@@ -11,7 +11,7 @@ import torch
 from numpy.typing import DTypeLike, NDArray
 
 from peerd.data.examples import Batch, Indices, LabelledExamples, Summary
-from peerd.data.labels import MISSING, count_classes
+from peerd.data.labels import MISSING, count_classes, count_unknown
 from peerd.data.splits import NO_GROUP, Keys, copy_numbers, mixed
 from peerd.data.tables.read import Table
 from peerd.task.data import TableData
@@ -56,13 +56,14 @@ class TableExamples(LabelledExamples):
         counts = [int(np.isnan(column).sum()) for column in table.numbers]
         counts += [int((column == MISSING).sum()) for column in table.codes]
         missing = dict(zip([*data.numeric, *data.categorical], counts, strict=True))
+        missing |= count_unknown(data, table.labels)
         if data.group and table.groups is not None:
             missing[data.group] = int((table.groups == NO_GROUP).sum())
         return Summary(
             samples=len(self),
             fingerprint=table.fingerprint(),
             skipped=dict(table.skipped),
-            class_counts=count_classes(data.class_names, table.labels),
+            class_counts=count_classes(data, table.labels),
             missing={column: count for column, count in missing.items() if count},
             notes=table.notes,
             encoding=table.encoding,

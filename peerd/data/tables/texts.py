@@ -8,7 +8,7 @@ import torch
 
 from peerd.data.examples import Batch, Indices, LabelledExamples, Site, Summary
 from peerd.data.files import Fingerprint
-from peerd.data.labels import count_classes
+from peerd.data.labels import count_classes, count_unknown
 from peerd.data.splits import Keys, key_of
 from peerd.data.tables.read import Table
 from peerd.data.text.tokenizer import Tokens, base_model
@@ -79,8 +79,8 @@ class TextColumnExamples(LabelledExamples):
             samples=len(self),
             fingerprint=fingerprint.hex(),
             skipped=dict(table.skipped),
-            class_counts=count_classes(data.class_names, table.labels),
-            missing={str(data.text): empty} if empty else {},
+            class_counts=count_classes(data, table.labels),
+            missing=({str(data.text): empty} if empty else {}) | count_unknown(data, table.labels),
             notes=notes,
             encoding=table.encoding,
         )

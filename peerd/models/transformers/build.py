@@ -20,6 +20,7 @@ from peerd.models.transformers.networks import (
     positions_of,
 )
 from peerd.objectives.choose import objective_for
+from peerd.objectives.labels import SeveralLabels
 from peerd.task.cells import fold
 from peerd.task.data import TableData
 from peerd.task.language import Lora, TextData
@@ -86,7 +87,9 @@ def _describe_outputs(base: BaseModel, config: Any, task: Task) -> None:
         )
     config.id2label = dict(enumerate(names))
     config.label2id = {name: index for index, name in enumerate(names)}
-    config.problem_type = None
+    config.problem_type = (
+        "multi_label_classification" if isinstance(objective, SeveralLabels) else None
+    )
     if (text := config.get_text_config()).pad_token_id is None:  # as in most language models
         tokenizer = base.tokenizer()
         known = (tokenizer.pad_token_id, tokenizer.eos_token_id, 0)

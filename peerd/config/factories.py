@@ -1,19 +1,18 @@
-"""A site's own model, named in the task as `package.module:factory`."""
+"""Code at this site that a task names as `package.module:factory`: a model or an objective."""
 
 import importlib
 import inspect
 import traceback
-
-from torch import nn
+from collections.abc import Mapping
+from typing import Any
 
 from peerd.errors import ConfigError, printable
-from peerd.task.model import CustomModel
 
 
-def call_factory(spec: CustomModel) -> nn.Module:
+def call_factory(table: str, name: str, arguments: Mapping[str, object]) -> Any:
     """Import and call a factory that the site's policy has already allowed."""
-    place = f"The task's model.factory {spec.factory}"
-    module_name, function_name = spec.factory.split(":")
+    place = f"The task's {table}.factory {name}"
+    module_name, function_name = name.split(":")
     try:
         module = importlib.import_module(module_name)
     except (ImportError, SyntaxError) as error:
@@ -28,20 +27,23 @@ def call_factory(spec: CustomModel) -> nn.Module:
             "install the version that the task's owner uses."
         )
     try:
-        inspect.signature(factory).bind(**spec.arguments)
+        inspect.signature(factory).bind(**arguments)
     except TypeError as error:
         raise ConfigError(
-            f"{place} does not fit model.arguments ({printable(str(error))}); "
+            f"{place} does not fit {table}.arguments ({printable(str(error))}); "
             "list there the keywords that it takes."
         ) from None
     try:
-        model = factory(**spec.arguments)
+        return factory(**arguments)
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
         raise ConfigError(
-            f"{place} raised {type(error).__name__}: {printable(str(error)).rstrip('.')}, "
-            f"at {frame.filename}, line {frame.lineno}; correct it or model.arguments."
+            f"{place} {describe_failure(error)}; correct it or {table}.arguments."
         ) from error
-    if not isinstance(model, nn.Module):
-        raise ConfigError(f"{place} gave a {type(model).__name__}; make it return an nn.Module.")
-    return model
+
+
+def describe_failure(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"raised {type(error).__name__}: {printable(str(error)).rstrip('.')}, "
+        f"at {frame.filename}, line {frame.lineno}"
+    )
