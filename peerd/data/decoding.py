@@ -28,7 +28,7 @@ class Dialect(NamedTuple):
 UNSTATED = Dialect()
 
 
-class Encoding(NamedTuple):
+class FileEncoding(NamedTuple):
     name: str
     assumed: bool = False  # neither the file nor the site says so
     doubtful: bool = False  # assumed, and the text does not look like it
@@ -42,7 +42,7 @@ class Encoding(NamedTuple):
         return f"its text was read as Windows-1252; if that is wrong, {REMEDY}"
 
 
-def file_encoding(file: IO[bytes], stated: str | None) -> Encoding:
+def file_encoding(file: IO[bytes], stated: str | None) -> FileEncoding:
     """Goes by the first block that is not plain ASCII, and returns to the file's start."""
     while (sample := file.read(SAMPLE_BYTES)).isascii() and sample and b"\0" not in sample:
         pass
@@ -51,15 +51,15 @@ def file_encoding(file: IO[bytes], stated: str | None) -> Encoding:
     return sample_encoding(sample, stated)
 
 
-def sample_encoding(sample: bytes, stated: str | None) -> Encoding:
+def sample_encoding(sample: bytes, stated: str | None) -> FileEncoding:
     if len(sample) >= SAMPLE_BYTES and not sample.endswith(b"\n"):  # it may end inside a character
         sample = sample[:-4] + sample[-4:].rstrip(bytes(range(0x80, 0xC0)))[:-1]
     name = encoding_of(sample, stated)
     if name not in (WESTERN, UNKNOWN):
-        return Encoding(name)
+        return FileEncoding(name)
     if stated:
-        return Encoding(codecs.lookup(stated).name)
+        return FileEncoding(codecs.lookup(stated).name)
     if _PARTLY_UTF8.search(sample):
-        return Encoding("utf-8", assumed=True, doubtful=True)
+        return FileEncoding("utf-8", assumed=True, doubtful=True)
     doubtful = name == UNKNOWN or bool(_NOT_WESTERN.search(sample.decode(WESTERN)))
-    return Encoding(WESTERN, assumed=True, doubtful=doubtful)
+    return FileEncoding(WESTERN, assumed=True, doubtful=doubtful)

@@ -10,7 +10,7 @@ from peerd.data.decoding import UNSTATED, Dialect
 from peerd.data.files import problem
 from peerd.data.labels import Vocabulary
 from peerd.data.profile import MAX_CLASSES, toml
-from peerd.data.tables.roles import PATIENT_KEY, PERSON, ColumnFacts, Role
+from peerd.data.tables.roles import PATIENT_KEY, PERSON, ColumnFacts, ColumnRole
 from peerd.data.tables.sheet import Sheet, locate, open_sheet, records, refuse_without_header
 from peerd.data.targets import EVENT_VALUES
 from peerd.errors import printable
@@ -77,7 +77,7 @@ class _Draft:
         self._group = self._choose_group()
         patients = len(self._group.cells) if self._group else None
         self._roles = {column.name: column.role(patients) for column in columns}
-        self._roles |= dict.fromkeys(cut, Role("unusable", "some rows end before it"))
+        self._roles |= dict.fromkeys(cut, ColumnRole("unusable", "some rows end before it"))
 
     def lines(self) -> list[str]:
         lines = self._survival() or self._labels()
@@ -216,7 +216,7 @@ class _Draft:
     def _inputs(self) -> tuple[list[str], list[str]]:
         codes = {c.name: _common_codes(c) for c in self._with_role("codes")}
         for name in [name for name, listed in codes.items() if not listed]:
-            self._roles[name] = Role(
+            self._roles[name] = ColumnRole(
                 "unusable", "codes that are all rare; list some under [data.codes]"
             )
         numeric, dates, categories, coded = (

@@ -56,7 +56,7 @@ _CONTACT = re.compile(r".*(\w@\w|\d{3}[- ]\d{2,4}[- ]\d{3}|\d{7})")
 _NUMBERED = re.compile(r"(\D{1,12})\d+")
 
 
-class Role(NamedTuple):
+class ColumnRole(NamedTuple):
     kind: Literal["numeric", "categorical", "date", "codes", "text", "private", "unusable"]
     why: str = ""  # it is left out
 
@@ -130,39 +130,41 @@ class ColumnFacts:
             counts.update(dict.fromkeys((code.upper() for code in split_codes(cell)), count))
         return counts
 
-    def role(self, patients: int | None = None) -> Role:
+    def role(self, patients: int | None = None) -> ColumnRole:
         """`patients` is their number, where each has several rows."""
         cells, distinct = self.cells, len(self.profile.values)
         present = sum(cells.values())
         if not cells:
-            return Role("unusable", "empty")
+            return ColumnRole("unusable", "empty")
         if self._identifies():
-            return Role("private", "an identifier")
+            return ColumnRole("private", "an identifier")
         if sum(bool(parse_date(cell)) for cell in list(cells)[:100]) * 2 > min(len(cells), 100):
             return self._date_role()
         if self._holds_codes():
-            return Role("codes")
+            return ColumnRole("codes")
         if self.profile.numeric:
             few = self.profile.whole and 1 < distinct <= MAX_NUMBER_CATEGORIES
-            return Role("categorical" if few and 2 * distinct <= present else "numeric")
+            return ColumnRole("categorical" if few and 2 * distinct <= present else "numeric")
         if self.is_a_measurement:
             such = f', such as "{self.marked_numbers[0]}"' if self.marked_numbers else ""
-            return Role("unusable", f"numbers with text{such}; correct them and list it as numeric")
+            return ColumnRole(
+                "unusable", f"numbers with text{such}; correct them and list it as numeric"
+            )
         if self._names_people():
-            return Role("private", "it may hold names or other personal details")
+            return ColumnRole("private", "it may hold names or other personal details")
         # A remark that was typed once may name anyone, however regular the other cells are.
         remark = any(count == 1 and len(cell.split()) > 2 for cell, count in cells.items())
         long = sum(len(cell.split()) for cell in cells) >= MIN_TEXT_WORDS * len(cells)
         many = distinct > MAX_TEXT_CATEGORIES or 2 * distinct > min(present, patients or present)
         if (long and many) or (remark and _NOTES.search(self.words)):
-            return Role("text", "free text; --text drafts a classifier that reads it")
+            return ColumnRole("text", "free text; --text drafts a classifier that reads it")
         if remark and not many:
-            return Role(
+            return ColumnRole(
                 "unusable", "a phrase stands only once; list its values if none is personal"
             )
         if not many:
-            return Role("categorical")
-        return Role("unusable", "too many different values for its number of samples")
+            return ColumnRole("categorical")
+        return ColumnRole("unusable", "too many different values for its number of samples")
 
     def _identifies(self) -> bool:
         if any(form.fullmatch(self.words) for form in (PATIENT_KEY, _IDENTIFIER, _PRIVATE_NUMBER)):
@@ -180,18 +182,18 @@ class ColumnFacts:
         long = len(set(map(len, cells))) == 1 and len(cells[0]) >= 7
         return long and not parse_date(cells[0]) and not _CODES.search(self.words)
 
-    def _date_role(self) -> Role:
+    def _date_role(self) -> ColumnRole:
         if _BIRTH.search(self.words):
-            return Role("private", "a date of birth; use the age instead")
+            return ColumnRole("private", "a date of birth; use the age instead")
         if _LATER.search(self.words):
-            return Role("private", "a date that may give the outcome away")
+            return ColumnRole("private", "a date that may give the outcome away")
         dates = DateColumn(self._sheet, self.name)
         try:
             dates.extend(list(self.cells), [1] * len(self.cells))
             dates.finish("")
         except DataError:
-            return Role("private", "dates that are unclear; write them like 2024-03-01")
-        return Role("date")
+            return ColumnRole("private", "dates that are unclear; write them like 2024-03-01")
+        return ColumnRole("date")
 
     def _holds_codes(self) -> bool:
         named = _CODES.search(self.words) and not _AMOUNT.search(self.words)

@@ -10,7 +10,7 @@ from io import BufferedReader
 from itertools import chain, islice
 from pathlib import Path
 
-from peerd.data.decoding import UNSTATED, Dialect, Encoding, file_encoding, sample_encoding
+from peerd.data.decoding import UNSTATED, Dialect, FileEncoding, file_encoding, sample_encoding
 from peerd.data.files import ZIP_MAGIC, open_unpacked, problem, without_blanks
 from peerd.data.tables.delimited import DELIMITERS, Row, split_rows, text_lines
 from peerd.data.tables.formats import ValueLabels, cell_text, stored_table
@@ -45,7 +45,7 @@ class Sheet:
     rows: Iterator[Row]  # those below the header
     first: Sequence[Row] = ()  # of these, to look at without using them up
     needed: int | None = None  # cells that each row must have; by default, one for each heading
-    encoding: Encoding | None = None
+    encoding: FileEncoding | None = None
     dialect: Dialect = UNSTATED
     value_labels: ValueLabels = field(default_factory=dict)
     short: Counter[int] = field(default_factory=Counter)  # rows so far that end early, by length

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-from peerd.data.decoding import REMEDY, Encoding, file_encoding
+from peerd.data.decoding import REMEDY, FileEncoding, file_encoding
 from peerd.data.files import check_gzip
 from peerd.errors import DataError
 
@@ -72,7 +72,7 @@ def open_decoded(path: Path, stated: str | None = None) -> Iterator[io.TextIOWra
         raise DataError(f"Cannot read {path} ({error.strerror}); check its permissions.") from None
 
 
-def checked_encoding(raw: IO[bytes], path: Path, stated: str | None) -> Encoding:
+def checked_encoding(raw: IO[bytes], path: Path, stated: str | None) -> FileEncoding:
     """A model would learn garbled text without complaint, so any doubt is a refusal."""
     encoding = file_encoding(raw, stated)
     if bad_line := first_bad_line(raw, encoding.name):
