@@ -17,7 +17,7 @@ Floats = NDArray[np.float64]
 
 Z_95 = 1.959963984540054
 CALIBRATION_GROUPS = 10
-MAX_BINS, MAX_CELLS = 4096, 12_000  # of one label, and of all labels' histograms together
+MAX_BINS, MAX_CELLS = 4096, 8200  # of one label, and of all labels' histograms together
 MIN_BINS = 256
 # Bins are even near log odds of 0, where a young model's scores crowd, and grow with the distance.
 EVEN_LOG_ODDS, MAX_LOG_ODDS = 0.25, 60.0

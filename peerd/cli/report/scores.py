@@ -151,7 +151,9 @@ def _class_tables(scores: Json, min_cell: int) -> Iterator[Block]:
             [each["name"], number(each.get("support")), *(_score(each, key) for key in keys)]
             for each in classes
         ]
-        yield Grid(f"Each class {where}.", ["Class", "Samples", *map(_title, keys)], rows)
+        note = f"{HIDDEN} is undefined, or would give a count below {min_cell} away."
+        notes = [note] * any(HIDDEN in row for row in rows)
+        yield Grid(f"Each class {where}.", ["Class", "Samples", *map(_title, keys)], rows, notes)
         if (matrix := scores.get("confusion")) and len(classes) <= MAX_MATRIX_CLASSES:
             names = [each["name"] for each in classes]
             rows = [[name, *map(number, row)] for name, row in zip(names, matrix, strict=True)]
