@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 BLOCK_VALUES = 1 << 16  # small enough that every pass over a block stays in the cache
+# A smaller block is mostly its header. But a short vector is still cut into so many.
+WORTHWHILE_VALUES, FEWEST_PARTS = 256, 8
 
 Words = NDArray[Any]  # unsigned integers, which wrap around; or whatever `Ring.combine` takes
 
@@ -24,6 +26,7 @@ class Ring:
     combine: Callable[[Sequence[Words]], Words] | None = None
 
     def cut(self, parts: int) -> list[slice]:
-        """Into blocks; into `parts` of them if the vector is short."""
-        size = min(BLOCK_VALUES, -(-self.size // parts))
+        """Into blocks; into `parts` of them if the vector is short, unless they would be tiny."""
+        least = min(WORTHWHILE_VALUES, -(-self.size // FEWEST_PARTS))
+        size = min(BLOCK_VALUES, max(least, -(-self.size // parts)))
         return list(parts_of(self.size, size))

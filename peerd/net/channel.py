@@ -21,6 +21,7 @@ from peerd.net.interface import (
 # Best first. The window is the credit: how much bulk may be unacknowledged.
 WINDOW_BYTES: dict[LaneName, int] = {"tls": 8 << 20, "webrtc": 4 << 20, "relay": 2 << 20}
 ACKS_PER_WINDOW = 4
+MESSAGE_ACK_TICKS = 3  # nothing waits for the acknowledgement of a message, so it is rarer
 FRAME_COST_BYTES = 256  # charged on top of each frame, so that tiny ones are bounded too
 MAX_PONGS_PER_TICK = 4
 
@@ -82,7 +83,7 @@ class Channel:
         # The TLS lanes count their own ciphertext.
         self._traffic = traffic if lane.name == "webrtc" else Traffic()
         self._owed_serials = bytearray()
-        self._owed_bytes = 0
+        self._owed_bytes = self._owed_ticks = 0
         self._pongs = 0
 
     def frame(self, data: memoryview) -> None:
@@ -103,7 +104,7 @@ class Channel:
         self.lane.send(prefix, rest, urgent=urgent)
 
     def owe(self, size: int, serial: int | None = None) -> None:
-        """Note a frame to acknowledge. That waits for the next tick, unless credit runs low."""
+        """Note a frame to acknowledge. That waits for a tick, unless credit runs low."""
         if serial is not None:
             self._owed_serials += SERIAL.pack(serial)
         self._owed_bytes += size + FRAME_COST_BYTES
@@ -126,13 +127,14 @@ class Channel:
         self.ticks_since_sent += 1
         self.was_heard = False
         self._pongs = 0
-        if self._owed_bytes:
+        self._owed_ticks += self._owed_bytes > 0
+        if self._owed_serials or self._owed_ticks >= MESSAGE_ACK_TICKS:
             self._acknowledge()
 
     def _acknowledge(self) -> None:
         self.send(PREFIX.pack(Kind.ACK, self._owner.messages_received), bytes(self._owed_serials))
         self._owed_serials.clear()
-        self._owed_bytes = 0
+        self._owed_bytes = self._owed_ticks = 0
 
 
 def _microseconds() -> int:

@@ -50,7 +50,7 @@ def _words(what, nodes):
             )
         case Send(to, Abort(attempt, reason)):
             return f"-> {names(to)}: Abort of attempt {attempt.hex()[:4]}: {reason}"
-        case Send(to, message) if hasattr(message, "attempt"):
+        case Send(to, message) if getattr(message, "attempt", None):
             return f"-> {names(to)}: {step_of(what)} of attempt {message.attempt.hex()[:4]}"
         case SendBulk(to, header):
             return f"-> {names(to)}: {step_of(what)} {header.number} of {header.subject.hex()[:4]}"
