@@ -1,6 +1,7 @@
 """Seats: the owner signs a seat, and the seat's secret binds it to a key made on site."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -80,7 +81,7 @@ class Identity:
     key: SigningKey
     credential: Credential
 
-    @property
+    @cached_property
     def id(self) -> MemberId:
         return self.credential.id
 

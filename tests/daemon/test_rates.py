@@ -1,5 +1,7 @@
 """Measured rates, and what status says of an exchange and of required sites."""
 
+import signal
+
 import pytest
 
 from peerd.cli.status_view import render_status
@@ -41,7 +43,7 @@ def test_a_short_or_small_exchange_measures_nothing(seconds, size):
     assert measured(seconds, a=(1e8, size)).site is None
 
 
-def test_status_names_required_sites_and_shows_the_exchange(tmp_path):
+def test_status_names_required_sites_and_shows_an_exchange_that_outlives_its_links(tmp_path):
     task = task_text(1, required=["north", "south"])
     config = "[network]\nwebrtc = false\nupload_mb_per_second = 1\n"
     with LocalSwarm(tmp_path, task, dict.fromkeys(["west", "north", "suoth"]), config) as swarm:
@@ -62,18 +64,21 @@ def test_status_names_required_sites_and_shows_the_exchange(tmp_path):
             )
 
             swarm.stop("west")
-            admin.publish(west, task_text(1, required=["north"]), "next.toml")
+            admin.publish(west, task_text(1, required=["north"], stall_seconds=600), "next.toml")
             swarm.start()
             with Standin(swarm.home("north"), 800_000), Standin(swarm.home("suoth"), 800_000):
 
                 def exchanging():
                     status = swarm.status("west")
                     now = status["exchange"]
-                    return now and now["slowest"] and 0 < now["progress"] < 1 and status
+                    return now and now["slowest"] and 0.3 < now["progress"] < 1 and status
 
                 status = swarm.wait(exchanging)
+                swarm.process("north").send_signal(signal.SIGSTOP)
+                swarm.wait(lambda: not swarm.status("west")["peers"][0]["connected"])
+                swarm.process("north").send_signal(signal.SIGCONT)
                 final = swarm.wait_finished()["west"]
     assert status["exchange"]["slices"] == {"west": 0, "north": 0.5, "suoth": 0.5}
     assert "/s out" in render_status(status) and "slowest link to" in render_status(status)
     assert 0 < final["rate"] <= 1.2e6 and all(peer["link_rate"] for peer in final["peers"])
-    assert final["exchange"] is None and final["bytes_sent"] < 1.1 * 4 * 800_000
+    assert final["exchange"] is None and final["attempts_failed"] == 0

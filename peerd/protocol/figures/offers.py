@@ -45,6 +45,8 @@ class Offers:
 
     def note_mark(self, mark: FigureMark) -> None:
         scores = mark.head is not None
+        if (scores, mark.head) in self._marked_heads.items():
+            return  # its sum may linger while the terms of the next head come
         self.marked, self._marked_heads[scores] = mark.roster, mark.head
         self._terms[scores] = OwnTerms(mark.head, mark.own, mark.holds_out)
 
