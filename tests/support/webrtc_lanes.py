@@ -1,10 +1,12 @@
 """Pairs of real WebRTC lanes on loopback."""
 
 import asyncio
+import os
 
 import pytest
 
 from peerd.net.webrtc import IceSettings, WebRtcLane
+from peerd.net.webrtc.sctp import CHUNK_AT, DATA_CHUNK
 from tests.support.waiting import until
 
 LOOPBACK = IceSettings(addresses=["127.0.0.1"])
@@ -63,6 +65,16 @@ def tamper(lane, route):
             route(packet, lambda packet: transmit([packet]))
 
     pipe.transmit = tampered
+
+
+async def largest_fragment(sender, receiver):
+    """Of the packets in which a few bulk frames travel, one after the other."""
+    sizes, inbox, frame = [], Inbox(receiver), os.urandom(100_000)
+    tamper(sender, lambda packet, send: (sizes.append(len(packet)), send(packet)))
+    for count in range(1, 5):
+        sender.send(frame, urgent=False)
+        assert await inbox.holds(count) == [frame] * count
+    return max(sizes) - CHUNK_AT - DATA_CHUNK.size
 
 
 @pytest.fixture

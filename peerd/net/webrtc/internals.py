@@ -6,6 +6,7 @@ but able to talk to a tuned peer.
 
 import asyncio
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 import aioice
@@ -16,13 +17,14 @@ from OpenSSL import SSL
 from peerd.api import warning_kinds as kinds
 from peerd.api.reports import Problem
 from peerd.net.webrtc.ice import COMPONENT, Gatherer, IceSettings
+from peerd.net.webrtc.path_size import send_whole
 from peerd.net.webrtc.pipe import Pipe, PipeListener, StockPipe
 from peerd.net.webrtc.sctp import CHUNK_AT, TSN_MODULUS, Association
 from peerd.net.webrtc.tuned import TunedPipe
 
 TUNED_AIORTC = "1.17."
 TUNED_AIOICE = "0.15."
-MAX_DATAGRAM_BYTES = 1500
+MAX_DATAGRAM_BYTES = (1 << 14) + 256  # the largest DTLS record
 # First bytes of DTLS records that may hold application data, in versions 1.2 and 1.3.
 DATA_RECORDS = frozenset((23, *range(32, 64)))
 CONSENT_RESENDS = 3  # each doubles the wait, which makes 7.5 s in all
@@ -97,7 +99,7 @@ class _Bypass:
             first_received_tsn=(sctp._last_received_tsn + 1) % TSN_MODULUS,
             remote_window_bytes=sctp._ssthresh,  # aiortc starts it at the peer's window
         )
-        self.pipe = TunedPipe(association, self._transmit, listener)
+        self.pipe = TunedPipe(association, self._transmit, self._transmit_whole, listener)
         self._stock_handle_packet = sctp._handle_data
         sctp._handle_data = self._handle_queued_packet
         sctp._receive_data_chunk = self._handle_early_data
@@ -110,11 +112,11 @@ class _Bypass:
         paired: set[tuple[Any, ...]] = set()
 
         def datagram_received(data: bytes, source: tuple[Any, ...]) -> None:
+            if source not in paired and self._agent.is_paired(protocol, source[:2]):
+                paired.add(source)
             if source in paired and data and data[0] in DATA_RECORDS:
                 self._receive(data)
             elif data:
-                if self._agent.is_paired(protocol, source[:2]):
-                    paired.add(source)
                 stock(data, source)
 
         protocol.datagram_received = datagram_received
@@ -151,6 +153,16 @@ class _Bypass:
                 send(self._session.bio_read(MAX_DATAGRAM_BYTES), address)
         except (SSL.Error, RuntimeError):  # uvloop's word for a closed socket
             asyncio.get_running_loop().call_soon(self._listener.broken, "the connection was lost")
+
+    def _transmit_whole(self, packet: bytes) -> None:
+        pair = self._agent._nominated.get(COMPONENT)
+        if pair is None or "relay" in (pair.local_candidate.type, pair.remote_candidate.type):
+            return  # a TURN server may cut up what it passes on
+        with suppress(SSL.Error, OSError, RuntimeError):  # the next packet meets the same end
+            self._session.send(packet)
+            record = self._session.bio_read(MAX_DATAGRAM_BYTES)
+            with pair.protocol.transport.get_extra_info("socket").dup() as udp:
+                send_whole(udp, record, pair.remote_addr)
 
     def _hand_over(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

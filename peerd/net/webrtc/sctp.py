@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from google_crc32c import extend as extend_crc32c
 from google_crc32c import value as crc32c
 
 from peerd.errors import PeerError
@@ -27,12 +28,14 @@ DATA_CHUNK = struct.Struct("!BBHIHHI")  # ..., sequence number (TSN), stream, me
 SACK_CHUNK = struct.Struct("!BBHIIHH")  # ..., cumulative TSN, window, gaps, duplicates
 GAP = struct.Struct("!HH")  # first and last received, counted from the cumulative TSN
 
+# Windows and queues count packets of FRAGMENT_BYTES, so a larger packet counts as several.
 # How far a sender may run ahead of the oldest packet that is missing.
 MAX_AHEAD_PACKETS = 4096
 
 MIN_WINDOW_PACKETS = 4
 START_WINDOW_PACKETS = 16
 MAX_WINDOW_PACKETS = 2048
+FEWEST_IN_FLIGHT = 2  # of whatever size
 # Delay never pushes the window below this, or flows that heed only loss would starve it.
 ASSURED_WINDOW_PACKETS = 32
 TOLERATED_QUEUE_SECONDS = 0.025
@@ -99,7 +102,7 @@ class Congestion:
         self.deviation += (abs(self.round_trip - seconds) - self.deviation) / 4
         self.round_trip += (seconds - self.round_trip) / 8
 
-    def delivered(self, packets: int) -> None:
+    def delivered(self, packets: float) -> None:
         """Only while the window is what holds the sender back."""
         queue_is_long = self._queue > max(TOLERATED_QUEUE_SECONDS, self.shortest)
         if queue_is_long and self.window > ASSURED_WINDOW_PACKETS:
@@ -144,7 +147,9 @@ class Sender:
 
     def __init__(self, association: Association) -> None:
         self.congestion = Congestion()
+        self.fragment_bytes = FRAGMENT_BYTES  # may grow, and never shrinks
         self._header = association.header
+        self._header_checksum: int = crc32c(self._header + bytes(4))
         self.remote_window_bytes = association.remote_window_bytes
         self._messages = 0
         self.acknowledged_below = association.first_sent_tsn
@@ -161,7 +166,8 @@ class Sender:
 
     @property
     def has_room(self) -> bool:
-        return self._queued_below - self._sent_below < SHORT_QUEUE_PACKETS
+        queued = (self._queued_below - self._sent_below) * self.fragment_bytes
+        return queued < SHORT_QUEUE_PACKETS * FRAGMENT_BYTES
 
     @property
     def is_idle(self) -> bool:
@@ -178,31 +184,32 @@ class Sender:
     def queue(self, message: bytes) -> None:
         number = self._messages % (1 << 16)
         self._messages += 1
-        flags = FIRST_FRAGMENT
-        for start in range(0, len(message), FRAGMENT_BYTES):
-            fragment = message[start : start + FRAGMENT_BYTES]
-            length = DATA_CHUNK.size + len(fragment)
-            if start + FRAGMENT_BYTES >= len(message):
-                flags |= LAST_FRAGMENT
+        size, tsn, flags = self.fragment_bytes, self._queued_below, FIRST_FRAGMENT
+        header, header_checksum, pack = self._header, self._header_checksum, DATA_CHUNK.pack
+        length, last = DATA_CHUNK.size + size, len(message) - size
+        for start in range(0, len(message), size):
+            fragment = message[start : start + size]
+            if start >= last:
+                flags, length = flags | LAST_FRAGMENT, DATA_CHUNK.size + len(fragment)
                 fragment += bytes(-length % 4)
-            tsn = self._queued_below
-            chunk_header = DATA_CHUNK.pack(
-                DATA, flags, length, tsn % TSN_MODULUS, 0, number, BINARY_MESSAGE
-            )
-            self._packets[tsn] = seal(self._header, chunk_header + fragment)
-            self._queued_below += 1
-            flags = 0
+            chunk = pack(DATA, flags, length, tsn % TSN_MODULUS, 0, number, BINARY_MESSAGE)
+            chunk += fragment
+            checksum = extend_crc32c(header_checksum, chunk).to_bytes(4, "little")
+            self._packets[tsn] = header + checksum + chunk
+            tsn, flags = tsn + 1, 0
+        self._queued_below = tsn
 
     def packets_to_send(self, now: float) -> list[bytes]:
         if not self._in_flight and now - self._last_transmission > SILENCE_SECONDS:
             self.congestion.restart()
         packets: list[bytes] = []
-        room = int(self.congestion.window) - len(self._in_flight)
+        window = int(self.congestion.window * FRAGMENT_BYTES) // self.fragment_bytes
+        room = max(window, FEWEST_IN_FLIGHT) - len(self._in_flight)
         while self._lost and len(packets) < room:
             if (tsn := self._lost.popleft()) in self._packets:
                 packets.append(self._transmit(tsn, now, again=True))
         # One packet may always be on its way, since its answer tells when a closed window opens.
-        remote_room = self.remote_window_bytes // FRAGMENT_BYTES - len(self._in_flight)
+        remote_room = self.remote_window_bytes // self.fragment_bytes - len(self._in_flight)
         if not self._in_flight:
             remote_room = max(1, remote_room)
         fresh = range(
@@ -210,7 +217,7 @@ class Sender:
             min(
                 self._queued_below,
                 self._sent_below + min(room - len(packets), remote_room),
-                self.acknowledged_below + MAX_AHEAD_PACKETS,
+                self.acknowledged_below + WINDOW_BYTES // self.fragment_bytes,
             ),
         )
         self._sent_below += len(fresh)
@@ -271,7 +278,7 @@ class Sender:
             self._recovering_until = self._transmissions
             congestion.lost()
         elif newest > self._recovering_until and self._sent_below < self._queued_below:
-            congestion.delivered(len(flown))
+            congestion.delivered(len(flown) * self.fragment_bytes / FRAGMENT_BYTES)
 
 
 class Receiver:
@@ -279,14 +286,17 @@ class Receiver:
         self._header = association.header
         self._next = association.first_received_tsn  # never wraps, unlike its copy on the wire
         self._ahead: dict[int, tuple[int, bytes]] = {}
+        self._ahead_bytes = 0
         self._message = bytearray()
 
     def receive(self, tsn: int, flags: int, fragment: bytes) -> list[bytes]:
         """The messages that this fragment completes."""
         messages: list[bytes] = []
         if distance := (tsn - self._next) % TSN_MODULUS:
-            if distance < MAX_AHEAD_PACKETS:
+            fits = self._ahead_bytes + len(fragment) <= WINDOW_BYTES
+            if distance < MAX_AHEAD_PACKETS and fits and self._next + distance not in self._ahead:
                 self._ahead[self._next + distance] = flags, fragment
+                self._ahead_bytes += len(fragment)
             return messages
         while True:
             self._next += 1
@@ -299,6 +309,7 @@ class Receiver:
             if self._next not in self._ahead:
                 return messages
             flags, fragment = self._ahead.pop(self._next)
+            self._ahead_bytes -= len(fragment)
 
     def acknowledgement(self) -> bytes:
         cumulative = self._next - 1

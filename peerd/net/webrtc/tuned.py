@@ -5,11 +5,14 @@ The packets are standard, so the other end may be stock aiortc.
 """
 
 import asyncio
+import math
 import struct
 from collections.abc import Callable
 from time import monotonic
 
 from peerd.errors import PeerError
+from peerd.net.webrtc.path_size import ECHO, ECHO_CHUNK, PROBE, PathSize, echo
+from peerd.net.webrtc.pieces import MAX_PIECE_BYTES
 from peerd.net.webrtc.pipe import PipeListener
 from peerd.net.webrtc.sctp import (
     CHECKSUM_AT,
@@ -27,7 +30,10 @@ from peerd.net.webrtc.sctp import (
 )
 
 PACKETS_PER_ACKNOWLEDGEMENT = 16
-ACKNOWLEDGEMENT_DELAY_SECONDS = 0.002
+BYTES_PER_ACKNOWLEDGEMENT = 1 << 16
+# Acknowledgements take from the other direction's rate, so on a long path they wait longer.
+ACKNOWLEDGEMENTS_PER_ROUND_TRIP = 8
+SHORTEST_DELAY_SECONDS, LONGEST_DELAY_SECONDS = 0.002, 0.010
 
 
 class TunedPipe:
@@ -35,14 +41,16 @@ class TunedPipe:
         self,
         association: Association,
         transmit: Callable[[list[bytes]], None],
+        transmit_whole: Callable[[bytes], None],  # or not at all
         listener: PipeListener,
     ) -> None:
-        self.transmit = transmit
+        self.transmit, self._transmit_whole = transmit, transmit_whole
+        self._header, self._path = association.header, PathSize()
         self._listener = listener
         self._sender = Sender(association)
         self._receiver = Receiver(association)
         self._loop = asyncio.get_running_loop()
-        self._unacknowledged = 0
+        self._unacknowledged = self._unacknowledged_bytes = 0
         self._acknowledgement_timer: asyncio.TimerHandle | None = None
         self._probe_timer: asyncio.TimerHandle | None = None
         self._probe_timer_time = 0.0
@@ -61,6 +69,9 @@ class TunedPipe:
         return self._sender.congestion.is_long_and_lossy
 
     def send(self, message: bytes) -> None:
+        if len(message) == MAX_PIECE_BYTES:  # only bulk gains from larger packets
+            for probe in self._path.probes(monotonic()):
+                self._transmit_whole(seal(self._header, probe))
         self._sender.queue(message)
         self._flush()
 
@@ -71,7 +82,7 @@ class TunedPipe:
                 timer.cancel()
 
     def take(self, packet: bytes) -> bytes | None:
-        """Handles DATA and SACK, and returns a packet of any other chunks, which are for aiortc.
+        """Handles its own chunks, and returns a packet of any other chunks, which are for aiortc.
 
         DTLS has done a checksum's job.
         """
@@ -84,6 +95,11 @@ class TunedPipe:
                     self._take_data(packet, position, end)
                 elif kind == SACK and length >= SACK_CHUNK.size:
                     self._take_acknowledgement(packet[position:end])
+                elif kind == PROBE and length >= CHUNK.size and end <= len(packet):
+                    self.transmit([seal(self._header, echo(length))])
+                elif kind == ECHO and length == ECHO_CHUNK.size:
+                    self._path.echoed(ECHO_CHUNK.unpack_from(packet, position)[-1])
+                    self._sender.fragment_bytes = self._path.fragment_bytes
                 elif kind not in (DATA, SACK) and length >= CHUNK.size and end <= len(packet):
                     others += packet[position:end] + bytes(-length % 4)
                 else:
@@ -99,11 +115,15 @@ class TunedPipe:
         _, flags, _, tsn, _, _, _ = DATA_CHUNK.unpack_from(packet, start)
         messages = self._receiver.receive(tsn, flags, packet[start + DATA_CHUNK.size : end])
         self._unacknowledged += 1
-        if self._unacknowledged >= PACKETS_PER_ACKNOWLEDGEMENT:
+        self._unacknowledged_bytes += end - start
+        if (
+            self._unacknowledged >= PACKETS_PER_ACKNOWLEDGEMENT
+            or self._unacknowledged_bytes >= BYTES_PER_ACKNOWLEDGEMENT
+        ):
             self._acknowledge()
         elif self._acknowledgement_timer is None:
             self._acknowledgement_timer = self._loop.call_later(
-                ACKNOWLEDGEMENT_DELAY_SECONDS, self._acknowledgement_due
+                self._acknowledgement_delay(), self._acknowledgement_due
             )
         for message in messages:
             self._listener.message(message)
@@ -117,8 +137,13 @@ class TunedPipe:
         if self._sender.has_room:
             self._listener.room()
 
+    def _acknowledgement_delay(self) -> float:
+        round_trip = self._sender.congestion.shortest
+        share = round_trip / ACKNOWLEDGEMENTS_PER_ROUND_TRIP if round_trip < math.inf else 0
+        return min(max(share, SHORTEST_DELAY_SECONDS), LONGEST_DELAY_SECONDS)
+
     def _acknowledge(self) -> None:
-        self._unacknowledged = 0
+        self._unacknowledged = self._unacknowledged_bytes = 0
         self.transmit([self._receiver.acknowledgement()])
         self._listener.heard()
 

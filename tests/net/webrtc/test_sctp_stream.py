@@ -9,10 +9,12 @@ import pytest
 from aiortc.rtcsctptransport import parse_packet
 
 from peerd.errors import PeerError
+from peerd.net.webrtc.path_size import LARGER_FRAGMENTS
 from peerd.net.webrtc.sctp import (
     FRAGMENT_BYTES,
     MAX_AHEAD_PACKETS,
     TSN_MODULUS,
+    WINDOW_BYTES,
     Association,
     Receiver,
     Sender,
@@ -79,6 +81,13 @@ def test_messages_survive_loss_reordering_and_repeats(loss):
         Path(seed, loss, jitter=0.02 * (seed % 3), repeats=0.05).transfer(30)
 
 
+@pytest.mark.parametrize("size", LARGER_FRAGMENTS)
+def test_larger_packets_survive_them_too(size):
+    path = Path(loss=0.1, jitter=0.02, repeats=0.05).transfer(5)
+    path.sender.fragment_bytes = size
+    path.transfer(60)
+
+
 def test_a_lost_packet_is_resent_about_once():
     clean, lossy = Path().transfer(500), Path(loss=0.02).transfer(500)
     assert lossy.data_lost > 50
@@ -93,12 +102,15 @@ def test_a_slow_link_with_a_deep_buffer_is_filled_but_its_queue_stays_short():
     assert path.longest_queue < 0.2
 
 
-def test_packets_too_far_ahead_are_not_kept():
+@pytest.mark.parametrize(
+    ("size", "kept"), [(1, MAX_AHEAD_PACKETS - 1), (8120, WINDOW_BYTES // 8120)]
+)
+def test_packets_too_far_ahead_are_not_kept(size, kept):
     receiver = Receiver(NEAR_THE_WRAP)
     for ahead in range(1, 3 * MAX_AHEAD_PACKETS):
-        receiver.receive((NEAR_THE_WRAP.first_received_tsn + ahead) % TSN_MODULUS, 0, b"x")
+        receiver.receive((NEAR_THE_WRAP.first_received_tsn + ahead) % TSN_MODULUS, 0, bytes(size))
     (chunk,) = parse_packet(receiver.acknowledgement())[3]
-    assert chunk.gaps == [(2, MAX_AHEAD_PACKETS)]
+    assert chunk.gaps == [(2, kept + 1)]
 
 
 @pytest.mark.parametrize(
