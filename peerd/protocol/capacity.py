@@ -42,8 +42,10 @@ def plan_slices(roster: Sequence[MemberId], statuses: Mapping[MemberId, Status])
     rates = [status.rate or usual for status in own]
     shares = water_fill(rates, limits)
     may_be_even = not cut_off and min(limits.values()) * size >= WHOLE_SHARES
-    even = _seconds(WHOLE_SHARES / size, min(rates), size)
-    uneven = max(_seconds(share, rate, size) for share, rate in zip(shares, rates, strict=True))
+    even = seconds_per_byte(WHOLE_SHARES / size, min(rates), size)
+    uneven = max(
+        seconds_per_byte(share, rate, size) for share, rate in zip(shares, rates, strict=True)
+    )
     return None if may_be_even and uneven > WORTHWHILE * even else Slices(shares, bool(cut_off))
 
 
@@ -56,7 +58,7 @@ def water_fill(rates: Sequence[float], limits: Mapping[int, int]) -> tuple[int, 
 
     def rank(index: int) -> tuple[bool, float, int, int]:
         share = shares[index] + 1
-        seconds = max(_seconds(share, rates[index], len(rates)), floor)
+        seconds = max(seconds_per_byte(share, rates[index], len(rates)), floor)
         return share > limits[index], seconds, share, index
 
     queue = sorted(map(rank, limits))
@@ -67,6 +69,6 @@ def water_fill(rates: Sequence[float], limits: Mapping[int, int]) -> tuple[int, 
     return tuple(shares)
 
 
-def _seconds(share: float, rate: float, members: int) -> float:
-    """For each byte of the vector."""
+def seconds_per_byte(share: float, rate: float, members: int) -> float:
+    """Of the vector, at a member with this share and rate."""
     return (1 + (members - 2) * share / WHOLE_SHARES) / rate

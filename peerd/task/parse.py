@@ -29,6 +29,14 @@ def parse_task(text: str, source: str) -> Task:
     return parse_settings(text, source, Task)
 
 
+def with_aggregation(text: str, settings: dict[str, Any]) -> Task | None:
+    """A valid task with these keys of [aggregation] set, unless it would then be refused."""
+    tables = tomllib.loads(_tidy(text))
+    tables["aggregation"] = tables.get("aggregation", {}) | settings
+    task = msgspec.convert(tables, Task)
+    return None if next(_complaints(task, task, tables, ()), None) else task
+
+
 def parse_settings(text: str, source: str, kind: type[Root]) -> Root:
     text = _tidy(text)
     tables = _read_toml(text, source)

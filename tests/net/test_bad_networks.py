@@ -116,6 +116,22 @@ def test_when_a_path_starts_to_drop_large_packets_links_fall_back_and_stay_back(
     assert any("MTU" in advice for advice in diagnosis["advice"])
 
 
+def test_doctor_forecasts_a_slow_round_and_webrtc_outlives_a_path_that_shrinks(internet, tmp_path):
+    with spread(internet, tmp_path, "abc", size=400_000, seconds=0.5) as swarm:
+        for name in swarm.names:
+            with swarm.home(name).config.open("a") as config:
+                config.write("\n[network]\ndirect = false\nupload_mb_per_second = 0.6\n")
+        swarm.serve()
+        swarm.train()
+        shared_round(swarm, "abc", after=1)
+        forecast = swarm.doctor("a")["forecast"]
+        assert forecast["now"]["bytes_per_round"] == round(400_000 * 4 * 4 / 3)
+        assert forecast["now"]["exchange_seconds"] > 3  # rates are lower bounds
+        assert forecast["suggestions"][-1]["settings"]["bits"] == 8
+        netns.drop_large_packets([swarm.hosts["a"]], 1280, among=swarm.hosts.values())
+        shared_round(swarm, "abc", after=newest_round(swarm) + 1)
+
+
 def test_signals_pass_where_the_servers_path_drops_large_packets_too(internet, tmp_path):
     with spread(internet, tmp_path, "abc", size=30_000, seconds=0.5) as swarm:
         everyone = [swarm.server, *swarm.hosts.values()]

@@ -33,10 +33,11 @@ COLOURS = {"ok": "green", "failed": "red", "skipped": "yellow", "offline": "yell
 )
 @pass_home
 def command(home: Home, as_json: bool, timeout: int) -> None:
-    """Try the network, and say what to ask of the firewall.
+    """Try the network, and say what to ask of the firewall and how long a round takes.
 
     It tries signaling, STUN, TURN and each lane to each member that is online. It needs no daemon
     here and disturbs none. It exits with 1 if the server or such a member cannot be reached.
+    From the rates that a running daemon has measured, it forecasts a round and suggests settings.
 
     \b
     Example:
@@ -45,17 +46,26 @@ def command(home: Home, as_json: bool, timeout: int) -> None:
     import msgspec
     import uvloop
 
+    from peerd.cli.round_forecast import RoundForecast, as_lines, forecast_of
     from peerd.net.doctor import Check, Diagnosis, Doctor
 
     _silence_the_mesh()
+    forecast = None
     if setup := _setup_of(home):
         progress = (lambda step: say(f"{step}…")) if sys.stderr.isatty() else (lambda step: None)
         diagnosis = uvloop.run(Doctor(setup, timeout, progress).examine())
+        found = forecast_of(home, Client(home, STATUS_SECONDS))
+        if isinstance(found, RoundForecast):
+            forecast = found
+        else:
+            diagnosis.checks.append(Check("forecast", "skipped", found))
     else:
         diagnosis = Diagnosis(True, [Check("signaling", "skipped", "this node trains alone")])
-    click.echo(
-        msgspec.json.format(msgspec.json.encode(diagnosis)) if as_json else render(diagnosis)
-    )
+    if as_json:
+        report = msgspec.to_builtins(diagnosis) | {"forecast": forecast}
+        click.echo(msgspec.json.format(msgspec.json.encode(report)))
+    else:
+        click.echo("\n".join([render(diagnosis), *(["", *as_lines(forecast)] if forecast else [])]))
     sys.exit(0 if diagnosis.ok else 1)
 
 
