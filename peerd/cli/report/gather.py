@@ -1,9 +1,11 @@
 """All that a home knows of a study, as the JSON of `peerd report`. It reads no data."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from peerd import __version__
 from peerd.config.home import Home
@@ -23,6 +25,8 @@ from peerd.task.linear import LinearModel
 from peerd.task.schema import Task
 
 Json = dict[str, Any]
+
+log = logging.getLogger("peerd")
 
 
 @dataclass(frozen=True)
@@ -55,11 +59,16 @@ class TaskResults:
         if (figure := self.scored.get(round)) is None:
             return None
         facts = {"round": figure.round, "model_digest": figure.model_digest}
-        scores = pooled_scores(self.task, figure.totals, detailed=detailed)
+        try:
+            scores = pooled_scores(self.task, figure.totals, detailed=detailed)
+        except (ArithmeticError, IndexError, ValueError):  # nothing checks a member's terms
+            where = f"round {round} of task {self.signed.version}"
+            log.warning("The scores of %s are passed over: no samples can give their sums.", where)
+            return None
         return facts | {"sites": len(figure.sites)} | scores
 
     def summary(self, *, detailed: bool = False) -> Json:
-        last_scored = next(reversed(self.scored), None)
+        newest_first = (self.scores(round, detailed=detailed) for round in reversed(self.scored))
         return {
             "version": self.signed.version,
             "name": self.task.name,
@@ -67,7 +76,7 @@ class TaskResults:
             "task_digest": self.signed.digest.hex(),
             **self.progress,
             "best_round": self.best,
-            "scores": self.scores(last_scored, detailed=detailed),
+            "scores": next(filter(None, newest_first), None),
             "best_scores": self.scores(self.best, detailed=detailed),
         }
 
@@ -86,12 +95,15 @@ def gather(home: Home, version: int | None = None) -> tuple[Task, Json]:
     task, rounds = chosen.task, read_rounds(home, version)
     # Tasks that compare models on the same columns need not each describe them again.
     alike = (tasks[n] for n in reversed(tasks) if n <= version and tasks[n].task.data == task.data)
-    described = next((each for each in alike if each.cohort), None)
+    # A local task's cohort is this site's own, and has no place in the swarm's report.
+    shared = (each for each in alike if each.task.scheme != "local" or task.scheme == "local")
+    described = next((each for each in shared if each.cohort), None)
+    history = (chosen.scores(number, detailed=False) for number in chosen.scored)
     scorers = next((figure.sites for figure in chosen.scored.values()), [])
     report = chosen.summary(detailed=True) | {
-        "cohort": described and _cohort(described),
+        "cohort": described and _cohort(described, task.study.min_cell),
         "scored_by": scorers,
-        "history": [chosen.scores(number, detailed=False) for number in chosen.scored],
+        "history": list(filter(None, history)),
         **chosen.fit,
         "participation": {
             name: sum(name in each.participants for each in rounds)
@@ -119,12 +131,14 @@ def gather(home: Home, version: int | None = None) -> tuple[Task, Json]:
     return task, report
 
 
-def _cohort(results: TaskResults) -> Json:
+def _cohort(results: TaskResults, min_cell: int) -> Json:
+    """Under the stricter of its own task's `min_cell` and the reported task's."""
     assert results.cohort is not None
     names = results.cohort.sites
     facts = {"sites": len(names), "site_names": names, "version": results.signed.version}
-    figures = describe_cohort(results.task, results.cohort.totals)
-    return facts | {"min_cell": results.task.study.min_cell} | figures
+    study = replace(results.task.study, min_cell=max(min_cell, results.task.study.min_cell))
+    figures = describe_cohort(replace(results.task, study=study), results.cohort.totals)
+    return facts | {"min_cell": study.min_cell} | figures
 
 
 def _fit(home: Home, task: Task, newest: Checkpoint | None) -> Json:
