@@ -42,14 +42,15 @@ class Supervisor:
         self.restarts = 0
 
     async def run(self) -> None:
-        """Until the final model is evaluated, or the worker has failed for good."""
+        """Until the worker has failed for good. None runs once the final model is evaluated."""
         bridge, pause = self._bridge, FIRST_PAUSE_SECONDS
         while True:
             updates, orders, earlier = bridge.updates, bridge.orders, bridge.failure
             await self._before_start(orders > 0)
             cause = await self._run_once()
             if bridge.done.is_set():
-                return
+                await bridge.needed_again()
+                continue
             if bridge.failure is None or bridge.failure is earlier:
                 bridge.failure = Failed(cause, permanent=False)
             bridge.changed()

@@ -81,6 +81,7 @@ class TrainerBridge:
         self.updates = self.orders = 0
         self.mishaps = 0  # failures in a row that the same shuffle would repeat
         self.done = asyncio.Event()  # the final model is evaluated
+        self._final: Head | None = None  # the one that `done` is about
         self._order: events.Order | None = None
         self._round_cost: list[float] = []
         self._is_prepared = self._reading = False
@@ -110,6 +111,12 @@ class TrainerBridge:
         if self.exhausted:  # the ledger may have been restored
             self._check_budget()
         self.changed()
+
+    async def needed_again(self) -> None:
+        """After `done`: until another head is the final one, or the rounds go on after all."""
+        while self._machine.finished and self.head == self._final:
+            await asyncio.sleep(1)
+        self.done.clear()
 
     async def serve(self, connection: TrainerConnection) -> None:
         """Until the trainer leaves or is refused."""
@@ -217,6 +224,7 @@ class TrainerBridge:
             case trainer_messages.Evaluated():
                 self._journal.evaluated(message)
                 if self._order and self._order.finished and message.round >= self._order.head.round:
+                    self._final = self._order.head
                     self.done.set()
             case trainer_messages.Tallied():
                 self._tallied(message)

@@ -112,8 +112,9 @@ class Contributions:
         self, head: Head | None, weights: Weights | None, now: float, *, finished: bool
     ) -> None:
         """While the node is in no attempt."""
-        if finished and self.order is not None and not self.order.finished:
-            self.order = self.own = None  # patience ran out after the order was given
+        if self.order is not None and self.order.finished != finished:
+            # Scores that came late ran patience out, or those of the next round renewed it.
+            self.order = self.own = None
         if head is None or weights is None:
             if self.own is None:
                 self.prepare(self.setup)

@@ -355,7 +355,7 @@ class Machine:
             willing = (
                 self._able and members.admitted(members.me) and not (self._paused or self._held)
             )
-            position = RoundPosition(self.head, roster, willing)
+            position = RoundPosition(self.head, roster, willing, self._phase is Phase.COMMITTING)
         self._figures.step(position, self._now, beat=beat)
         waits = self.finished or self._is_hub or self._contributions.own is not None
         self._scoring = waits and self._figures.holds_back(finished=self.finished)

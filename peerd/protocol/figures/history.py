@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from peerd.aggregation.totals import MAX_POOLED_REAL
 from peerd.errors import PeerError
 from peerd.membership.seats import MemberId
 from peerd.membership.signed_task import SignedTask
@@ -32,6 +31,7 @@ class FigureHistory:
         self.newest: Figure | None = None
         self._best: Figure | None = None
         self.storing: set[Head | None] = set()
+        self.signed_here = False  # whether this site's own signature is on one of them
         for figure in stored:
             if figure.subject.task_digest == self._digest:
                 self._hold(figure)
@@ -75,7 +75,7 @@ class FigureHistory:
             return
         if self._members.me in roster and marked not in (None, roster):
             return
-        if not (figure.votes.keys() <= set(roster) and figure.totals.is_within(MAX_POOLED_REAL)):
+        if not figure.is_well_formed:
             raise PeerError("it sent a pooled figure that contradicts itself")
         digest = figure.digest()
         if self.suffice([m for m, vote in figure.votes.items() if self.signed(m, vote, digest)]):
@@ -111,6 +111,8 @@ class FigureHistory:
         )
 
     def _hold(self, figure: Figure) -> None:
+        if not self.signed_here and (vote := figure.votes.get(self._members.me)):
+            self.signed_here = self.signed(self._members.me, vote, figure.digest())
         if (head := figure.subject.head) is None:
             self.cohort = figure
         elif self.lacks(head):

@@ -42,6 +42,7 @@ class RoundPosition:
     # If round 0 summed statistics of the data: its roster, or no one if this site was not in it.
     statistics_roster: tuple[MemberId, ...] | None
     willing: bool  # it is not paused or held, and its disk works
+    advancing: bool  # a newer head is being stored, which may prune this one
 
 
 class FigureMachine:
@@ -282,7 +283,8 @@ class FigureMachine:
         if not current.is_opening:
             if position is None or not position.willing:
                 return f"{names([self._members.me])} stood down"
-            if proposal.subject.head not in (None, position.head):
+            scored = proposal.subject.head
+            if scored and (scored != position.head or position.advancing):
                 return "a newer model was committed"
         # Only between the leader and a member does a status show for certain that one has left.
         leads = proposal.leader == self._members.me

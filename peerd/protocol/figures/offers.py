@@ -35,8 +35,11 @@ class Offers:
 
     @property
     def withholds(self) -> bool:
-        """Whether terms may have been summed, and nothing says with whom."""
-        return self._lost and self.fixed is None
+        """Whether terms may have been summed, and nothing says with whom.
+
+        Others can sign a figure that names any roster, so only one that this site signed says so.
+        """
+        return self._lost and self.marked is None and not self._history.signed_here
 
     def add(self, terms: OwnTerms) -> None:
         scores = terms.head is not None

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from peerd.aggregation.totals import Totals
+from peerd.aggregation.totals import MAX_POOLED_REAL, Totals
 from peerd.membership.keys import Bytes32, Plain, Signature, sha256, statement
 from peerd.membership.seats import MAX_ROSTER, MemberId
 from peerd.protocol.head import Head, Roster
@@ -46,6 +46,12 @@ class Figure(Struct, frozen=True):
     roster: Roster
     totals: Totals  # scores start with the samples, the targets counted, and their loss
     votes: Annotated[dict[MemberId, Signature], Meta(max_length=MAX_ROSTER)] = {}
+
+    @property
+    def is_well_formed(self) -> bool:
+        has_loss = self.subject.head is None or len(self.totals.reals) > 2
+        in_roster = self.votes.keys() <= set(self.roster)
+        return has_loss and in_roster and self.totals.is_within(MAX_POOLED_REAL)
 
     @property
     def loss(self) -> float | None:
