@@ -28,7 +28,9 @@ MAX_SUGGESTIONS = 12
 def keep_local(model: nn.Module, patterns: Sequence[str]) -> None:
     """Mark the model, so that what the patterns match is no longer among its shared tensors."""
     tensors = {name: t for name, t in all_tensors(model).items() if not is_frozen(t)}
-    layers = {name: model.get_submodule(name.rpartition(".")[0]) for name in tensors}
+    # Not by name: a published model's tensors are not named after peerd's own modules.
+    owners = {id(t): m for m in model.modules() for t in (*m.parameters(False), *m.buffers(False))}
+    layers = {name: owners[id(tensor)] for name, tensor in tensors.items()}
     matched: set[int] = set()
     for pattern in patterns:
         found = [name for name, layer in layers.items() if _matches(pattern, name, layer)]

@@ -54,6 +54,7 @@ def chats(tmp_path):
     [
         ("llama", TEXT, "", ("model.",)),
         ("llama", TEXT, LAST, ("model.layers.1.", "model.norm.")),
+        ("llama", TEXT, f'{LAST}\nlocal = ["model.norm"]', ("model.layers.1.",)),
         ("bert", TABLE, LAST, ("bert.encoder.layer.1.", *BERT_HEAD)),
         (
             "bert",
@@ -62,7 +63,7 @@ def chats(tmp_path):
             ("bert.encoder.layer.0.attention.self.query.lora_B.", *BERT_HEAD),
         ),
     ],
-    ids=["full", "last block", "last block and head", "second factors and head"],
+    ids=["full", "last block", "local norm", "last block and head", "second factors and head"],
 )
 def test_only_the_tuned_part_is_shared(bases, tmp_path, kind, data, tuning, trained):
     model = build_model(*pinned(tmp_path, bases[kind], data, tuning))
