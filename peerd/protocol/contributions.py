@@ -167,6 +167,11 @@ class Contributions:
     def note_head(self, certificate: Certificate | None) -> None:
         if self.fit and certificate:
             self.fit.note_head(certificate)
+        if certificate and self._task.aggregation.carries_work:
+            number, roster = certificate.head.round, certificate.outcome.roster
+            # The home is from a backup, and the work that it holds has been opened since.
+            if self._members.me in roster and self._marks.forgot(number, roster):
+                self._carried = Leftover(self._random(16).hex())
 
     def note_proven(self, number: int, roster: Roster) -> None:
         """A peer has proven a head above ours."""

@@ -15,6 +15,7 @@ from peerd.protocol.members import Members
 from peerd.protocol.messages import FirstClaim, Missing, Status
 from peerd.protocol.peers import Peers
 from peerd.protocol.storage import CHUNK_BYTES
+from peerd.task.schema import Task
 from peerd.weights.layout import ModelLayout
 from peerd.weights.values import Weights
 
@@ -54,6 +55,7 @@ class FirstDownload(Download):
 
     def __init__(self, layout: ModelLayout, donor: MemberId, tag: bytes, outbox: Outbox) -> None:
         self._blank, self._donor = Weights.blank(layout), donor
+        self.subject = layout.digest, donor, tag  # a liar can copy a tag for another model
         super().__init__(FileRef(tag, len(self._blank.data)), None, outbox)
 
     def _inspection(self) -> Job[Weights | int | None]:
@@ -70,8 +72,8 @@ class CommonStart:
     a few, the sum of round 0 carries the weights, which spreads that load over all links.
     """
 
-    def __init__(self, members: Members, peers: Peers, outbox: Outbox) -> None:
-        self._members, self._peers, self._outbox = members, peers, outbox
+    def __init__(self, members: Members, task: Task, peers: Peers, outbox: Outbox) -> None:
+        self._members, self._task, self._peers, self._outbox = members, task, peers, outbox
         self.claim: FirstClaim | None = None
         self.chunks_fetched = 0
         self._held: Weights | None = None  # the donor's
@@ -82,6 +84,9 @@ class CommonStart:
     def held(self, tag: bytes | None) -> Weights | None:
         return self._held if self.claim and self.claim.donor == tag else None
 
+    def served(self, tag: bytes) -> Weights | None:
+        return self.held(tag) if self.claim and self.claim.serves else None
+
     def step(
         self,
         setup: Setup | None,
@@ -89,7 +94,7 @@ class CommonStart:
         statuses: Mapping[MemberId, Status],
         now: float,
         *,
-        may_fetch: bool,
+        ready: bool,
     ) -> None:
         members, me = self._members, self._members.me
         self.claim = self._held = None
@@ -107,19 +112,22 @@ class CommonStart:
         if not (tags := {m: tag for m, tag in (tags | {me: own}).items() if tag}):
             return
         tag = tags[donor := members.donor(tags)]
-        if self._download and self._download.file.digest != tag:
+        if self._download and self._download.subject != (layout.digest, donor, tag):
             self._download = None
         if setup and tag_of(donor, setup.model_digest) == tag:
             self._held = setup.first
         elif self._download and self._download.whole:
             self._held = self._download.weights
-        elif may_fetch:
-            holders = [member for member, status in alike.items() if _holds(status, tag)]
+        elif ready:
+            holders = [member for member, status in alike.items() if _serves(status, tag)]
             if self._download is None and _few_lack(len(holders), len(alike) + 1):
                 self._download = FirstDownload(layout, donor, tag, self._outbox)
             if self._download:
                 self._download.step([m for m in holders if m in self._peers.linked], now)
-        self.claim = FirstClaim(own, tag, self._held is not None)
+        # Until the real donor is heard, any site takes itself for the donor.
+        absent = members.missing(self._task.aggregation.required, tags)
+        serves = ready and len(tags) >= self._task.min_peers and not absent
+        self.claim = FirstClaim(own, tag, self._held is not None, serves)
 
     def receive_chunk(
         self, sender: MemberId, header: BulkHeader, data: memoryview, now: float
@@ -168,6 +176,10 @@ class CommonStart:
 
 def _holds(status: Status, tag: bytes | None) -> bool:
     return status.first is not None and status.first.holds and status.first.donor == tag
+
+
+def _serves(status: Status, tag: bytes) -> bool:
+    return _holds(status, tag) and status.first is not None and status.first.serves
 
 
 def _few_lack(holders: int, everyone: int) -> bool:

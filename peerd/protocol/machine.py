@@ -86,7 +86,7 @@ class Machine:
         self._weights = restored.head[1] if restored.head else None
         self._outbox, self._peers = Outbox(), Peers(digest, members.me)
         self._threshold = Threshold(members, signed_task, task)
-        self._start = CommonStart(members, self._peers, self._outbox)
+        self._start = CommonStart(members, task, self._peers, self._outbox)
         self._early = EarlyKeys(members, self._outbox)
         self._planner = Planner(members, signed_task, task, self._peers, self._start, random)
         self._catchup = Catchup(signed_task.files.values(), self._peers, self._outbox)
@@ -267,7 +267,7 @@ class Machine:
                 self._on_votes(sender, message.certificate)
             case messages.Fetch():
                 is_head = self.head is not None and self.head.digest == message.digest
-                held = self._weights if is_head else self._start.held(message.digest)
+                held = self._weights if is_head else self._start.served(message.digest)
                 self._catchup.serve(sender, message, held)
             case messages.Missing():
                 self._catchup.receive_missing(sender, message)
@@ -377,9 +377,9 @@ class Machine:
     def _step_start(self) -> None:
         if self.head is None or self._start.claim is not None:
             setup, layout = self._contributions.setup, None if self.head else self._layout
-            may_fetch = self._activity() == "ready"
+            ready = self._activity() == "ready"
             with self._memory_permitting():
-                self._start.step(setup, layout, self._statuses(), self._now, may_fetch=may_fetch)
+                self._start.step(setup, layout, self._statuses(), self._now, ready=ready)
             if self._start.claim != self._status.first:
                 self._resume()
 

@@ -51,6 +51,7 @@ class FirstClaim(Struct, frozen=True):
     own: Bytes32 | None  # none at a hub
     donor: Bytes32  # those that it expects the swarm to start from
     holds: bool  # whether it has them
+    serves: bool = True  # whether it would let them be fetched now
 
 
 class Status(Struct, frozen=True, tag=True, kw_only=True, omit_defaults=True):

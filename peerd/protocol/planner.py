@@ -222,11 +222,14 @@ class Planner:
         members, settings = self._members, self._task.aggregation
 
         def largest(among: set[MemberId]) -> tuple[MemberId, ...]:
-            if not settings.sliced:
-                return largest_clique(among, links)[:MAX_ROSTER]
-            return widest_roster(among, links, {m: statuses[m].max_slice for m in among})[
-                :MAX_ROSTER
-            ]
+            if settings.sliced:
+                group = widest_roster(among, links, {m: statuses[m].max_slice for m in among})
+            else:
+                group = largest_clique(among, links)
+            if len(group) <= MAX_ROSTER:
+                return group
+            ranked = sorted(group, key=lambda m: members.registry.name(m) not in settings.required)
+            return tuple(sorted(ranked[:MAX_ROSTER]))
 
         if members.missing(settings.required, group := largest(pool)):
             needed = {m for m in pool if members.registry.name(m) in settings.required}

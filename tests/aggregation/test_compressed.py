@@ -127,6 +127,20 @@ def test_a_liars_bound_cannot_round_a_member_away():
     assert values(after).mean() == pytest.approx(0.6, abs=0.08)
 
 
+@pytest.mark.parametrize("settings", [{"bits": 8}, {"bits": 8, "rank": 1}, {"bits": 16, "rank": 1}])
+def test_no_bound_of_a_liar_puts_a_large_rounding_error_into_a_rest(settings):
+    """The site's next bound would show whose rare value it was that had been rounded up."""
+    head, rng = zeros({"matrix": (400, 400)}), np.random.default_rng(0)
+    head = next_weights(head, [trained(head, 0.0)] * 3, rounds=9, **settings)
+    if "rank" in settings:
+        head.kept[BASES][:] = np.eye(400)[0]
+    honest = [trained(head, rng.uniform(-1, 1, 160_000)) for _ in range(2)]
+    for bound in range(4, 22, 2):
+        rests, liar = [{}] * 3, Update(head, 1, (bound,))
+        next_weights(head, [*honest, liar], rests=rests, round=2, rounds=9, **settings)
+        assert max(np.abs(rest["matrix"]).max() for rest in rests[:2]) <= 1
+
+
 def test_what_a_member_declares_does_not_follow_from_the_basis():
     """A liar can aim the basis at one row, so the bound of the product would tell of that row."""
     task, head = make_task(bits=8, rank=1, rounds=9), zeros({"matrix": (40, 30)})

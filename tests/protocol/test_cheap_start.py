@@ -78,3 +78,41 @@ def test_repeating_a_sites_tag_does_not_get_its_own_weights_served():
         world.send(liar, Send((victim.id,), Fetch(digest, 0)))
     world.run(lambda: False, 1)
     assert sent[victim.name, "Missing"] and not sent[victim.name, "CHUNK"]
+
+
+@pytest.mark.parametrize("obstacle", ["too few", "a required site", "a pause"])
+def test_first_weights_stay_at_a_site_that_could_not_give_them_to_a_roster(obstacle):
+    """Until the real donor is heard, another site takes itself for the donor."""
+    required = (ORDER[0],) * (obstacle == "a required site")
+    world = swarm("abcd", tensors=MODEL, required=required, min_peers=3 + (obstacle == "too few"))
+    donor, victim, asker, _ = world.nodes
+    world.kill(donor)
+    victim.pause(obstacle == "a pause")
+    sent = count_traffic(world, lambda node, e: (node.name, step_of(e)))
+    world.run(lambda: False, 1)
+    claim = victim.machine.view().statuses[victim.id].first
+    assert claim.own == claim.donor
+    world.send(asker, Send((victim.id,), Fetch(claim.own, 0)))
+    world.run(lambda: False, 1)
+    assert sent[victim.name, "Missing"] and not sent[victim.name, "CHUNK"]
+
+
+def test_a_hub_that_a_liar_told_of_another_model_drops_no_holder_of_the_real_one():
+    world = swarm([*"abcd", HUB], hub=HUB, tensors=MODEL, same_start=tuple("abcd"), liar=ORDER[3])
+    *honest, liar = (node for node in world.nodes if node.name != HUB)
+    tag = first_weights.tag_of(honest[0].id, honest[0].setup.model_digest)
+    liar.setup = swarm("abcd", tensors=(TensorSpec("w", "F32", (9,), True),)).nodes[3].setup
+
+    def copying(effect):
+        if step_of(effect) == "Status" and effect.message.first:
+            claim = FirstClaim(tag, tag, holds=True)
+            return [Send(effect.to, replace(effect.message, first=claim))]
+        return [] if step_of(effect) in ("Missing", "CHUNK") else [effect]
+
+    liar.liar.tell = copying
+    for node in honest:
+        world.kill(node)
+    world.run(lambda: False, 3)
+    for node in honest:
+        world.restart(node)
+    assert world.run(lambda: all(reached(node, 0)() for node in honest))

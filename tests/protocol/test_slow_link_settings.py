@@ -1,8 +1,12 @@
 """Each setting for slow links keeps the promises beside each other setting, or is refused."""
 
+import copy
+import dataclasses
+
 import pytest
 
 from peerd.aggregation.codecs.low_rank import BASES
+from peerd.protocol.events import Order
 from peerd.task.aggregation import Outer
 from peerd.task.privacy import Privacy
 from peerd.weights.layout import TensorSpec
@@ -44,6 +48,33 @@ def test_a_diverged_sites_rest_does_not_get_later_means_refused():
     site.train = world.nodes[world.nodes[0] is site].train
     world.referee.may_refuse = not world.run(lambda: len(world.referee.refusing) == 3)
     assert world.run(world.converged)
+
+
+def test_a_liar_that_leaves_with_its_seed_gets_no_honest_update_refused():
+    model = (TensorSpec("w", "F32", (4000,), True),)
+    world = swarm("abcd", bits=8, max_update=8.0, tensors=model, liar="a")
+    liar = next(node for node in world.nodes if node.liar)
+    liar.liar.weigh = lambda update: dataclasses.replace(update, bounds=(14,))
+    die_with_the_seed(world, liar, 1)
+    assert world.run(world.converged)
+    assert world.counts["orders with a rest"] and not world.referee.refusing
+
+
+def test_a_restored_home_drops_a_rest_that_was_opened_since():
+    world = swarm("abc", rounds=4, bits=8, rank=1)
+    site = world.nodes[2]
+    assert world.run(reached(site, 1))
+    backup = copy.copy(site.disk)
+    backup.rests = dict(backup.rests)
+    assert world.run(lambda: all(reached(node, 2)() for node in world.nodes))
+    world.kill(site)
+    site.disk, world.referee.highest = backup, {}
+    world.referee.restored.add(site.id)
+    site.events.clear()
+    world.restart(site)
+    assert world.run(world.converged)
+    order = next(e for e in site.events if isinstance(e, Order) and e.head.round == 2)
+    assert order.carried.rest is None and order.carried.snapshot not in ("", "1", "2")
 
 
 SITE = 'unit = "site"\nradius = 1.0\nepsilon = 3.0\n'

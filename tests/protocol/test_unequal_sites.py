@@ -3,8 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
+from peerd.protocol import planner
 from peerd.protocol.capacity import water_fill
+from peerd.protocol.effects import Send
 from peerd.protocol.messages import Abort, Proposal
+from peerd.protocol.sum.messages import KeyProof
 from peerd.protocol.sum.topologies.base import WHOLE_SHARES, Slices
 from peerd.weights.layout import TensorSpec
 from tests.support.simulator.stories import failures, reached, rosters, swarm
@@ -70,6 +73,30 @@ def test_a_straggler_that_only_the_owners_see_is_waited_for():
     by_name(world, "a").training_seconds = 30.0
     assert world.run(world.converged)
     assert len(rosters(by_name(world, "c"))[1]) == 4
+
+
+def test_an_owner_cannot_have_the_forwarder_pass_on_what_gets_it_dropped():
+    forwarder, liar, *rim = (node.name for node in swarm("abcd").nodes)
+    world = swarm("abcd", rounds=1, unlinked=(tuple(rim),), liar=liar)
+    forwarder, liar, target, _ = world.nodes
+    tell = liar.liar.tell
+
+    def detour(effect):
+        message = getattr(effect, "message", None)
+        if isinstance(message, KeyProof) and message.to == target.id and world.now < 1:
+            return [Send((forwarder.id,), message), effect]
+        return tell(effect)
+
+    liar.liar.tell = detour
+    assert world.run(world.converged)  # it fails if one honest member drops another
+
+
+def test_a_roster_that_is_cut_to_the_largest_size_keeps_its_required_sites(monkeypatch):
+    monkeypatch.setattr(planner, "MAX_ROSTER", 3)
+    last = swarm("abcd").nodes[3]
+    world = swarm("abcd", rounds=1, required=(last.name,))
+    assert world.run(world.converged)
+    assert all(len(each) == 3 and last.id in each for each in rosters(world.nodes[0]).values())
 
 
 def refusal_of(world, change):

@@ -54,6 +54,9 @@ class Projected(Whole):
             given[:] = np.rint(np.nan_to_num(self.directions))
         return orthonormal(given.reshape(self.rank, self.length), self.label)
 
+    def is_finer(self, step: float, bound: float) -> bool:
+        return step <= bound or step * float(np.abs(self.basis()).max()) <= bound * UNIT
+
     def reduce(self, change: Change) -> Iterator[Floats]:
         basis, numbers = self.basis() / UNIT, np.zeros((self.rank, self.count // self.rank))
         for rows, columns, part in self._tiles():

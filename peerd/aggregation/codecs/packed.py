@@ -35,9 +35,6 @@ from peerd.weights.values import Floats
 WORD_BITS = 32
 # Each member's rounding takes one of 127 steps. With many, their errors would feed each other.
 MAX_MEMBERS_AT_8_BITS = 16
-# A step of the sum is one over its share to a member. Beyond this many of the roster's bounds, a
-# rounding error would ruin the member's weights, and is dropped. Rounding is unbiased.
-MAX_STEP_KEPT = 8.0
 _SIGN_BITS = {8: np.uint32(0x80808080), 16: np.uint32(0x80008000), 32: np.uint32(0x80000000)}
 
 Numbers = NDArray[Any]  # signed whole numbers
@@ -55,6 +52,10 @@ class Whole:
     def reach(self) -> float:
         """The largest number that is sent, over the tensor's bound."""
         return 1.0
+
+    def is_finer(self, step: float, bound: float) -> bool:
+        """Whether a step of one number moves no value by more than `bound`."""
+        return step <= bound
 
     def reduce(self, change: Change) -> Iterator[Floats]:
         """The numbers to send, at most a block at a time."""
@@ -104,7 +105,7 @@ class Packed(UpdateCodec):
                 yield words
 
         tensors = list(filter(is_compressed, self.head.layout.tensors))
-        rest = Rest(tensors, self._left(sent, values, steps, share))
+        rest = Rest(tensors, self._left(sent, values, steps))
         follows = self.occasion.round < self.task.training.rounds
         return Encoding(blocks(), rest=rest if follows and tensors else None)
 
@@ -165,15 +166,18 @@ class Packed(UpdateCodec):
                 yield self._words.starts[index] + done * form.bits // WORD_BITS
             yield self._words.starts[index + 1]
 
-    def _left(
-        self, sent: Words, update: Update, steps: list[float], share: float
-    ) -> Iterator[Floats]:
-        """The update less what was sent of it."""
+    def _left(self, sent: Words, update: Update, steps: list[float]) -> Iterator[Floats]:
+        """The update less what was sent of it. Rounding is unbiased, so a large error is dropped.
+
+        Others choose the step by their weights and bounds. Kept, such an error would ruin the
+        site's weights, and its next bound would show that the value had been this site's.
+        """
         for index, (form, step) in enumerate(zip(self.forms, steps, strict=True)):
             if is_compressed(self.head.layout.tensors[index]):
                 numbers, own = self._numbers(sent, index), self._change(update, index)
-                if share * self._largest_total(form) * MAX_STEP_KEPT < 1:
-                    numbers, step = np.concatenate([np.empty(0), *form.reduce(own)]), 1.0
+                if not form.is_finer(step, bound := math.ldexp(1.0, update.bounds[index])):
+                    exact = np.concatenate([np.empty(0), *form.reduce(own)])
+                    numbers, step = exact.clip(-form.reach * bound, form.reach * bound), 1.0
                 for part, gone in form.expand(numbers, step):
                     yield np.subtract(own(part), gone, out=gone)
 

@@ -180,7 +180,10 @@ class Attempt:
                 check_seeds(self.pledges, seeds)
                 if not seeds.keys() <= self._early_seeds.keys():
                     self._early_seeds |= seeds
-                    self._forward(sender, Seeds(self.plan.id, seeds))
+                    # An owner may have sent the others another pledge than ours.
+                    owners = self.plan.topology.forwarders
+                    if theirs := {m: seed for m, seed in seeds.items() if m not in owners}:
+                        self._forward(sender, Seeds(self.plan.id, theirs))
 
     def receive_block(self, sender: MemberId, header: BulkHeader, payload: memoryview) -> None:
         if self.failure is not None:
@@ -233,10 +236,10 @@ class Attempt:
 
     def _on_proof(self, sender: MemberId, proof: KeyProof) -> None:
         topology, ours = self.plan.topology, proof.to == self._me
-        routed = topology.speaks_for(sender, proof.member) and topology.speaks_for(
-            self._me, proof.to
-        )
-        if not routed or proof.member == proof.to:
+        # The recipient drops a forwarder that passes on what should have come directly.
+        via_us = topology.next_hop(proof.member, proof.to) == self._me
+        routed = (ours or via_us) and topology.speaks_for(self._me, proof.to)
+        if not (routed and topology.speaks_for(sender, proof.member)) or proof.member == proof.to:
             raise PeerError("it sent the proof of a key that is not its own")
         if self._pairing.note_proof(proof):
             if ours:

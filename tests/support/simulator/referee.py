@@ -40,6 +40,7 @@ class Referee:
         self.rests = defaultdict(dict)  # attempt -> member -> what it kept back, by tensor
         self.returned = {}  # member -> the snapshots that its trainer was told to keep as its own
         self.refusing = set()  # members that have refused a mean
+        self.restored = set()  # members whose disk was put back to a backup
         self.highest = {}  # member -> head; it outlives a restart
 
     def sent(self, node, effect):
@@ -84,7 +85,8 @@ class Referee:
                 require(self.may_refuse or tainted, f"wrong mean: {event.reason}")
                 self.refusing.add(node.id)
             case Order(carried=carried) if self.task.aggregation.carries_work:
-                self._check_carried(node, carried)
+                if node.id not in self.restored:
+                    self._check_carried(node, carried)
             case Committed(certificate):
                 require(len(certificate.votes) >= self.task.min_peers, "threshold: too few signed")
                 stored = node.disk.committed and node.disk.committed[0].head >= certificate.head

@@ -62,10 +62,11 @@ def is_the_mean(result, base, updates, task, rests=None):
     else:
         step = np.average(changes, axis=0, weights=samples)
     if rests is not None:
-        # Rounding errors are lost in the last round, and by a member with almost no weight.
-        if not all(rests) or min(samples) < sum(samples) / 850:
-            rounded = for_each_entry(base, lambda spec: spec.parameter)
-            slack += rounded * 2 * len(updates) * largest / 50
+        # Rounding errors are lost in the last round, and by a member that hardly counts.
+        parts = np.array([np.ldexp(float(each.weight), each.bounds) for each in updates])
+        slight = np.repeat(parts.min(0) < parts.sum(0) / 59, np.diff(base.layout.starts))
+        rounded = for_each_entry(base, lambda spec: spec.parameter) & (slight | (not all(rests)))
+        slack += rounded * 2 * len(updates) * largest / 50
     elif settings.bits == 16:
         slack += 5 * len(updates) * 2 * largest / 2**14
     if task.secure:
