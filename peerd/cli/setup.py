@@ -53,7 +53,7 @@ def own_config(home: Home) -> "Config":
 
 def check_model(home: Home, task: "Task", files: Mapping[str, bytes]) -> None:
     """Build the model as `peerd data check` does, before every member is bound to it."""
-    from peerd.config.policy import model_names, model_refusal
+    from peerd.config.policy import model_names, model_refusal, objective_refusal
     from peerd.task.language import GptModel
     from peerd.task.model import CustomModel, ExternalModel
 
@@ -61,7 +61,8 @@ def check_model(home: Home, task: "Task", files: Mapping[str, bytes]) -> None:
     if isinstance(spec, ExternalModel):
         return
     own_gpt = isinstance(spec, GptModel) and not spec.pretrained
-    if own_gpt and getattr(spec, "fine_tune", None) == "full" and "weights" not in files:
+    is_plain = getattr(spec, "fine_tune", None) == "full" and not getattr(spec, "local", ())
+    if own_gpt and is_plain and "weights" not in files:
         return  # parsing has checked its shape, and a hub may lack the memory to build it
     config = own_config(home)
     allowed = config.policy.allowed_models
@@ -79,7 +80,14 @@ def check_model(home: Home, task: "Task", files: Mapping[str, bytes]) -> None:
     from peerd.data.task_files import write_files
     from peerd.models.build import build_model
     from peerd.models.tensors import all_tensors, load_given
+    from peerd.objectives.choose import objective_for
 
+    if refusal := objective_refusal(task, allowed):
+        say(f"Warning: the objective was not tried. {' '.join(refusal)}")
+    elif task.objective and find_spec(task.objective.factory.split(":")[0].split(".")[0]) is None:
+        say("Warning: the objective was not tried, since it is not installed here.")
+    elif task.objective:
+        objective_for(task).load_code(allowed)
     with tempfile.TemporaryDirectory() as folder:
         paths = write_files(files, Path(folder))
         try:  # published weights are not fetched

@@ -37,7 +37,7 @@ def draft_data(
 
 
 def _as_wished(path: Path, images: list[str], wishes: Wishes) -> list[str]:
-    """A list of images can have a group, several labels or survival, as a table can."""
+    """A list of images can have a group or survival, as a table can."""
     if wishes.text is not None:
         raise problem(path, "holds images, and no text to classify; leave --text out")
     keys: dict[str, Sequence[str]] = {}
@@ -45,9 +45,7 @@ def _as_wished(path: Path, images: list[str], wishes: Wishes) -> list[str]:
         if not (wishes.time and wishes.event):
             raise problem(path, "holds images; name its columns with both --time and --event")
         keys = {"time": wishes.time, "event": wishes.event}
-    elif len(wishes.labels) > 1:
-        keys = {"labels": wishes.labels}
-    replaced = ("classes ", "label ", "labels ", "# No classes") * bool(keys)
+    replaced = ("classes ", "label ", "labels ", "missing ", "# No classes") * bool(keys)
     if wishes.group:
         keys["group"], replaced = wishes.group, (*replaced, "group ", "split ")
     first, *rest = (line for line in images if not line.startswith(replaced))

@@ -23,7 +23,7 @@ Pattern = Annotated[str, Meta(min_length=1, max_length=200)]
 
 
 class NetworkModel(Section, frozen=True, kw_only=True):
-    """A model that the built-in trainer builds, and trains by gradients."""
+    """A model that is trained by gradients."""
 
     local: Annotated[tuple[Pattern, ...], Meta(max_length=64)] = ()  # tensors that stay at a site
 
@@ -76,7 +76,12 @@ class CustomModel(NetworkModel, frozen=True, kw_only=True, tag="custom", tag_fie
     arguments: Arguments = field(default_factory=dict)
 
 
-class ExternalModel(Section, frozen=True, kw_only=True, tag="external", tag_field="kind"):
+class ExternalModel(NetworkModel, frozen=True, kw_only=True, tag="external", tag_field="kind"):
     """Each site runs its own script through `peerd.attach`."""
 
     settings: dict[str, Any] = field(default_factory=dict)  # for the scripts; peerd reads none
+
+    def complaints(self, task: Any, given: Set[str], /) -> Iterator[Complaint]:
+        if self.local:
+            fix = "attach only the module that is shared, and store the rest as `state`"
+            yield "local", f"needs a model that peerd builds; in a script, {fix}"

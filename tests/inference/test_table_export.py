@@ -21,6 +21,7 @@ CLASSES = 'label = "ill"\nclasses = ["no", "=yes"]'
 CASES = {
     "batch norm": (CLASSES, 'kind = "mlp"\nnorm = "batch"'),
     "layer norm": ('label = "days"', 'kind = "mlp"\nnorm = "group"'),
+    "labels": ('labels = ["died"]', 'kind = "mlp"\nnorm = "batch"\nlocal = ["BatchNorm*"]'),
     "logistic": (CLASSES, 'kind = "linear"\npenalty = 0.1'),
     "cox": ('time = "days"\nevent = "died"', 'kind = "linear"\npenalty = 0.1'),
 }
@@ -44,7 +45,7 @@ def alone(folder, table):
 
 def cells(text):
     header, *rows = csv.reader(text.splitlines())
-    names = {"no": 0, "'=yes": 1}
+    names = {"no": 0, "'=yes": 1, "": 0, "died": 1}
     return header, [float(names.get(cell, cell)) for row in rows for cell in row]
 
 

@@ -64,7 +64,8 @@ def trained_home(folder, text, data, allowed=None, files=None):
     trainer = trainer_for(task)(task, site, data, "owner")
     for event in trainer.train_alone():
         if event.kind == "round":
-            commit(home, trainer.model, trainer.statistics, event.round)
+            checkpoint = commit(home, trainer.model, trainer.statistics, event.round)
+            trainer.save(checkpoint.folder / checkpoints.LOCAL)
     return home
 
 
@@ -84,6 +85,7 @@ def commit(home, model, statistics, number):
     digest = head.model_digest.hex()
     facts = {"participants": ["owner"], "model_digest": digest, "metrics": {"loss": 0.5}}
     append_round(home, RoundReport(task_version=1, round=number, time=0.0, **facts))
+    return checkpoint
 
 
 @pytest.fixture

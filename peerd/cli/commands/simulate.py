@@ -139,14 +139,20 @@ def check_options(task: "Task", test: Path | None, keep: Path | None, script: Pa
 
 def site_settings(task: "Task", config: Path | None, allow: tuple[str, ...]) -> str:
     """The text that every site's config.toml starts from."""
-    from peerd.config.policy import model_names, model_refusal
+    from peerd.config.policy import model_names, model_refusal, objective_refusal
     from peerd.config.settings import parse_config
     from peerd.data.task_files import read_settings
 
     if config and allow:
         raise click.UsageError("With --config, list models under policy.allowed_models there.")
     text, source = read_settings(str(config)) if config else ("", "--allow")
+    if not config and task.objective and objective_refusal(task, allow):
+        name = task.objective.factory
+        raise ConfigError(
+            f'The task needs the objective "{name}"; if you trust it, pass --allow {name}.'
+        )
     if allow:
+        allow += (task.model.tag,) * bool(task.objective)  # a list must name the model too
         text = f"[policy]\nallowed_models = {json.dumps(allow, ensure_ascii=False)}\n"
     given = parse_config(text, source)
     if given.signaling or given.data:

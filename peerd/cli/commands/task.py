@@ -264,6 +264,8 @@ def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[s
             f"{source} lacks the LoRA adapters of round {number}; keep their rank and targets, "
             "or merge them with `peerd export` and name that folder as model.pretrained."
         )
+    if getattr(stored.task.model, "local", ()):
+        say(f"Warning: round {number} holds no local tensors, so every site's start afresh.")
     # A round holds no frozen tensors, such as the base under LoRA: the earlier task brought those.
     layers = [stored.files["weights"]] if "weights" in stored.files else []
     files = {"weights": overlay(path.read_bytes() for path in (*layers, stored.weights))}

@@ -20,9 +20,10 @@ from peerd.data.profile import Profile, toml
 from peerd.data.scans.formats import identity_of, is_image_name
 from peerd.data.scans.sources import ImageSource, find_sources, visible
 from peerd.data.segmentation.draft import draft_segmentation
-from peerd.data.tables.draft import Wishes, is_yes_or_no
+from peerd.data.tables.draft import Wishes
+from peerd.data.tables.flag_columns import is_flag, unknown_marks
 from peerd.data.tables.roles import PATIENT_KEY, PERSON, ColumnFacts
-from peerd.data.tables.sheet import records
+from peerd.data.tables.sheet import locate, records
 from peerd.task.cells import heading_key
 
 # Larger images are drafted at this size, to train at a fair speed. By their dimensions.
@@ -64,7 +65,7 @@ def draft_images(given: Path, kind: str | None, wishes: Wishes) -> list[str] | N
         ):
             return lines
         if layout == "table":
-            return _lines(_of_table(path, label, dialect))
+            return _lines(_of_table(path, label, dialect, wishes.labels))
         if label is not None:
             raise problem(path, "has no columns; leave --label out")
         return _lines(_of_folders(path) if layout == "folder" else _of_arrays(layout, path))
@@ -95,7 +96,7 @@ def _checked(path: Path, labels: Profile) -> Profile:
     return labels
 
 
-def _of_table(path: Path, label: str | None, dialect: Dialect) -> _Found:
+def _of_table(path: Path, label: str | None, dialect: Dialect, wished: Sequence[str]) -> _Found:
     renamed = {"label": label} if label else {}
     with open_list(path, wanted_headings(renamed), dialect) as sheet:
         headings = list(map(heading_key, sheet.header[1]))
@@ -107,10 +108,12 @@ def _of_table(path: Path, label: str | None, dialect: Dialect) -> _Found:
         for column, cell in zip(columns, cells, strict=False):
             column.add(cell)
     patients = [c for form in (PATIENT_KEY, PERSON) for c in columns if form.fullmatch(c.words)]
-    if label_at:
+    if len(wished) > 1:
+        lines = _several_labels(path, [columns[at] for at in locate(sheet, wished, {})])
+    elif label_at:
         lines = _label_lines(path, columns[label_at[0]], patients, len(rows), named=bool(label))
     else:
-        lines = _guessed_labels(path, [c for c in columns if c not in patients and is_yes_or_no(c)])
+        lines = _guessed_labels(path, [c for c in columns if c not in patients and is_flag(c)])
     found = Finder(path.parent, 2).column(sheet, rows, name_at)
     # A row that names one slice means that slice, and one that names its folder the whole series.
     volumes = Finder(path.parent, 3)
@@ -135,12 +138,18 @@ def _label_lines(
     ]
 
 
+def _several_labels(path: Path, columns: Sequence[ColumnFacts], comment: str = "") -> list[str]:
+    marks = sorted(set().union(*unknown_marks(path, columns).values()))
+    missing = [f"missing = {toml(marks)}  # a guess: these leave a label unknown"] * bool(marks)
+    return [f"labels = {toml([column.name for column in columns])}{comment}", *missing]
+
+
 def _guessed_labels(path: Path, findings: Sequence[ColumnFacts]) -> list[str]:
     guess = "# a guess; choose with --label"
     if not findings:
         raise problem(path, "has no column that is called a label; name one with --label")
     if len(findings) > 1:
-        return [f"labels = {toml([column.name for column in findings])}  {guess}"]
+        return _several_labels(path, findings, f"  {guess}")
     (only,) = findings
     return [f"label = {toml(only.name)}  {guess}", _checked(path, only.profile).classes_line()]
 

@@ -10,6 +10,7 @@ from peerd.data.decoding import UNSTATED, Dialect
 from peerd.data.files import problem
 from peerd.data.labels import Vocabulary
 from peerd.data.profile import MAX_CLASSES, toml
+from peerd.data.tables.flag_columns import unknown_marks
 from peerd.data.tables.roles import PATIENT_KEY, PERSON, ColumnFacts, ColumnRole
 from peerd.data.tables.sheet import Sheet, locate, open_sheet, records, refuse_without_header
 from peerd.data.targets import EVENT_VALUES
@@ -164,8 +165,7 @@ class _Draft:
         given = self._wishes.labels
         if len(given) > 1:
             columns = [self._take(name) for name in given]
-            if other := next((c for c in columns if not is_yes_or_no(c)), None):
-                raise problem(self._place, f'"{other.name}" is not a yes or no; predict it alone')
+            self._missing |= unknown_marks(self._place, columns)
             return [f"labels = {toml([column.name for column in columns])}"]
         fitting = [
             name
