@@ -78,7 +78,8 @@ class FigureFolder:
                 marks.append(self.mark(kind))
             except Damaged:
                 lost = True
-        figures = self.cohort(), best and self.newest_scores(best.head.round), self.newest_scores()
+        of_best = self.newest_scores(best.head.round) if best else None
+        figures = self.cohort(), of_best, self.newest_scores()
         return RestoredFigures(tuple(filter(None, figures)), tuple(filter(None, marks)), lost)
 
     def _scores(self) -> list[Path]:

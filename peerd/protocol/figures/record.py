@@ -36,7 +36,7 @@ class FigureSubject(Struct, frozen=True):
 
     def plain(self) -> Plain:
         parts = self.head, self.previous, self.best
-        return self.task_digest, *(part and part.plain() for part in parts)
+        return self.task_digest, *(part.plain() if part else None for part in parts)
 
 
 class Figure(Struct, frozen=True):
