@@ -118,8 +118,8 @@ class FigureSum:
         if self.failure:
             return
         if own is not None and attempt.wants_words:
-            me, blocks = self._members.me, attempt.plan.blocks
-            terms = Terms(me, {}, blocks, b"", b"", attempt.shares_of_zero, None)
+            me, slices = self._members.me, attempt.plan.blocks
+            terms = Terms(me, {}, slices, b"", b"", attempt.shares_of_zero, None)
             attempt.contribute(self._codec.encode(own, terms).blocks)
         if self._opening is None and attempt.agreed:
             self._opening = attempt.opening()
