@@ -17,6 +17,7 @@ from peerd.membership.signed_task import SignedTask
 from peerd.protocol import events, messages
 from peerd.protocol.announcer import Announcer
 from peerd.protocol.catchup import Catchup
+from peerd.protocol.condition import SiteCondition
 from peerd.protocol.contributions import Contributions
 from peerd.protocol.early_keys import EarlyKeys
 from peerd.protocol.effects import Bulk, BulkHeader, Effects, Job, Outbox
@@ -27,6 +28,7 @@ from peerd.protocol.figures.storage import RestoredFigures
 from peerd.protocol.finish import is_finished
 from peerd.protocol.first_weights import CommonStart
 from peerd.protocol.head import Certificate, Head
+from peerd.protocol.layouts import LayoutCheck
 from peerd.protocol.members import Members
 from peerd.protocol.messages import Activity, Message, Proposal, Status
 from peerd.protocol.peers import Peers
@@ -45,8 +47,6 @@ from peerd.weights.layout import ModelLayout
 from peerd.weights.values import Weights
 
 TICK_SECONDS = 0.25  # how finely deadlines are kept
-TROUBLE_SECONDS = 5.0  # how long a node stands aside after a job failed
-TROUBLE_SHOWN_SECONDS = 30.0
 AT_REST = ("idle", "loading", "training", "finished", "paused")
 
 
@@ -114,12 +114,11 @@ class Machine:
         self._signing: Signing | None = None
         self._stalls: StallDetector | None = None
         self._unfinished = restored.spent if restored.spent and restored.spent.marks else None
-        self._trainer: Activity = "idle"
-        self._trainer_layout: ModelLayout | None = None  # while a trainer is prepared
-        self._paused = self._held = self._had_files = False
-        self._metrics: dict[str, float] = {}
-        self._trouble: Exception | None = None
-        self._now = self._troubled_until = 0.0
+        self._site, self._layouts = (
+            SiteCondition(members),
+            LayoutCheck(members, self._peers, self._outbox),
+        )
+        self._had_files, self._now = False, 0.0
         self._reported: tuple[events.Became | None, set[MemberId]] = None, set()
         self._resume()
 
@@ -148,25 +147,23 @@ class Machine:
         return self._outbox.has_effects
 
     def view(self) -> events.View:
-        peers, own, status, gives = self._peers, self._layout, self._status, self._contributions
+        peers, status, gives = self._peers, self._status, self._contributions
         current = self._summing.attempt if self._summing else self._signing
-        recent = self._now < self._troubled_until + TROUBLE_SHOWN_SECONDS
-        differing = peers.differing(own).items()
         others = (each for m, each in peers.heard.items() if m not in peers.statuses)
         return events.View(
             head=self.head,
             head_bytes=len(self._weights.data) if self._weights else 0,
             finished=self.finished,
             activity=status.activity,
-            paused=self._paused,
-            trouble=self._trouble if recent else None,
+            paused=self._site.paused,
+            trouble=self._site.recent_trouble(self._now),
             statuses=self._statuses(),
             heard={**peers.relayed, **peers.heard},
             awaited=current.awaited() if current and status.activity == "aggregating" else None,
             exchanged=self._summing.attempt.share_done if self._summing else None,
             slices=self._summing.round.proposal.uneven_slices if self._summing else {},
             left_out=self._planner.left_out(status),
-            differences={m: own.difference(theirs) or "" for m, theirs in differing if own},
+            differences=self._layouts.differences(self._layout),
             statistics_roster=gives.pinned if self.head is None or gives.fit else None,
             outside_fit=bool(gives.fit and gives.fit.excluded),
             withholds_statistics=gives.withholds_statistics,
@@ -180,15 +177,15 @@ class Machine:
     # What the site and its trainer say
 
     def pause(self, paused: bool) -> None:
-        self._paused = paused
+        self._site.paused = paused
 
     def hold(self, held: bool) -> None:
         """By the site's policy or privacy budget."""
-        self._held = held
+        self._site.held = held
 
     def report(self, trainer: Activity, metrics: dict[str, float]) -> None:
         """Whether the trainer is idle, loading, training or in error, and what the site shares."""
-        self._trainer, self._metrics = trainer, metrics
+        self._site.trainer, self._site.metrics = trainer, metrics
 
     def set_capacity(self, rate: float | None, max_slice: float) -> None:
         """The site's measured bytes a second, and the largest share of a sum that it would own."""
@@ -196,12 +193,12 @@ class Machine:
 
     def trainer_prepared(self, layout: ModelLayout, setup: Setup | None) -> None:
         """`setup` is what it brings to round 0, and is needed while there is no head."""
-        self._trainer_layout = layout
+        self._layouts.trainers = layout
         self._contributions.order_again()
         self._prepare(setup)
 
     def trainer_left(self) -> None:
-        self._trainer_layout = None
+        self._layouts.trainers = None
 
     def awaits(self, order: events.Order) -> bool:
         return order is self._contributions.order and self._contributions.own is None
@@ -308,13 +305,13 @@ class Machine:
             self._outbox.job_done(job, result)
 
     def job_failed(self, job: Job[Any], error: Exception) -> None:
-        self._stand_aside(error)
+        self._site.stand_aside(error, self._now)
         self._outbox.job_failed(job)
 
     def step(self, now: float) -> Effects:
         self._now = now
         if beat := self._announcer.beats(now):
-            self._ask_for_layouts()
+            self._layouts.ask(self._layout)
         if self._summing:
             self._step_summing(self._summing)
         if self._signing and self._phase is not Phase.COMMITTING:
@@ -348,13 +345,11 @@ class Machine:
         self._phase = TRANSITIONS[self._phase][trigger]
 
     def _step_figures(self, *, beat: bool) -> None:
-        position, members = None, self._members
+        position = None
         if self.head is not None and self._weights is not None:
             disclosed = self._weights.layout.statistics or self._contributions.fit
             roster = (self._marks.statistics_roster or ()) if disclosed else None
-            willing = (
-                self._able and members.admitted(members.me) and not (self._paused or self._held)
-            )
+            willing = self._able and self._site.is_willing
             position = RoundPosition(self.head, roster, willing, self._phase is Phase.COMMITTING)
         self._figures.step(position, self._now, beat=beat)
         waits = self.finished or self._is_hub or self._contributions.own is not None
@@ -366,13 +361,15 @@ class Machine:
             return
         if not (self._is_hub or self._catchup.active):
             gives.step(self.head, self._weights, self._now, finished=self.finished)
-        self._check_trainers_model()
+        if self._layouts.refuses_trainer(self._weights and self._weights.layout, self._statuses()):
+            self._prepare(None)
         trigger = Trigger.CONTRIBUTED if gives.own or self._is_hub else Trigger.WITHDRAWN
         if self._allows(trigger):
             self._go(trigger)
-        if self._trainer_layout is not None:
-            hurry = self._paused or self._planner.time_is_called(self.head)
-            gives.direct(self._outbox, may_start=not (self._paused or self._held), hurry=hurry)
+        if self._layouts.trainers is not None:
+            site = self._site
+            hurry = site.paused or self._planner.time_is_called(self.head)
+            gives.direct(self._outbox, may_start=not (site.paused or site.held), hurry=hurry)
 
     def _step_start(self) -> None:
         if self.head is None or self._start.claim is not None:
@@ -382,19 +379,6 @@ class Machine:
                 self._start.step(setup, layout, self._statuses(), self._now, ready=ready)
             if self._start.claim != self._status.first:
                 self._resume()
-
-    def _check_trainers_model(self) -> None:
-        if (own := self._trainer_layout) is None:
-            return
-        if self._weights is not None:
-            theirs: ModelLayout | None = self._weights.layout
-        else:
-            votes = [s.layout for m, s in self._statuses().items() if not self._members.is_hub(m)]
-            theirs = self._peers.outvoting(own, votes)
-        if theirs is not None and theirs.digest != own.digest:
-            self._trainer_layout = None
-            self._prepare(None)
-            self._outbox.tell(events.Outvoted(own.difference(theirs) or "", self.head is not None))
 
     def _prepare(self, setup: Setup | None) -> None:
         if self.head is None:
@@ -432,7 +416,7 @@ class Machine:
         assert self._stalls is not None
         if self._catchup.target is not None:
             attempt.fail("a newer model was committed")
-        elif self._paused or self._held or not members.admitted(members.me):
+        elif not self._site.is_willing:
             attempt.fail(f"{members.names([members.me])} stood down")
         elif not attempt.agreed:
             self._stalls.check_attempt(attempt, self._now)
@@ -508,7 +492,7 @@ class Machine:
                 self._contributions.note_summed(signing.unsent, fresh=fresh)
                 event = events.Committed(certificate, weights, mean.shares.get(me), mean.idle)
             self._certificate, self._weights = certificate, weights
-            self._signing = self._stalls = self._unfinished = self._trouble = None
+            self._signing = self._stalls = self._unfinished = self._site.trouble = None
             self._contributions.note_committed()
             self._contributions.note_head(certificate)
             self._planner.succeeded(certificate.outcome.roster)
@@ -533,7 +517,7 @@ class Machine:
             if self._signing is not None:  # it may hold the sum that we lack
                 self._announcer.links_changed()
         if old is None or old.layout != status.layout:
-            self._ask_for_layouts()
+            self._layouts.ask(self._layout)
 
     def _on_proposal(self, sender: MemberId, proposal: Proposal) -> None:
         ticket = self._status.ticket
@@ -560,11 +544,6 @@ class Machine:
             self._contributions.note_proven(proven.head.round, proven.outcome.roster)
             self._catchup.aim_at(proven)
 
-    def _ask_for_layouts(self) -> None:
-        """So that a difference is named rather than averaged."""
-        if (own := self._layout) is not None or self._is_hub:
-            self._outbox.send(self._peers.unknown(own), messages.WantLayout())
-
     # What this node says of itself
 
     @property
@@ -580,14 +559,10 @@ class Machine:
 
     @property
     def _able(self) -> bool:
-        return self._now >= self._troubled_until
+        return self._site.is_able(self._now)
 
     def _statuses(self) -> dict[MemberId, Status]:
         return {**self._peers.relayed, **self._peers.statuses, self._members.me: self._status}
-
-    def _stand_aside(self, error: Exception) -> None:
-        self._trouble = error.with_traceback(None)  # its frames may hold a whole model
-        self._troubled_until = self._now + TROUBLE_SECONDS
 
     @contextmanager
     def _memory_permitting(self) -> Iterator[None]:
@@ -595,7 +570,7 @@ class Machine:
         try:
             yield
         except MemoryError as error:
-            self._stand_aside(error)
+            self._site.stand_aside(error, self._now)
             if self._summing is not None:
                 self._summing.attempt.fail_here()
 
@@ -605,13 +580,13 @@ class Machine:
         committing = phase is Phase.COMMITTING
         if phase in (Phase.SUMMING, Phase.OPENING) or (committing and self._signing):
             return "aggregating"
-        if self._held or not self._able or not members.admitted(members.me):
+        if self._site.is_barred or not self._able:
             return "error"
         if self.finished and not self._catchup.active:
             return "finished"
-        if self._paused:
+        if self._site.paused:
             return "paused"
-        if self._trainer == "error" and gives.own is None:
+        if self._site.trainer == "error" and gives.own is None:
             return "error"
         if self._signing and self._signing.working:  # a late opening is about to commit
             return "aggregating"
@@ -623,7 +598,7 @@ class Machine:
             return "ready" if self._layout and not self._scoring else "idle"
         if members.evaluates(members.me) or (gives.fit and gives.fit.excluded):
             return "idle"
-        return "ready" if gives.own and not self._scoring else self._trainer
+        return "ready" if gives.own and not self._scoring else self._site.trainer
 
     def _announce(self, *, beat: bool) -> None:
         current, layout = self._summing or self._signing, self._layout
@@ -636,7 +611,7 @@ class Machine:
             called_time=self._planner.called_time,
             pinned=self._contributions.pinned,
             shunned=self._planner.penalties.shunned(self._now),
-            metrics=self._metrics,
+            metrics=self._site.metrics,
             first=self._start.claim,
         )
         fetched = self._catchup.chunks_fetched + self._start.chunks_fetched
