@@ -3,13 +3,15 @@
 import pytest
 from msgspec.structs import replace
 
+from peerd.aggregation.masks import seed_hash
 from peerd.protocol import planner
 from peerd.protocol.capacity import water_fill
 from peerd.protocol.effects import Send
 from peerd.protocol.messages import Abort, Proposal
-from peerd.protocol.sum.messages import KeyProof
+from peerd.protocol.sum.messages import KeyProof, Keys, Seeds
 from peerd.protocol.sum.topologies.base import WHOLE_SHARES, Slices
 from peerd.weights.layout import TensorSpec
+from tests.support.simulator.scenario import identity
 from tests.support.simulator.stories import failures, reached, rosters, swarm
 from tests.support.simulator.traffic import count_traffic
 from tests.support.simulator.transcript import step_of
@@ -89,6 +91,27 @@ def test_an_owner_cannot_have_the_forwarder_pass_on_what_gets_it_dropped():
 
     liar.liar.tell = detour
     assert world.run(world.converged)  # it fails if one honest member drops another
+
+
+def test_a_seed_for_an_owners_second_pledge_does_not_get_the_forwarder_dropped():
+    forwarder, liar, *rim = (node.name for node in swarm("abcd").nodes)
+    world = swarm("abcd", rounds=1, unlinked=(tuple(rim),), liar=liar)
+    forwarder, liar, _, accomplice = world.nodes
+    seed, told = bytes(32), []
+
+    def pledge_twice(effect):
+        keys = getattr(effect, "message", None)
+        if not isinstance(keys, Keys) or forwarder.id not in effect.to or told:
+            return [effect]
+        pledge = replace(keys.pledge, seed_hash=seed_hash(seed))
+        signature = identity(liar.name).key.sign("keys", (keys.attempt, pledge.plain()))
+        told.append(Send((forwarder.id,), Seeds(keys.attempt, {liar.id: seed})))
+        world.after(0.02, world.send, accomplice, *told)
+        other = Send((forwarder.id,), replace(keys, pledge=pledge, signature=signature))
+        return [other, Send(tuple(m for m in effect.to if m != forwarder.id), keys)]
+
+    liar.liar.tell = pledge_twice
+    assert world.run(world.converged) and told
 
 
 def test_a_roster_that_is_cut_to_the_largest_size_keeps_its_required_sites(monkeypatch):
