@@ -56,8 +56,11 @@ def attachments(
         from peerd.data.warm_start import exported_with, inherited_files
 
         if earlier := exported_with(weights):
-            remedy = "copy the weights out of that folder to use them for something else"
-            files |= inherited_files(task, earlier, f"the model in {weights.parent}", remedy)
+            remedy = (
+                "to use the weights for something else, save them into a file of their own "
+                "with safetensors' load_file and save_file"
+            )
+            files |= inherited_files(task, earlier, f"the model in {weights}", remedy)
     return files
 
 

@@ -24,6 +24,7 @@ from peerd import __version__
 from peerd.api.reports import PrivacyReport
 from peerd.config.home import Home
 from peerd.data.scaling import Scaling
+from peerd.data.warm_start import origin_metadata
 from peerd.errors import PeerdError, printable
 from peerd.extras import install_command
 from peerd.inference.coefficients import coefficients_of
@@ -127,7 +128,8 @@ def write_model(trained: TrainedModel, version: Version, folder: Path, merge: bo
     if published := published_kind(trained.task):
         files |= published.export(trained.model, trained.task, trained.site, folder, merge)
         weights = OWN_WEIGHTS
-    write_tensors(whole_tensors(trained.model), folder / weights, {"format": "pt"})
+    metadata = {"format": "pt"} | origin_metadata(version.stored)
+    write_tensors(whole_tensors(trained.model), folder / weights, metadata)
     versions.seal(folder, version, weights, files, whole=True, local_tensors=local)
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from peerd.config.home import Home
 from peerd.errors import PeerdError
@@ -119,9 +120,12 @@ def test_weights_never_meet_other_classes_columns_or_scaling(home, old, new, key
     assert statements.load_signed_task(home).version == 1
 
 
-def test_tuning_an_export_keeps_its_scaling_and_its_classes(home, tmp_path):
+@pytest.mark.parametrize("copied", [False, True])
+def test_tuning_an_export_keeps_its_scaling_and_its_classes(home, tmp_path, copied):
     peerd("export", tmp_path / "export")
     weights, task = tmp_path / "export/model.safetensors", tmp_path / "next.toml"
+    if copied:
+        weights = weights.rename(tmp_path / "sent-by-mail.safetensors")
     (other := tmp_path / "other.csv").write_text("dose,ward,outcome\n1,a,no\n2,b,yes\n")
     create = ("create", task, "--data", other, "--weights", weights, "--home", tmp_path / "new")
     task.write_text(task_text(TABLE.replace('"no", "yes"', '"yes", "no"')))
@@ -133,3 +137,10 @@ def test_tuning_an_export_keeps_its_scaling_and_its_classes(home, tmp_path):
     attached = statements.attached_files(new, statements.load_signed_task(new))
     assert json.loads(attached["statistics"].read_text()) == expected
     assert Alone(task, other, "cpu", weights).trained().statistics == expected
+
+
+def test_weights_that_are_saved_anew_serve_another_purpose(home, tmp_path):
+    peerd("export", tmp_path / "export")
+    save_file(load_file(tmp_path / "export/model.safetensors"), plain := tmp_path / "plain")
+    publish(home, task_text(TABLE.replace('"no", "yes"', '"yes", "no"')), "--weights", plain)
+    assert set(statements.load_signed_task(home).files) == {"weights"}

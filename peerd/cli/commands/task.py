@@ -18,7 +18,8 @@ from peerd.errors import ConfigError, PeerdError, printable
 if TYPE_CHECKING:
     from peerd.task.schema import Task
 
-TEMPLATE_BY_KEY = {"time": "survival", "text": "text_classifier"}  # for a table with this key
+# For a table, by the first of these keys that it has.
+TEMPLATE_BY_KEY = {"text": "text_classifier", "time": "survival"}
 
 
 @click.group("task")
@@ -238,7 +239,7 @@ def warn_if_unfinished(home: Home, version: int) -> None:
 
 def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[str, bytes]:
     """That round's weights, with the statistics, tokenizer or base that give them meaning."""
-    from peerd.data.warm_start import inherited_files
+    from peerd.data.warm_start import inherited_files, origin_of
     from peerd.store.checkpoints import current_model
     from peerd.task.linear import EXACT, LinearModel
     from peerd.weights.values import overlay
@@ -270,7 +271,7 @@ def files_of_round(home: Home, number: int, task: "Task", source: str) -> dict[s
     layers = [stored.files["weights"]] if "weights" in stored.files else []
     files = {"weights": overlay(path.read_bytes() for path in (*layers, stored.weights))}
     kept = stored.files.keys() & {"tokenizer", "base"}
-    files |= inherited_files(task, stored, f"round {number}", "drop --from-round")
+    files |= inherited_files(task, origin_of(stored), f"round {number}", "drop --from-round")
     return files | {role: stored.files[role].read_bytes() for role in kept}
 
 
