@@ -22,6 +22,16 @@ Tensors = dict[str, Tensor]
 
 LOCAL_NAMES = "peerd_local_names"  # an attribute of a model whose task keeps tensors at their site
 
+# Where each keeps its model. By the class's name, since importing the classes is slow.
+_WRAPPERS = {
+    "DataParallel": "module",
+    "DistributedDataParallel": "module",
+    "DifferentiallyPrivateDistributedDataParallel": "module",
+    "OptimizedModule": "_orig_mod",
+    "AbstractGradSampleModule": "_module",
+}
+_WRAPPED_NAMES = frozenset(_WRAPPERS.values())
+
 _DTYPES = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),
@@ -34,11 +44,27 @@ class NotFiniteError(PeerdError):
 
 
 def unwrap(model: nn.Module) -> nn.Module:
-    """The model inside DistributedDataParallel, DataParallel and torch.compile."""
-    if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
-        return unwrap(model.module)
-    compiled = getattr(model, "_orig_mod", None)
-    return unwrap(compiled) if isinstance(compiled, nn.Module) else model
+    """The model inside the wrappers of data parallelism, torch.compile and Opacus."""
+    inner = _WRAPPERS.get(_wrapper_kind(model))
+    return unwrap(getattr(model, inner)) if inner else model
+
+
+def _wrapper_kind(module: object) -> str:
+    return next((kind.__name__ for kind in type(module).__mro__ if kind.__name__ in _WRAPPERS), "")
+
+
+def _unwrapped_name(model: nn.Module, name: str) -> str:
+    """What a tensor would be called if no submodule were wrapped."""
+    parts = name.split(".")
+    if _WRAPPED_NAMES.isdisjoint(parts):
+        return name
+    kept: list[str] = []
+    module: object = model
+    for part in parts:
+        if part not in ("_orig_mod", _WRAPPERS.get(_wrapper_kind(module))):
+            kept.append(part)
+        module = getattr(module, part, None)
+    return ".".join(kept)
 
 
 def all_tensors(model: nn.Module, *, sharded: bool = False) -> Tensors:
@@ -49,7 +75,7 @@ def all_tensors(model: nn.Module, *, sharded: bool = False) -> Tensors:
     for name, tensor in model.state_dict(keep_vars=True).items():
         if problem := _why_unshareable(name, tensor, own, sharded):
             raise ConfigError(f"The model's {printable(name)} {problem}.")
-        tensors[name.replace("._orig_mod.", ".")] = tensor
+        tensors[_unwrapped_name(model, name)] = tensor
     return tensors
 
 

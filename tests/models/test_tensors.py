@@ -107,3 +107,20 @@ def test_only_a_finite_change_passes(start, now, passes):
     else:
         with pytest.raises(NotFiniteError, match="update of w"):
             check_finite(local, head)
+
+
+def test_wrappers_around_any_part_leave_the_names_as_they_are():
+    from opacus import GradSampleModule
+
+    def network(wrap):
+        parts = {"module": wrap(nn.Linear(2, 2)), "head": nn.Sequential(wrap(nn.Linear(2, 1)))}
+        return wrap(nn.ModuleDict({"body": nn.ModuleDict(parts)}))
+
+    def private(module):
+        return nn.DataParallel(GradSampleModule(module)) if type(module) is nn.Linear else module
+
+    expected = list(shared_tensors(network(lambda module: module)))
+    assert "body.module.weight" in expected
+    for wrap in (nn.DataParallel, lambda module: torch.compile(module, backend="eager"), private):
+        assert list(shared_tensors(network(wrap))) == expected
+    assert list(shared_tensors(GradSampleModule(network(lambda module: module)))) == expected
