@@ -9,6 +9,7 @@ from peerd.data.images.draft import draft_images
 from peerd.data.images.read import find_layout
 from peerd.data.profile import toml
 from peerd.data.tables.draft import Wishes, draft_table
+from peerd.data.tables.parts import parts_in
 
 NOTICE = "# Drafted from one site's data. Every member sees these names and values: review them."
 
@@ -27,7 +28,7 @@ def draft_data(
     if label is not None:
         wishes = replace(wishes, labels=[label])
     with reading(path):
-        images = draft_images(path, kind, wishes)
+        images = None if parts_in(path) else draft_images(path, kind, wishes)
         lines = (
             _as_wished(path, images, wishes)
             if images

@@ -63,6 +63,12 @@ def test_equal_rows_do_not_all_fall_on_one_side(tmp_path):
     assert 60 < len(open_parts(task_with('split = "hash"'), path, Site()).held_out) < 140
 
 
+def test_a_table_that_was_pasted_twice_has_no_row_on_both_sides(tmp_path):
+    path = write(tmp_path / "rows.csv", [*range(200)] * 2)
+    parts = open_parts(task_with('split = "hash"'), path, Site())
+    assert len(parts.held_out) > 60 and not set(parts.held_out % 200) & set(parts.trained % 200)
+
+
 def test_the_keys_never_change():
     assert group_keys(["P7", " p7", "007", "7.0", "NA"]).tolist() == [0xFEE13B0D684853C] * 2 + [
         0x1E2EF7D463F628D4

@@ -11,6 +11,7 @@ from peerd.data.draft import draft_data
 from peerd.data.tables.draft import Wishes
 from peerd.errors import DataError
 from peerd.task.parse import parse_task
+from tests.support.commands import peerd
 from tests.support.ward_table import task_text
 
 ROWS = range(24)
@@ -160,3 +161,10 @@ def test_garbled_names_are_never_drafted(tmp_path):
     with pytest.raises(DataError, match="--encoding"):
         draft_data(path)
     assert 'label = "исход"' in draft_data(path, wishes=Wishes(dialect=Dialect("cp1251")))
+
+
+def test_survival_from_a_text_is_drafted_for_a_model_that_reads_text(tmp_path):
+    pd.DataFrame(BASE | {"note": cycle("well", "unwell")}).to_csv(tmp_path / "t.csv", index=False)
+    options = ("--text", "note", "--time", "age", "--event", "ill")
+    task = parse_task(peerd("task", "new", "--from", tmp_path / "t.csv", *options).stdout, "draft")
+    assert (task.model.tag, task.data.text, task.data.time) == ("transformers", "note", "age")

@@ -12,6 +12,7 @@ import pyreadstat
 import pytest
 from msgspec.structs import replace
 
+from peerd.data.draft import draft_data
 from peerd.data.tables import statistical
 from peerd.errors import DataError
 from peerd.task.data import TableData
@@ -113,3 +114,50 @@ def test_a_damaged_file_gives_a_sentence(suffix, tmp_path, opened, refused):
         path.write_bytes(whole[:at] + random.randbytes(2) + whole[at + 2 :])
         with suppress(DataError):
             opened(DATA, path)
+
+
+def test_a_folder_of_parquet_parts_is_one_table(tmp_path, opened):
+    frame = FRAME.sort_values("town", kind="stable").replace({"town": {"": None}})
+    frame.iloc[[1, 2, 3, 0]].to_csv(tmp_path / "table.csv", index=False)
+    frame.to_parquet(folder := tmp_path / "export", partition_cols=["town"], index=False)
+    (folder / "_SUCCESS").touch()
+    assert opened(DATA, folder).summary() == opened(DATA, tmp_path / "table.csv").summary()
+    assert 'label = "ill"' in draft_data(folder, "ill")
+
+    frame.drop(columns=["town", "sg"]).to_parquet(folder / "town=Bern/late.parquet", index=False)
+    with pytest.raises(DataError, match="has other columns than"):
+        opened(DATA, folder)
+    (folder / "_delta_log").mkdir()
+    with pytest.raises(DataError, match="is a Delta table"):
+        opened(DATA, folder)
+
+
+def test_files_for_training_and_testing_are_not_joined(tmp_path, opened):
+    for name in ("train", "test"):
+        FRAME.to_parquet(tmp_path / f"{name}.parquet")
+    with pytest.raises(DataError, match="is a folder"):
+        opened(DATA, tmp_path)
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_a_duration_is_a_number_of_days(unit, tmp_path, opened):
+    stays = pd.to_timedelta([1.5, 0, None], "D").as_unit(unit)
+    pd.DataFrame({"stay": stays, "ill": 1}).to_parquet(tmp_path / "table")
+    table = opened(TableData(label="ill", numeric=["stay"]), tmp_path / "table").table
+    np.testing.assert_array_equal(table.numbers, [[1.5, 0, np.nan]])
+
+
+def test_value_labels_win_over_the_numbers_that_they_contradict(tmp_path, opened):
+    frame = pd.DataFrame({"days": [3, 4], "status": [0, 1], "smokes": [1, 2]})
+    data = TableData(time="days", event="status", categorical={"smokes": [0, 1]})
+
+    def read(status):
+        labels = {"status": status, "smokes": {1: "Yes", 2: "No"}}
+        pyreadstat.write_sav(frame, tmp_path / "table", variable_value_labels=labels)
+        return opened(data, tmp_path / "table").table
+
+    table = read({0: "Dead", 1: "Alive"})
+    assert table.labels[:, 1].tolist() == [1, 0] and table.codes.tolist() == [[1, 0]]
+    assert read({0: "Alive", 1: "Died of disease"}).labels[:, 1].tolist() == [0, 1]
+    with pytest.raises(DataError, match="Died of disease"):
+        read({0: "Died of disease", 1: "Alive"})

@@ -1,6 +1,7 @@
 # ruff: noqa: E501
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from hypothesis import given, settings
@@ -38,8 +39,10 @@ def setting(table, line):
 
 
 def test_the_acceptance_tasks_load_as_they_are(shared):
-    for name in ("heart", "external", "shakespeare"):
-        assert parse_task((shared / "tasks" / f"{name}.toml").read_text(), name).name == name
+    texts = {path.name: path.read_text() for path in (shared / "tasks").glob("*.toml")}
+    assert texts
+    for name, text in texts.items():
+        assert parse_task(text, name).name == tomllib.loads(text)["name"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])

@@ -8,7 +8,11 @@ from numpy.typing import NDArray
 
 from peerd.data.files import problem
 from peerd.data.labels import MISSING, UNKNOWN, Vocabulary
+from peerd.data.tables.numbers import parse_number
 from peerd.data.tables.sheet import Sheet
+from peerd.task.cells import fold
+
+ANSWERS = {"no": "0", "yes": "1"}
 
 
 class CodeColumn:
@@ -16,11 +20,25 @@ class CodeColumn:
         self._sheet, self._name, self._vocabulary, self._kind = sheet, name, vocabulary, kind
         self._codes = array("h")
         # A task may list a file's stored values or their labels. The better match holds for all.
-        labels = sheet.value_labels.get(name, {})
+        labels = {
+            c: self._as_listed(label) for c, label in sheet.value_labels.get(name, {}).items()
+        }
         by_label = sum(label in self for label in labels.values())
         use_labels = by_label and by_label >= sum(cell in self for cell in labels)
+        use_labels = use_labels or any(map(self._contradicts, labels, labels.values()))
         kept = {cell for cell in labels if vocabulary.code(cell) == MISSING}
         self._labels = {c: labels[c] for c in labels.keys() - kept} if use_labels else {}
+
+    def _as_listed(self, label: str) -> str:
+        """SPSS users often store yes and no as 1 and 2, where the task lists 1 and 0."""
+        digit = ANSWERS.get(fold(label))
+        is_binary = "0" in self and "1" in self and "2" not in self
+        return digit if digit and is_binary and label not in self else label
+
+    def _contradicts(self, cell: str, label: str) -> bool:
+        """As a 1 that is labelled "Alive" does, in a column of events."""
+        both = cell in self and label in self and not parse_number(label)
+        return both and self._vocabulary.code(cell) != self._vocabulary.code(label)
 
     def __contains__(self, cell: object) -> bool:
         return self._vocabulary.code(str(cell)) >= 0

@@ -16,6 +16,8 @@ from peerd.data.splits import NO_GROUP, Keys, copy_numbers, mixed
 from peerd.data.tables.read import Table
 from peerd.task.data import TableData
 
+COPIES_TOGETHER = 4
+
 
 class TableExamples(LabelledExamples):
     def __init__(self, data: TableData, table: Table) -> None:
@@ -31,9 +33,10 @@ class TableExamples(LabelledExamples):
         return str(self.table.lines[index])
 
     def keys(self) -> Keys:
-        # Two patients can agree in every column, so each copy of a row is a sample of its own.
+        # A few copies of a row are often one patient, pasted twice. Many are a common kind of
+        # patient, which must be on both sides of a split.
         keys = self.table.keys()
-        return mixed(keys, copy_numbers(keys))
+        return mixed(keys, copy_numbers(keys) // COPIES_TOGETHER)
 
     def batch(self, indices: Indices, augment: np.random.Generator | None = None) -> Batch:
         return Batch(torch.from_numpy(self.inputs(indices)), self.batch_labels(indices))

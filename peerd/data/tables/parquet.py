@@ -12,6 +12,7 @@ from peerd.data.files import MAX_SAMPLES, check_expansion, problem, too_large
 from peerd.data.tables.formats import Format, StoredTable
 
 BATCH_CELLS = 200_000
+TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def read(path: Path, file: BufferedReader, format: Format, encoding: str | None) -> StoredTable:
@@ -38,6 +39,9 @@ def _values(column: pa.Array) -> list[object]:
         return _values(column.dictionary_decode())
     if pa.types.is_float32(kind) or pa.types.is_decimal(kind):  # by its digits: 70.1 stays 70.1
         column = column.cast(pa.string()).cast(pa.float64())
+    elif pa.types.is_duration(kind):  # in days, since the stored unit depends on the writer
+        ticks = column.cast(pa.int64()).to_pylist()
+        return [count and count / (TICKS_A_SECOND[kind.unit] * 86_400) for count in ticks]
     elif pa.types.is_temporal(kind):  # Python's own types lack nanoseconds and far years
         column = column.cast(pa.string())
     values: list[object] = column.to_pylist()

@@ -13,8 +13,9 @@ from pathlib import Path
 from peerd.data.decoding import UNSTATED, Dialect, FileEncoding, file_encoding, sample_encoding
 from peerd.data.files import ZIP_MAGIC, open_unpacked, problem, without_blanks
 from peerd.data.tables.delimited import DELIMITERS, Row, split_rows, text_lines
-from peerd.data.tables.formats import ValueLabels, cell_text, stored_table
+from peerd.data.tables.formats import StoredTable, ValueLabels, cell_text, stored_table
 from peerd.data.tables.header import describes, fit, has_row_names, is_a_sample
+from peerd.data.tables.parts import table_in_parts
 from peerd.errors import DataError
 from peerd.task.cells import fold, heading_key
 
@@ -74,18 +75,25 @@ def open_sheet(
     path: Path, wanted: Set[str] = frozenset(), dialect: Dialect = UNSTATED
 ) -> Iterator[Sheet]:
     """The table in `path` whose header has the most of the `wanted` heading keys."""
+    if joined := table_in_parts(path):
+        yield replace(_stored_sheet(path, joined), dialect=dialect)
+        return
     with open_unpacked(path) as file:
         if file.peek(4).startswith(ZIP_MAGIC):
             sheet = _below_header(*_best_sheet(path, file, wanted), wanted)
         elif stored := stored_table(path, file, dialect.encoding):
-            if not stored.headings:
-                raise problem(path, "has no columns; save the table again")
-            rows = enumerate((list(map(cell_text, row)) for row in stored.rows), 1)
-            header = 0, list(stored.headings)
-            sheet = Sheet(str(path), None, header, rows, value_labels=stored.value_labels)
+            sheet = _stored_sheet(path, stored)
         else:
             sheet = _text_sheet(path, file, wanted, dialect.encoding)
         yield replace(sheet, dialect=dialect)
+
+
+def _stored_sheet(path: Path, stored: StoredTable) -> Sheet:
+    if not stored.headings:
+        raise problem(path, "has no columns; save the table again")
+    rows = enumerate((list(map(cell_text, row)) for row in stored.rows), 1)
+    header = 0, list(stored.headings)
+    return Sheet(str(path), None, header, rows, value_labels=stored.value_labels)
 
 
 def _text_sheet(path: Path, file: BufferedReader, wanted: Set[str], stated: str | None) -> Sheet:
