@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -98,7 +97,7 @@ class TargetColumns:
             if blanks := set(filter(column.is_missing, {cells[at] for _, cells in rows})):
                 found[:] = [cells[at] in blanks for _, cells in rows]
         lacking = blank.all(axis=0) if self._any_will_do else blank.any(axis=0)
-        kept = list(compress(rows, (~lacking).tolist()))
+        kept = [rows[at] for at in np.flatnonzero(~lacking).tolist()]
         skipped += Counter({"no label": len(rows) - len(kept)})
         lines = [line for line, _ in kept]
         for column, at in zip(self.columns, self._positions, strict=True) if kept else ():
