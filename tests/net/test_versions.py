@@ -104,7 +104,8 @@ async def test_an_old_member_is_told_the_version_and_gets_no_further(
         problem = await until(lambda: new.problem("version_mismatch"))
         await ticks(5)
     assert problem.remedy == f"Upgrade peerd on {old_name}."
-    assert {(heard.version, type(heard.read())) for heard in old.heard} == {(2, signals.Greeting)}
+    answers = {(heard.version, type(heard.read())) for heard in old.heard}
+    assert answers == {(signals.WIRE_VERSION, signals.Greeting)}
     assert new.events == []
 
 

@@ -25,7 +25,7 @@ from peerd.privacy.budget import PrivacyBudget
 from peerd.protocol import messages as m
 from peerd.protocol.effects import Bulk, BulkHeader
 from peerd.protocol.head import Certificate, Head, Outcome
-from peerd.protocol.sum.messages import Confirm, KeyProof, Keys, Pledge, Seeds, WantSum
+from peerd.protocol.sum.messages import Confirm, KeyProof, Keys, Pledge, Seeds, WantBlocks, WantSum
 from peerd.task.catalogue import template, template_names
 from peerd.task.parse import decode_text, parse_task
 from peerd.weights.layout import ModelLayout, TensorSpec
@@ -74,6 +74,8 @@ def round_messages():
         KeyProof(HASH, ME.id, ME.id, HASH, SIGNATURE),
         *(Confirm(HASH, ME.id, HASH, SIGNATURE), Seeds(HASH, {ME.id: HASH})),
         *(m.Votes(Certificate(outcome, {ME.id: SIGNATURE})), m.Abort(HASH, "why")),
+        *(m.Vote(HASH, ME.id, head, outcome.file, SIGNATURE), m.WantProposal(HASH)),
+        WantBlocks(HASH, HASH),
         *(WantSum(HASH), m.WantLayout(), m.Fetch(HASH, 1), m.Missing(HASH)),
         m.HaveLayout(ModelLayout((TensorSpec("w", "F32", (2, 3), True),), {"v": "ab"}, 3)),
         m.News(SIGNED_TASK, (ME.credential,), (sign_revocation(OWNER, ME.id, "site", 1),)),
