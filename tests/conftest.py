@@ -1,8 +1,12 @@
+import gc
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from peerd.local import process_group
+from tests.support.forking import Forker
 from tests.support.skips import NO_SHARED_DATA, NoSkips
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -15,6 +19,30 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 def pytest_configure(config):
     if os.environ.get("CI") == "true":
         config.pluginmanager.register(NoSkips())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries' million objects stay to the end, so the collector need never visit them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forked():
+    """Imports are most of what a small swarm costs."""
+    with Forker() as forker, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(process_group, "subprocess", forker)
+        yield
+
+
+@pytest.fixture
+def unforked(monkeypatch):
+    monkeypatch.setattr(process_group, "subprocess", subprocess)
 
 
 @pytest.fixture(scope="session")

@@ -134,6 +134,7 @@ def test_a_full_disk_gives_a_warning_and_loses_no_round(small_disk, make_swarm):
     swarm.wait_round("c", shown + 3)
 
 
+@pytest.mark.usefixtures("unforked")
 def test_a_log_that_cannot_be_written_stops_nothing(make_swarm):
     swarm = make_swarm("a", scheme="local")
     command = [sys.executable, "-m", "peerd", "run", "--home", swarm.home("a").path]
@@ -169,6 +170,7 @@ def test_a_dead_scripts_child_does_not_keep_the_next_script_out(make_swarm):
     assert not swarm.trainers["a"].refusal
 
 
+@pytest.mark.usefixtures("unforked")
 def test_a_worker_yields_to_its_daemon_and_does_not_outlive_it_even_frozen(tmp_path):
     (table := tmp_path / "table.csv").write_text("x,y\n1,0\n2,1\n")
     with LocalSwarm(tmp_path, TABLE_TASK, {"a": table}) as swarm:
@@ -182,6 +184,7 @@ def test_a_worker_yields_to_its_daemon_and_does_not_outlive_it_even_frozen(tmp_p
         os.close(worker)
 
 
+@pytest.mark.usefixtures("unforked")
 def test_a_killed_worker_is_restarted_and_a_lasting_error_is_not_looped_on(tmp_path):
     table = tmp_path / "table.csv"
     table.write_text("x,y\n1,maybe\n")

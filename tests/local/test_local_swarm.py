@@ -10,7 +10,7 @@ from peerd.local.swarm import LocalSwarm, SwarmTimeout
 from tests.support.reports import external_task
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.usefixtures("no_node_of_this_machine")
+pytestmark = pytest.mark.usefixtures("no_node_of_this_machine", "unforked")
 
 HOLDER = """
 import sys, time
