@@ -21,7 +21,7 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Series:
+class Curve:
     name: str
     points: Sequence[Point]
 
@@ -30,7 +30,7 @@ class Series:
 class Plot:
     x_title: str
     y_title: str
-    series: Sequence[Series]
+    series: Sequence[Curve]
     is_square: bool = False  # both axes go from 0 to 1, and the diagonal is drawn
     marked: float | None = None  # a place on the x axis
 

@@ -6,10 +6,10 @@ from typing import Any
 from peerd.cli.report.blocks import (
     HIDDEN,
     Block,
+    Curve,
     Grid,
     Plot,
     Plots,
-    Series,
     coverage,
     number,
     percent,
@@ -92,8 +92,8 @@ def _score(scores: Json, key: str) -> str:
     return f"{text} ({span(interval)})" if interval else text
 
 
-def _series(name: str, history: list[Json], key: str) -> Series:
-    return Series(name, [(e["round"], e[key]) for e in history if e.get(key) is not None])
+def _series(name: str, history: list[Json], key: str) -> Curve:
+    return Curve(name, [(e["round"], e[key]) for e in history if e.get(key) is not None])
 
 
 def _own_curve(site: Json) -> Iterator[Block]:
@@ -130,9 +130,9 @@ def _ranking_plots(scores: Json) -> Iterator[Block]:
     roc, calibration = [], []
     for name, each in curves.items():
         points = [(1 - point["specificity"], point["sensitivity"]) for point in each["thresholds"]]
-        roc.append(Series(f"{name}, AUROC {number(each['auroc'])}", [(1, 1), *points, (0, 0)]))
+        roc.append(Curve(f"{name}, AUROC {number(each['auroc'])}", [(1, 1), *points, (0, 0)]))
         groups = [(group["predicted"], group["observed"]) for group in each["calibration"]]
-        calibration.append(Series(name, groups))
+        calibration.append(Curve(name, groups))
     yield Plots(
         f"ROC and calibration of round {scores['round']}, on {coverage(scores, 'held-out sample')}."
         " Points are merged so that no small count lies between two; the AUROC is of all points.",
