@@ -1,4 +1,3 @@
-import gc
 import os
 import subprocess
 from pathlib import Path
@@ -6,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from peerd.local import process_group
+from peerd.runtime.memory import lasting_imports
 from tests.support.forking import Forker
 from tests.support.skips import NO_SHARED_DATA, NoSkips
 
@@ -23,13 +23,8 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """The libraries' million objects stay to the end, so the collector need never visit them."""
-    gc.disable()
-    try:
+    with lasting_imports():
         return (yield)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

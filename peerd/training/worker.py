@@ -18,7 +18,7 @@ from typing import NoReturn
 from peerd.client.trainer import SocketClosed, TrainerClient, TrainerSocket
 from peerd.config.home import Home
 from peerd.errors import PeerdError
-from peerd.runtime.memory import reuse_freed_memory
+from peerd.runtime.memory import lasting_imports, reuse_freed_memory
 from peerd.training.failures import explain, fail
 
 NICENESS = 5
@@ -39,7 +39,8 @@ def main() -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
     def work(client: TrainerClient) -> None:
-        from peerd.training.service import serve
+        with lasting_imports():
+            from peerd.training.service import serve
 
         serve(home, client)
 

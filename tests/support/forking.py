@@ -8,7 +8,6 @@ tests of the processes themselves use the fixture `unforked`.
 """
 
 import asyncio
-import gc
 import importlib
 import json
 import os
@@ -23,6 +22,8 @@ import threading
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+
+from peerd.runtime.memory import lasting_imports
 
 ROOT = Path(__file__).resolve().parents[2]
 MAX_ORDER_BYTES = 1 << 17
@@ -120,7 +121,7 @@ async def start_worker(folder, *command, stdin):
 
 
 class Forker(ExitStack):
-    """In place of `subprocess`, for a `ProcessGroup`. Its parents start when one is first needed."""
+    """In place of `subprocess`, for a `ProcessGroup`. The parents start when first needed."""
 
     PIPE, DEVNULL = subprocess.PIPE, subprocess.DEVNULL
 
@@ -202,11 +203,9 @@ def become(order, streams, caller):
 
 if __name__ == "__main__":
     _, folder, kind, descriptor = sys.argv
-    gc.disable()
-    for module in IMPORTS[kind]:
-        importlib.import_module(module)
-    gc.freeze()
-    gc.enable()
+    with lasting_imports():
+        for module in IMPORTS[kind]:
+            importlib.import_module(module)
     asyncio.create_subprocess_exec = partial(start_worker, Path(folder))
     serve(socket.socket(fileno=int(descriptor)))
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

@@ -12,18 +12,31 @@ import json
 import os
 import random
 import runpy
+import shutil
 import signal
+import subprocess
 import sys
 import time
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
+from peerd.runtime.memory import lasting_imports
 from peerd.store.round_store import read_spent
 
 ROOT = Path(__file__).parents[2]
 ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 FLOWER = Path(sys.prefix, "flower")  # the Makefile puts flwr there, with the versions that it pins
+
+
+def isolated(*command):
+    """The command in a network of its own. The test is skipped where none can be made."""
+    trial = [*ISOLATED, "true"]
+    if not shutil.which("unshare") or subprocess.run(trial, capture_output=True).returncode:
+        pytest.skip("needs `unshare -rn` and `ip` (Debian: util-linux, iproute2)")
+    return [*ISOLATED, *command]
 
 
 @dataclass(frozen=True)
@@ -58,7 +71,7 @@ class Scripts:
         paths = [str(FLOWER)] * ("flwr" in modules) + [str(ROOT)]
         settings = [f"PYTHONPATH={os.pathsep.join(paths)}", "FLWR_TELEMETRY_ENABLED=0"]
         command = [sys.executable, "-m", "tests.support.scripts", str(self._folder), *modules]
-        command = [*ISOLATED, "env", *settings, "GLOO_SOCKET_IFNAME=lo", *command]
+        command = isolated("env", *settings, "GLOO_SOCKET_IFNAME=lo", *command)
         self._parent = swarm.spawn(command, swarm.folder / "scripts.log")
 
     def start(self, script, site, *, die_at=None, **environment):
@@ -155,6 +168,7 @@ def serve(jobs):
 
 
 if __name__ == "__main__":
-    for module in sys.argv[2:]:
-        importlib.import_module(module)
+    with lasting_imports():
+        for module in sys.argv[2:]:
+            importlib.import_module(module)
     serve(Path(sys.argv[1]))

@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import signal
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,6 +18,7 @@ from peerd.local.swarm import LocalSwarm
 from peerd.models.tensors import digest, read_tensors, shared_tensors
 from peerd.store.checkpoints import LOCAL, committed_checkpoints, current_model
 from tests.support.models import Awkward
+from tests.support.scripts import isolated
 from tests.support.sites import (
     DEADLINE_SECONDS,
     EXTERNAL,
@@ -115,12 +114,7 @@ def test_a_model_that_differs_is_refused_by_its_first_tensor(tmp_path):
 
 def test_a_site_under_torchrun_trains_with_the_others(tmp_path):
     # torchrun's store listens on every address, so it gets a network with nothing but loopback.
-    command = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    if (
-        not shutil.which("unshare")
-        or subprocess.run([*command, "true"], capture_output=True).returncode
-    ):
-        pytest.skip("needs a network namespace for torchrun")
+    command = isolated()
 
     def site(name):
         model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1))

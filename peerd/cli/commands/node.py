@@ -19,7 +19,10 @@ def run(home: Home) -> None:
     Example:
       peerd run --home ./site-a
     """
-    from peerd.daemon import main
+    from peerd.runtime.memory import lasting_imports
+
+    with lasting_imports():
+        from peerd.daemon import main
 
     main.run(home)
 
