@@ -54,7 +54,7 @@ def forecast_round(
     hub, slowest = task.aggregation.hub, min(rates, key=rates.__getitem__)
     sites, spared = len(rates.keys() - {hub}), False
     even = 1 / rates[slowest]  # seconds for each byte that `forecast` counts
-    if hub in rates and sites / rates[hub] > even:
+    if hub and hub in rates and sites / rates[hub] > even:
         slowest, even = hub, sites / rates[hub]
     pace = even
     if task.aggregation.sliced:

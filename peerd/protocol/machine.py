@@ -361,7 +361,8 @@ class Machine:
             return
         if not (self._is_hub or self._catchup.active):
             gives.step(self.head, self._weights, self._now, finished=self.finished)
-        if self._layouts.refuses_trainer(self._weights and self._weights.layout, self._statuses()):
+        layout = self._weights.layout if self._weights else None
+        if self._layouts.refuses_trainer(layout, self._statuses()):
             self._prepare(None)
         trigger = Trigger.CONTRIBUTED if gives.own or self._is_hub else Trigger.WITHDRAWN
         if self._allows(trigger):
