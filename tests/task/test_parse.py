@@ -82,7 +82,7 @@ def test_any_editor_gives_the_same_task(encoding, line_end):
         ("aggregation", "min_peers = 2", 'set 3 or more, or use kind = "mean"'),
         ("aggregation", 'kind = "mean"\nmin_peers = 1', 'set 2 or more, or use scheme = "local"'),
         ("aggregation", 'kind = "robust"\nmin_peers = 2', "set 3 or more"),
-        ("aggregation", "min_peers = 65", "64 or less"),
+        ("aggregation", "min_peers = 129", "128 or less"),
         ("", 'scheme = "federated"', "line 1: scheme needs a hub"),
         ("data", "scaling = { sex = [0, 1] }", "line 4: data.scaling.sex is not a numeric column"),
         ("data", "scaling = { age = [50, 0] }", "data.scaling.age, item 2, is 0"),
