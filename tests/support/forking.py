@@ -1,13 +1,14 @@
 """A swarm's servers, daemons and workers, forked from processes that have made their imports once.
 
 Each is a real process that runs its module as `python -m` would, with the caller's environment,
-folder, output and process group. Only its parent and its seed for hashing are not its own, so
-tests of the processes themselves use the fixture `unforked`.
+folder, output, process group and network. Only its parent and its seed for hashing are not its own,
+so tests of the processes themselves use the fixture `unforked`.
 
     python -m tests.support.forking FOLDER KIND LISTENER
 """
 
 import asyncio
+import ctypes
 import importlib
 import json
 import os
@@ -27,6 +28,7 @@ from peerd.runtime.memory import lasting_imports
 
 ROOT = Path(__file__).resolve().parents[2]
 MAX_ORDER_BYTES = 1 << 17
+CLONE_NEWNET = 0x40000000
 # Daemons have a parent of their own, since they must do without torch.
 KINDS = {"peerd": "node", "signaling": "node", "peerd.training.worker": "worker"}
 IMPORTS = {
@@ -96,6 +98,14 @@ def words_of(command):
         return words[2:]
 
 
+def on_host(command):
+    """The namespace that a command of `SpreadSwarm` enters, if any, and what it runs there."""
+    match [str(word) for word in command]:
+        case [enter, network, "env", *rest] if Path(enter).name == "nsenter":
+            return network.removeprefix("--net="), rest
+    return None, command
+
+
 def search_path(environment):
     return [entry for entry in environment.get("PYTHONPATH", "").split(os.pathsep) if entry]
 
@@ -107,11 +117,12 @@ def runs_other_code(environment):
     )
 
 
-def fork(folder, words, environment, streams, group):
+def fork(folder, words, environment, streams, group, network=None):
     mask = os.umask(0o077)
     os.umask(mask)
     order = {"words": words, "environment": dict(environment), "cwd": os.getcwd()}
-    return Forked(folder / KINDS[words[0]], order | {"group": group, "umask": mask}, streams)
+    order |= {"group": group, "umask": mask, "network": network}
+    return Forked(folder / KINDS[words[0]], order, streams)
 
 
 async def start_worker(folder, *command, stdin):
@@ -131,12 +142,13 @@ class Forker(ExitStack):
         self._starting = threading.Lock()
 
     def Popen(self, command, **options):
-        if not (words := words_of(command)) or runs_other_code(options["env"]):
+        network, inner = on_host(command)
+        if not (words := words_of(inner)) or runs_other_code(options["env"]):
             return subprocess.Popen(command, **options)
         with self._starting:
             self._folder = self._folder or self._start_parents()
         streams = [options["stdout"].fileno(), options["stderr"].fileno()]
-        return fork(self._folder, words, options["env"], streams, options["process_group"])
+        return fork(self._folder, words, options["env"], streams, options["process_group"], network)
 
     def _start_parents(self):
         folder = self.enter_context(tempfile.TemporaryDirectory())
@@ -188,6 +200,9 @@ def become(order, streams, caller):
     for number, stream in enumerate([os.open(os.devnull, os.O_RDONLY), *streams]):
         os.dup2(stream, number)
         os.close(stream)
+    if order["network"]:
+        with open(order["network"]) as network:
+            assert ctypes.CDLL(None).setns(network.fileno(), CLONE_NEWNET) == 0
     os.setpgid(0, order["group"])
     os.umask(order["umask"])
     os.chdir(order["cwd"])
