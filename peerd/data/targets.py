@@ -1,5 +1,6 @@
 """Read the columns that a model learns to predict, from a table or from a list of images."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from peerd.data.tables.delimited import Row
 from peerd.data.tables.numbers import NumberColumn
 from peerd.data.tables.sheet import Sheet
 from peerd.errors import DataError
-from peerd.task.cells import Cell
+from peerd.task.cells import Cell, heading_key
 from peerd.task.data import Labelled
 
 EVENT_VALUES: dict[str, list[Cell]] = {
@@ -25,6 +26,8 @@ FLAG_VALUES: dict[str, list[Cell]] = {
     "no": [*EVENT_VALUES["censored"], "n", "negative", "absent"],
     "yes": [*EVENT_VALUES["event"], "y", "positive", "present"],
 }
+# Under these headings a 1 means that there was no event, as in CDISC's CNSR.
+CENSORED = re.compile(r"cnsr|(is|was|right|os|pfs|dfs)?censored")
 UNKNOWN_FLAGS = ("unknown", "uncertain")
 
 
@@ -47,6 +50,27 @@ class EventValues(Vocabulary):
         )
 
 
+class CensoringValues(Vocabulary):
+    """Only words, since a 1 or a yes could mean either."""
+
+    def __init__(self, missing: Sequence[Cell]) -> None:
+        either = (0, 1, "false", "true", "no", "yes")
+        words = {name: [v for v in own if v not in either] for name, own in EVENT_VALUES.items()}
+        super().__init__(words, missing)
+
+    def refusal(self, cell: str, kind: str) -> str:
+        return (
+            "by its name the column marks censored times, which is the reverse of data.event; "
+            "give a column with another name, in which 1 means that the event happened"
+        )
+
+
+def _event_column(_: Labelled, sheet: Sheet, heading: str, missing: Sequence[Cell]) -> CodeColumn:
+    if CENSORED.fullmatch(heading_key(heading)):
+        return CodeColumn(sheet, heading, CensoringValues(missing), "values")
+    return CodeColumn(sheet, heading, EventValues(EVENT_VALUES, missing), "values")
+
+
 class TimeColumn(NumberColumn):
     def extend(self, cells: Sequence[str], lines: Sequence[int]) -> None:
         super().extend(cells, lines)
@@ -66,9 +90,7 @@ READERS: dict[str, Callable[[Labelled, Sheet, str, Sequence[Cell]], TargetColumn
     ),
     "number": lambda _, sheet, heading, missing: NumberColumn(sheet, heading, missing),
     "time": lambda _, sheet, heading, missing: TimeColumn(sheet, heading, missing),
-    "event": lambda _, sheet, heading, missing: CodeColumn(
-        sheet, heading, EventValues(EVENT_VALUES, missing), "values"
-    ),
+    "event": _event_column,
     "flag": lambda _, sheet, heading, missing: CodeColumn(
         sheet, heading, FlagValues(missing), "values"
     ),

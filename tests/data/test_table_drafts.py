@@ -1,6 +1,7 @@
 """What the draft of a table takes in, leaves out and says."""
 
 import tomllib
+from functools import partial
 
 import pandas as pd
 import pyreadstat
@@ -10,6 +11,7 @@ from peerd.data.decoding import Dialect
 from peerd.data.draft import draft_data
 from peerd.data.tables.draft import Wishes
 from peerd.errors import DataError
+from peerd.task.data import TableData
 from peerd.task.parse import parse_task
 from tests.support.commands import peerd
 from tests.support.ward_table import task_text
@@ -168,3 +170,20 @@ def test_survival_from_a_text_is_drafted_for_a_model_that_reads_text(tmp_path):
     options = ("--text", "note", "--time", "age", "--event", "ill")
     task = parse_task(peerd("task", "new", "--from", tmp_path / "t.csv", *options).stdout, "draft")
     assert (task.model.tag, task.data.text, task.data.time) == ("transformers", "note", "age")
+
+
+@pytest.mark.parametrize(
+    "values", [("Quill^Anna", "Rostov^Boris"), ("Jan-21", "March 2021"), ("2021-01", "2/2021")]
+)
+def test_names_from_scanners_and_months_of_visits_stay_out(draft, values):
+    data, text = draft({"x1": cycle(*values)})
+    assert "categorical" not in data and "Left out: x1" in text and values[0] not in text
+
+
+def test_a_column_that_marks_censoring_is_not_taken_for_events(draft, tmp_path, opened, refused):
+    marks = {"CNSR": cycle(0, 1), "censor": cycle(0, 1), "Censored": cycle("censored", "dead")}
+    assert "1 must mean an event" in draft(marks, time="age", event="censor")[1]
+    data, path = partial(TableData, time="age", numeric=["ill"]), tmp_path / "table.csv"
+    assert "the reverse of data.event" in refused(data(event="CNSR"), path)
+    assert "the reverse of data.event" in refused(data(event="e"), path, columns={"e": "CNSR"})
+    assert opened(data(event="censored"), path).labels[:2, 1].tolist() == [0, 1]

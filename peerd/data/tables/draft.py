@@ -25,6 +25,7 @@ _TIME = re.compile(
     r"t|(fu|surv|survival|follow ?up|os|pfs|dfs|rfs)? ?(time|days|months|years)|duration"
     r"|time to \w+|(overall )?survival (days|months|years)"
 )
+_CENSOR = re.compile("cens|cnsr", re.I)
 _EVENT = re.compile(r"e|(\w+ )?(event|status)|fustat|death|dead|died|deceased|os|pfs|dfs|rfs")
 
 
@@ -154,7 +155,9 @@ class _Draft:
         return [
             f"time = {toml(times_at.name)}"
             + "  # a guess; --label drafts no survival" * (not wishes.time),
-            f"event = {toml(events_at.name)}" + "  # a guess" * (not wishes.event),
+            f"event = {toml(events_at.name)}"
+            + "  # a guess" * (not wishes.event)
+            + "  # 1 must mean an event, not a censored time" * bool(_CENSOR.search(event)),
         ]
 
     def _usual_label(self) -> str | None:

@@ -52,7 +52,12 @@ _ICD10 = re.compile(r"[A-Z]\d\d\.\d{1,4}")
 _NEARLY_A_NUMBER = re.compile(
     r"([<>≤≥~]=?)? ?[-+$€£]?\d[\d.,]* ?(%|°?[a-zμ]{1,5}(/[a-z\d]{1,4})?)?"
 )
-_CONTACT = re.compile(r".*(\w@\w|\d{3}[- ]\d{2,4}[- ]\d{3}|\d{7})")
+# An address, a name as DICOM and HL7 write it, or a telephone number.
+_CONTACT = re.compile(r".*(\w@\w|[^\W\d]\^[^\W\d]|\d{3}[- ]\d{2,4}[- ]\d{3}|\d{7})")
+_MONTH = re.compile(
+    r"(jan|feb|mar|apr|may|june?|july?|aug|sept?|oct|nov|dec)(r?uary|ch|il|ust|[eo]m?ber)?"
+    r"[-/ .']*(\d\d){1,2}|(19|20)\d\d[-/m]\d\d?|\d\d?[-/](19|20)\d\d"
+)
 _NUMBERED = re.compile(r"(\D{1,12})\d+")
 
 
@@ -140,6 +145,8 @@ class ColumnFacts:
             return ColumnRole("private", "an identifier")
         if sum(bool(parse_date(cell)) for cell in list(cells)[:100]) * 2 > min(len(cells), 100):
             return self._date_role()
+        if all(_MONTH.fullmatch(fold(cell)) for cell in cells):
+            return ColumnRole("private", "months; write them as dates, like 2024-03-01")
         if self._holds_codes():
             return ColumnRole("codes")
         if self.profile.numeric:
