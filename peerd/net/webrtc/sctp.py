@@ -36,13 +36,15 @@ MIN_WINDOW_PACKETS = 4
 START_WINDOW_PACKETS = 16
 MAX_WINDOW_PACKETS = 2048
 FEWEST_IN_FLIGHT = 2  # of whatever size
-# Delay never pushes the window below this, or flows that heed only loss would starve it.
-ASSURED_WINDOW_PACKETS = 32
-TOLERATED_QUEUE_SECONDS = 0.025
+# A connection aims to keep this much in the path's queues: some packets, and some of its own time.
+QUEUED_PACKETS = 64
+QUEUED_SECONDS = 0.005
+GAIN = 1 / 4  # of the distance from that aim, per round trip
+# The most that it grows in a round trip, so that a shallow buffer is shared with TCP.
+GROWTH_PACKETS, GROWTH_SHARE = 4, 1 / 32
 JITTER_SECONDS = 0.002
 KEPT_AFTER_CONGESTION = 0.5
 KEPT_AFTER_NOISE = 0.8
-GROWTH_WITHOUT_QUEUE = 1 / 32  # of the window, per round trip
 
 LONG_PATH_SECONDS = 0.010
 LOSSY_PATH_LOSSES = 3
@@ -82,8 +84,9 @@ def seal(header: bytes, chunk: bytes) -> bytes:
 class Congestion:
     """How many packets one connection may have in flight.
 
-    Reno (RFC 5681), with the round-trip time as a second signal: the window stops growing once a
-    queue builds, so that urgent frames stay quick, and a loss with no queue is taken for noise.
+    As in FAST TCP (Wei and others, 2006), each connection keeps equally many packets queued. So
+    those that share a line get equal rates and end together, and urgent frames stay quick. A loss
+    halves the window as in Reno (RFC 5681), but one with no queue is taken for noise.
     """
 
     def __init__(self) -> None:
@@ -104,16 +107,15 @@ class Congestion:
 
     def delivered(self, packets: float) -> None:
         """Only while the window is what holds the sender back."""
-        queue_is_long = self._queue > max(TOLERATED_QUEUE_SECONDS, self.shortest)
-        if queue_is_long and self.window > ASSURED_WINDOW_PACKETS:
-            self.window -= 1
-            self._slow_start_below = self.window
-        elif self.window < self._slow_start_below:
+        rate = self.window / max(self.round_trip, JITTER_SECONDS)
+        lacking = QUEUED_PACKETS + rate * (QUEUED_SECONDS - max(self._queue, 0))
+        if lacking > 0 and self.window < self._slow_start_below:
             self.window += packets
         else:
-            share = 0 if self._sees_queue else GROWTH_WITHOUT_QUEUE
-            self.window += packets * max(1 / self.window, share)
-        self.window = min(self.window, MAX_WINDOW_PACKETS)
+            change = min(GAIN * lacking, max(GROWTH_PACKETS, GROWTH_SHARE * self.window))
+            self.window += change * min(packets / self.window, 1)
+            self._slow_start_below = min(self._slow_start_below, self.window)
+        self.window = min(max(self.window, MIN_WINDOW_PACKETS), MAX_WINDOW_PACKETS)
 
     def lost(self) -> None:
         """At most once for each window of packets."""

@@ -16,6 +16,7 @@ from peerd.net.webrtc.sctp import (
     TSN_MODULUS,
     WINDOW_BYTES,
     Association,
+    Congestion,
     Receiver,
     Sender,
 )
@@ -100,6 +101,20 @@ def test_a_slow_link_with_a_deep_buffer_is_filled_but_its_queue_stays_short():
     path = Path(packets_per_second=1000).transfer(1000)
     assert path.now - 100 < 1.1 * path.data_sent / 1000
     assert path.longest_queue < 0.2
+
+
+def test_connections_that_share_a_line_come_to_equal_rates_and_fill_it():
+    line, empty = 3000, 0.05  # packets a second, and the round trip with no queue
+    early, late = flows = Congestion(), Congestion()
+    late.measured(empty)
+    for step in range(1000):
+        sending = flows if step >= 400 else [early]
+        round_trip = max(empty, sum(flow.window for flow in sending) / line)
+        for flow in sending:
+            flow.measured(round_trip)
+            flow.delivered(flow.window / 8)
+    assert late.window == pytest.approx(early.window, rel=0.1)
+    assert empty < round_trip < 2.1 * empty
 
 
 @pytest.mark.parametrize(
