@@ -17,6 +17,11 @@ from peerd.models.transformers.networks import CausalModel, PublishedNetwork
 from peerd.task.data import TableData
 from peerd.task.schema import Task
 
+CLASSIFIER_USAGE = """
+
+Call the tokenizer with `truncation=True`, which cuts a text as training did. `preprocessing.json`
+says what the logits stand for. A number is the logit times its `spread`, plus its `centre`."""
+
 
 @torch.no_grad()
 def export_transformers(
@@ -80,4 +85,4 @@ def usage(task: Task) -> str:
         "```\n\nIf there is an `adapter` folder, add it with "
         f'`peft.PeftModel.from_pretrained(model, "adapter")`. '
         f"`peerd {command}` opens this folder too."
-    )
+    ) + CLASSIFIER_USAGE * isinstance(task.data, TableData)
