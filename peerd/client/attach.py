@@ -19,6 +19,8 @@ from peerd.client.torch_model import TorchModel
 from peerd.client.waiting import Patience
 from peerd.config.home import Home
 from peerd.errors import PeerdError, printable
+from peerd.models.tensors import match_stored_names
+from peerd.store.checkpoints import head_names
 from peerd.task.model import ExternalModel
 from peerd.task.parse import parse_task
 from peerd.task.schema import Task
@@ -64,6 +66,7 @@ class Swarm:
         self._home, self._ranks, self._patience = home, Ranks(), Patience(home)
         self._link: DaemonConnection | None = None  # on rank 0
         self._closed = False
+        match_stored_names(model, lambda: self._ranks.agree(lambda: head_names(home), list[str]))
         self._tensors = SiteTensors(model, self._ranks)
         try:
             self._patience.begin(timeout)

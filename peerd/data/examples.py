@@ -1,6 +1,6 @@
 """What every reader gives the trainer, whatever the kind of data."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -36,6 +36,7 @@ class Site:
     columns: Mapping[str, str] = field(default_factory=dict)
     allowed_models: Sequence[str] | None = None
     cache: Path | None = None
+    head_names: Callable[[], Sequence[str]] = tuple  # what the swarm's model calls its tensors
     evaluator: bool = False  # it scores all of its data, and is never told to train
     encoding: str | None = None  # of text that is not Unicode
     decimal_mark: str | None = None

@@ -26,6 +26,7 @@ from peerd.models.tensors import (
     copy_into,
     frozen_digests,
     load_given,
+    match_stored_names,
     read_tensors,
     shared_tensors,
     whole_tensors,
@@ -217,6 +218,7 @@ def rebuild(version: Version, site: Site) -> TrainedModel:
     weights, local = read_tensors(stored.weights), _local_tensors(version)
     file = np.memmap(stored.weights, np.uint8, "r")
     model = build_model(stored.task, site, pretrained=not version.whole)
+    match_stored_names(model, lambda: weights if version.whole else Weights(file).layout.names)
     if "weights" in site.files:
         load_given(model, site.files["weights"])
     targets = whole_tensors(model) if version.whole else shared_tensors(model)

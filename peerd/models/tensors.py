@@ -7,7 +7,7 @@ sent. Complex tensors travel as pairs of reals.
 import errno
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import torch
@@ -31,6 +31,7 @@ _WRAPPERS = {
     "AbstractGradSampleModule": "_module",
 }
 _WRAPPED_NAMES = frozenset(_WRAPPERS.values())
+_NAMES_WRAPPERS = "peerd_names_wrappers"  # an attribute of a model whose stored names do
 
 _DTYPES = {
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
@@ -58,6 +59,8 @@ def _unwrapped_name(model: nn.Module, name: str) -> str:
     parts = name.split(".")
     if _WRAPPED_NAMES.isdisjoint(parts):
         return name
+    if getattr(model, _NAMES_WRAPPERS, False):
+        return name.replace("._orig_mod.", ".")
     kept: list[str] = []
     module: object = model
     for part in parts:
@@ -65,6 +68,14 @@ def _unwrapped_name(model: nn.Module, name: str) -> str:
             kept.append(part)
         module = getattr(module, part, None)
     return ".".join(kept)
+
+
+def match_stored_names(model: nn.Module, stored: Callable[[], Iterable[str]]) -> None:
+    """Weights from the first release name inner wrappers, and the model then does so too."""
+    model = unwrap(model)
+    names = {n.replace("._orig_mod.", "."): _unwrapped_name(model, n) for n in model.state_dict()}
+    if (wrapped := names.keys() - set(names.values())) and not wrapped.isdisjoint(stored()):
+        setattr(model, _NAMES_WRAPPERS, True)
 
 
 def all_tensors(model: nn.Module, *, sharded: bool = False) -> Tensors:
@@ -226,8 +237,9 @@ def load_given(model: nn.Module, path: Path | str) -> list[str]:
 
     Returns the shared tensors that the file lacks, such as a new last layer.
     """
-    own = whole_tensors(model)
     given = read_tensors(path)
+    match_stored_names(model, given.keys)
+    own = whole_tensors(model)
     targets = {name: own[name] for name in given if name in own}
     cast = {name: t.to(own[name].dtype) if name in own else t for name, t in given.items()}
     copy_into(targets, cast, "the task's first weights")

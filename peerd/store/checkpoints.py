@@ -233,6 +233,14 @@ def standing_statistics(home: Home, task: Task) -> list[float]:
     return columns + counts if task.counted_classes else columns
 
 
+def head_names(home: Home) -> list[str]:
+    """What the current task's newest round calls its tensors."""
+    committed = committed_checkpoints(home)
+    if committed and committed[0].task_version == statements.load_signed_task(home).version:
+        return committed[0].open()[1].layout.names
+    return []
+
+
 def prune(home: Home, head: Head, keep: int) -> None:
     """Keep the best and the last round of every task, and of this one the newest up to `keep`."""
     everything = checkpoints_in(home.rounds)

@@ -28,6 +28,7 @@ from peerd.models.tensors import (
     shared_tensors,
     write_tensors,
 )
+from peerd.store.checkpoints import head_names
 from peerd.task.parse import parse_task
 from peerd.training.devices import join, lead
 from peerd.training.newton import trainer_for
@@ -83,6 +84,7 @@ def build_trainer(assignment: Assignment, team: Team) -> Trainer:
         config,
         {role: Path(path) for role, path in assignment.files.items()},
         cache=Path(assignment.cache),
+        head_names=partial(head_names, Home(Path(assignment.cache).parent)),
         evaluator=assignment.evaluator,
         validation=Path(config.validation) if config.validation else None,
     )

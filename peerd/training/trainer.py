@@ -34,6 +34,7 @@ from peerd.models.tensors import (
     copy_into,
     digest,
     load_given,
+    match_stored_names,
     plain,
     read_tensors,
     shared_tensors,
@@ -114,6 +115,7 @@ class Trainer:
             given = msgspec.json.decode(site.files["statistics"].read_bytes())
             self.statistics[: len(given)] = given
         self.model = build_model(task, site)
+        match_stored_names(self.model, site.head_names)
         all_tensors(self.model)  # names what cannot be shared, before anything trips over it
         if "weights" in site.files and (fresh := load_given(self.model, site.files["weights"])):
             log.warning(

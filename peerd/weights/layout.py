@@ -66,6 +66,10 @@ class ModelLayout(Struct, frozen=True, dict=True):
     def starts(self) -> list[int]:
         return [0, *accumulate(spec.size for spec in self.tensors)]
 
+    @property
+    def names(self) -> list[str]:
+        return [*(spec.name for spec in self.tensors), *self.frozen]
+
     def plain(self) -> Plain:
         return {
             "tensors": [(t.name, t.dtype, t.shape, t.parameter) for t in self.tensors],

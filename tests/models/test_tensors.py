@@ -10,6 +10,7 @@ from peerd.models.tensors import (
     frozen_digests,
     load_given,
     load_shared,
+    match_stored_names,
     parameter_names,
     shared_tensors,
     write_tensors,
@@ -124,3 +125,18 @@ def test_wrappers_around_any_part_leave_the_names_as_they_are():
     for wrap in (nn.DataParallel, lambda module: torch.compile(module, backend="eager"), private):
         assert list(shared_tensors(network(wrap))) == expected
     assert list(shared_tensors(GradSampleModule(network(lambda module: module)))) == expected
+
+
+def test_weights_that_name_an_inner_wrapper_still_fit(tmp_path):
+    def network():
+        return nn.Sequential(nn.DataParallel(nn.Linear(2, 2)), nn.Linear(2, 1))
+
+    stored, fresh, resumed, given = network().state_dict(), network(), network(), network()
+    write_tensors(stored, tmp_path / "stored")
+    match_stored_names(fresh, lambda: ["0.weight"])
+    match_stored_names(resumed, stored.keys)
+    load_shared(resumed, tmp_path / "stored")
+    assert load_given(given, tmp_path / "stored") == []
+    assert "0.weight" in shared_tensors(fresh)
+    for model in (resumed, given):
+        assert digest(shared_tensors(model)) == digest(stored)
