@@ -58,7 +58,9 @@ class Referee:
             case Send(_, Keys(attempt, member, pledge)) if member == node.id:
                 self.pledges[attempt][member] = pledge
                 self.coalition.attempt_of[member] = attempt
-                self.inputs[attempt][member] = node.trained if node.machine.head else node.setup
+                # Keys are sent again on a new link, by when the member may have trained again.
+                given = node.trained if node.machine.head else node.setup
+                self.inputs[attempt].setdefault(member, given)
             case SendBulk(to, (attempt, Bulk.SHARE, number), payload) if honest:
                 self.coalition.shares[attempt, node.id][number] = to, payload
                 if not self.task.secure:
