@@ -89,6 +89,14 @@ def _methods(task: Task, report: Json) -> Iterator[str]:
             f"Sites trained a model of kind {report['model']} with {training.optimizer}, from a "
             f"learning rate of {training.learning_rate:g}, in batches of {training.batch_size}."
         )
+    if training.class_weights is not None:
+        by = "their pooled counts" if training.class_weights == "balanced" else "the task's numbers"
+        yield f"In training, classes were weighted by {by}."
+    if getattr(task.model, "local", ()):
+        yield "Each site kept some tensors of its own (model.local), and scored with them."
+    if task.aggregation.bits < 32 or task.aggregation.rank:
+        rank = f" and rank {task.aggregation.rank}" if task.aggregation.rank else ""
+        yield f"Updates travelled at {task.aggregation.bits} bits{rank}."
     if training.patience:
         yield f"It was to stop after {counted(training.patience, 'round')} with no lower loss."
     if task.privacy is not None:
