@@ -14,6 +14,7 @@ from peerd.membership.keys import sha256
 
 _ZEROS = memoryview(bytes(8 * BLOCK_VALUES))  # for words of up to 64 bits
 _AES_BLOCK_BYTES = 16
+_CACHE_LINE_BYTES = 64
 _KEY_BYTES = 16  # NIST's first post-quantum category, and a fifth faster than 32
 
 
@@ -22,7 +23,8 @@ def seed_hash(seed: bytes) -> bytes:
 
 
 def scratch_for_block() -> NDArray[np.uint8]:
-    return np.empty(len(_ZEROS) + _AES_BLOCK_BYTES, np.uint8)
+    memory = np.empty(len(_ZEROS) + _AES_BLOCK_BYTES + _CACHE_LINE_BYTES, np.uint8)
+    return memory[-memory.ctypes.data % _CACHE_LINE_BYTES :]
 
 
 class Stream:
@@ -37,8 +39,11 @@ class Stream:
     def read(self, size: int) -> bytes:
         return self._cipher.update(bytes(size))
 
+    def fill(self, target: memoryview, size: int) -> None:
+        self._cipher.update_into(_ZEROS[:size], target)
+
     def read_into(self, scratch: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
-        self._cipher.update_into(_ZEROS[:size], scratch.data)
+        self.fill(scratch.data, size)
         return scratch[:size]
 
 
@@ -51,9 +56,11 @@ class Masks:
 
     def apply(self, words: Words, out: Words) -> Words:
         """The masked words are written to `out`, unless there is no stream."""
+        size, target = words.nbytes, self._scratch.data
+        mask = self._scratch[:size].view(words.dtype)
         for operation, stream in self._streams:
-            mask = stream.read_into(self._scratch, words.nbytes).view(words.dtype)
-            words = operation(words, mask, out=out)
+            stream.fill(target, size)
+            words = operation(words, mask, out)
         return words
 
 

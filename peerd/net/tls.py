@@ -217,8 +217,10 @@ class TlsLane:
     def _fill(self, size: int) -> bool:
         """Decrypt straight into the frame's buffer, and say whether it holds `size` bytes."""
         read, buffer, filled = self._tls.read, self._buffer, self._filled
+        if filled < size and not (self._incoming.pending or self._tls.pending()):
+            return False
         try:
-            while filled < size and (self._incoming.pending or self._tls.pending()):
+            while filled < size:
                 count: int = read(size - filled, buffer[filled:])  # type: ignore[assignment]
                 if not count:
                     raise ssl.SSLZeroReturnError

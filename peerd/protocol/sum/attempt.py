@@ -1,5 +1,6 @@
 """A sum up to its last confirmation: keys, their proofs, masks, scatter and gather, confirm."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -78,7 +79,8 @@ class Attempt:
         self._masked = 0
         self._said: list[Send] = []  # to say again on a link that comes back
         self._answered: set[MemberId] = set()  # on their present link
-        self._contributed = self._hashing = False
+        self._hasher = hashlib.sha256()  # of the context, and then the sum
+        self._contributed = False
         if declared is not None:
             _, exchange_key, kem_key = secrets.party.pledged()
             pledge = Pledge(exchange_key, masks.seed_hash(secrets.seed), kem_key, declared)
@@ -268,6 +270,7 @@ class Attempt:
         if len(self.pledges) == len(self.plan.roster):
             self.pledges = {member: self.pledges[member] for member in self.plan.roster}
             self._context = self.plan.context(self.pledges)
+            self._hasher.update(self._context)
             self._hash_sum()
 
     def _pair_with(self, member: MemberId) -> None:
@@ -304,10 +307,9 @@ class Attempt:
             self._hash_sum()
 
     def _hash_sum(self) -> None:
-        if self._context is not None and self._exchange.complete and not self._hashing:
-            self._hashing = True
-            job = HashSum(self._context, self._exchange.total)
-            self._outbox.start(job, self._confirm, self.fail_here)
+        if self._context is not None and (words := self._exchange.next_to_hash()) is not None:
+            done = self._confirm if self._exchange.complete else lambda _: None
+            self._outbox.start(HashSum(self._hasher, words), done, self.fail_here)
 
     def _confirm(self, digest: bytes) -> None:
         self._digest = digest

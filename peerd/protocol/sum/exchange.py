@@ -1,5 +1,6 @@
 """Scatter and gather: each block has an owner, who sums it from everyone and sends the sum back."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,8 @@ from peerd.membership.seats import MemberId
 from peerd.protocol.effects import Computation
 from peerd.protocol.sum.messages import Pledge
 from peerd.protocol.sum.topologies.base import Topology
+
+FEWEST_BLOCKS_TO_HASH = 16  # in one job, but for the last
 
 Pledges = Mapping[MemberId, Pledge]  # in roster order
 
@@ -57,11 +60,14 @@ class Plan:
 
 @dataclass(frozen=True, eq=False)
 class HashSum(Computation[bytes]):
-    context: bytes
-    total: Words
+    """Gives the digest of all that `hasher` has seen, once it has seen `words`."""
+
+    hasher: "hashlib._Hash"
+    words: Words
 
     def run(self) -> bytes:
-        return sha256(self.context, self.total.view(np.uint8).data)
+        self.hasher.update(self.words.view(np.uint8).data)
+        return self.hasher.digest()
 
 
 class Exchange:
@@ -74,6 +80,7 @@ class Exchange:
         self._open = set(range(len(plan.blocks)))
         self._senders: dict[int, set[MemberId]] = {}
         self._held: dict[int, list[Words]] = {}
+        self._first_open = self._first_unhashed = 0
 
     @property
     def complete(self) -> bool:
@@ -85,6 +92,16 @@ class Exchange:
 
     def is_open(self, number: int) -> bool:
         return number in self._open
+
+    def next_to_hash(self) -> Words | None:
+        """The finished start of the sum, a stretch at a time, so that hashing overlaps the rest."""
+        blocks, first = self._plan.blocks, self._first_unhashed
+        while self._first_open < len(blocks) and self._first_open not in self._open:
+            self._first_open += 1
+        if self._first_open - first < (1 if self.complete else FEWEST_BLOCKS_TO_HASH):
+            return None
+        self._first_unhashed = self._first_open
+        return self.total[blocks[first].start : blocks[self._first_open - 1].stop]
 
     def keep_share(self, number: int, words: Words) -> None:
         """Our share of another's block waits in the place of its sum, in case it is lost."""

@@ -1,5 +1,6 @@
 """A sum after its last confirmation: reveal the seeds, and take the own masks off."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -113,5 +114,5 @@ class Opening:
 
         if self._exchange.complete and not (self._sum_checked or self._checking):
             self._checking = True
-            job = HashSum(self.plan.context(self.pledges), self._exchange.total)
+            job = HashSum(hashlib.sha256(self.plan.context(self.pledges)), self._exchange.total)
             self._outbox.start(job, checked, failed)
