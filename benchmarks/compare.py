@@ -17,7 +17,8 @@ PARAMS = 10_000_000
 PRIVATE_NETWORK = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 # peers, peerd's lane, and how often it is run against each other system
 CASES = {
-    "tls-8": (8, "tls", {"hivemind": 3, "flower-in-process": 1}),
+    "tls-8": (8, "tls", {"hivemind": 5}),
+    "tls-8-flower": (8, "tls", {"flower-in-process": 1}),
     "tls-3": (3, "tls", {"hivemind": 3}),
     "webrtc-3": (3, "webrtc", {"flower-deployed": 1}),
 }
