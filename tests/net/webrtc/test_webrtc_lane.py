@@ -296,6 +296,9 @@ async def test_data_may_share_the_packet_that_ends_the_handshake(lanes, monkeypa
         data.user_data = piece(0, 0, 1, payload=b"!")
         return sctp.seal(packet[: sctp.CHECKSUM_AT], packet[sctp.CHUNK_AT :] + bytes(data))
 
+    # The sender knows nothing of this chunk, and would refuse its acknowledgement.
+    for delay in ("SHORTEST_DELAY_SECONDS", "LONGEST_DELAY_SECONDS"):
+        monkeypatch.setattr(f"peerd.net.webrtc.tuned.{delay}", 1000)
     monkeypatch.setattr(rtcsctptransport, "random32", lambda: first_tsn)
     monkeypatch.setattr(rtcsctptransport, "serialize_packet", with_data)
     a, b = map(Inbox, await lanes.pair())
