@@ -1,6 +1,7 @@
 """The round machine under seeded faults, and proof that the referee can fail it."""
 
 from collections import Counter
+from itertools import count, islice
 
 import pytest
 
@@ -16,16 +17,26 @@ from peerd.protocol.threshold import Threshold
 from peerd.weights.rest import Rest
 from tests.support.simulator.node import Disk
 from tests.support.simulator.reference import undithered
-from tests.support.simulator.scenario import FIGURE_LIES, LIES
+from tests.support.simulator.scenario import FIGURE_LIES, LIES, draw
 from tests.support.simulator.violation import Violation
 from tests.support.simulator.world import STEPS, simulate
 
 
+def seeds_where(fits, first=0):
+    return islice((seed for seed in count(first) if fits(draw(seed))), 500)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("first", [0, 200])
 def test_the_promises_hold_under_seeded_faults_and_lies(first):
     counts = Counter()
     for seed in range(first, first + 200):
         counts.update(simulate(seed))
+    for lie in LIES + FIGURE_LIES:  # some are too rare to come up in every 200 seeds
+        for seed in seeds_where(lambda scenario, lie=lie: lie in scenario.lies, 1000 + 50 * first):
+            if counts[f"lie: {lie}"]:
+                break
+            counts.update(simulate(seed))
     met = [*(f"fault at {step}" for step in STEPS), *(f"lie: {lie}" for lie in LIES + FIGURE_LIES)]
     met += ["failed attempts", "exactly min_peers", "refused means", "Revocation", "SignedTask"]
     met += ["rounds with uneven slices", "forwarded rounds", "cheap starts"]
@@ -113,6 +124,15 @@ def tell_no_trainer_what_was_opened(monkeypatch):
     monkeypatch.setattr(Contributions, "note_booked", lambda gives, spent: booked(gives, None))
 
 
+# These bugs show only in some swarms, so no others are run.
+SHOWS_IN = {
+    take_copied_keys: lambda drawn: "copied key" in drawn.lies and not drawn.statistics,
+    take_an_equal_update: lambda drawn: (
+        drawn.heedless and drawn.task.secure and len(drawn.names) < 5
+    ),
+}
+
+
 @pytest.mark.parametrize(
     ("plant", "promise"),
     [
@@ -135,7 +155,7 @@ def tell_no_trainer_what_was_opened(monkeypatch):
 def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
     plant(monkeypatch)
     with pytest.raises(Violation, match=promise) as caught:
-        for seed in range(500):
+        for seed in seeds_where(SHOWS_IN.get(plant, lambda _: True)):
             simulate(seed)
     (story,) = caught.value.__notes__
     assert story.startswith(f"seed {seed} at ") and "-> " in story and " of attempt " in story
