@@ -17,6 +17,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "long: takes half a minute or more, so it starts early")
     if os.environ.get("CI") == "true":
         config.pluginmanager.register(NoSkips())
 
@@ -25,6 +26,11 @@ def pytest_configure(config):
 def pytest_collection():
     with lasting_imports():
         return (yield)
+
+
+def pytest_collection_modifyitems(items):
+    """A long test that started last would leave the other processes idle."""
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -57,6 +57,7 @@ def test_no_site_has_more_than_five_classes_or_another_sites_image(tmp_path):
     assert len({image.tobytes() for f in (*held, np.load(test)) for image in f["images"]}) == 7000
 
 
+@pytest.mark.long
 def test_the_shared_model_beats_a_site_alone_and_ctrl_c_ends_everything(start_demo, tmp_path):
     demo = start_demo("--dashboard")
     read_until(demo.stderr, r"(?s)http://127\.0\.0\.1.*round 20/20.*over webrtc with secure")

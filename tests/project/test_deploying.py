@@ -110,6 +110,7 @@ def check_the_servers_metrics(machine):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_the_deployment_guide(machines, tmp_path):
     north, south, west = machines
     guide = {title: "".join(blocks) for title, blocks in shell_blocks("docs/deploying.md").items()}

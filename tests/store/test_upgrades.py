@@ -103,6 +103,7 @@ def test_stopped_homes_keep_everything_and_finish_on_one_model(swarm):
     assert swarm.wait_finished()["e"]["model_digest"] == digest
 
 
+@pytest.mark.long
 def test_sites_upgrade_one_at_a_time_and_old_and_new_never_share_a_roster(swarm, released):
     def upgrade(name):
         swarm.stop(name)
