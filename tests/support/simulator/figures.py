@@ -59,7 +59,7 @@ def lie_about_figures(node, effect, dares):
     some = tuple(sorted(rng.sample(members, rng.randint(1, len(members)))))
     if message.ticket and dares("false figure roster"):
         return [Send(effect.to, replace(message, **{rng.choice(["fixed", "trainers"]): some}))]
-    if node.machine.head and dares("forged figure"):
+    if node.machine and node.machine.head and dares("forged figure"):
         subject = FigureSubject(message.task_digest, node.machine.head)
         figure = Figure(subject, tuple(sorted({*some, node.id})), Totals([9.0, 9.0, -9.0], []))
         vote = node.members.identity.key.sign("figure", figure.digest())
