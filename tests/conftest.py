@@ -38,7 +38,7 @@ def forked():
     """Imports are most of what a small swarm costs."""
     with Forker() as forker, pytest.MonkeyPatch.context() as patch:
         patch.setattr(process_group, "subprocess", forker)
-        yield
+        yield forker
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ SITES = ["north", "south", "west", "east"]
 
 
 @pytest.fixture(scope="module")
-def kept(tmp_path_factory):
+def kept(tmp_path_factory, forked):
     """Three sites train and east scores. West has its ages in months, and two rare rows."""
     folder = tmp_path_factory.mktemp("study")
     for seed, name in enumerate(SITES):
@@ -41,6 +41,7 @@ def kept(tmp_path_factory):
     options = [word for name in SITES[:3] for word in ("--data", folder / f"{name}.csv")]
     options += ["--evaluator", folder / "east.csv", "--validation", f"north={folder / 'east.csv'}"]
     options += ["--test", folder / "south.csv", "--keep", folder / "kept", "--json"]
+    forked.start()  # its parents stay, and whatever they fork must not
     before = psutil.Process().children(recursive=True)
     run = peerd("simulate", folder / "task.toml", *options)
     assert psutil.Process().children(recursive=True) == before

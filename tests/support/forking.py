@@ -145,10 +145,13 @@ class Forker(ExitStack):
         network, inner = on_host(command)
         if not (words := words_of(inner)) or runs_other_code(options["env"]):
             return subprocess.Popen(command, **options)
-        with self._starting:
-            self._folder = self._folder or self._start_parents()
+        self.start()
         streams = [options["stdout"].fileno(), options["stderr"].fileno()]
         return fork(self._folder, words, options["env"], streams, options["process_group"], network)
+
+    def start(self):
+        with self._starting:
+            self._folder = self._folder or self._start_parents()
 
     def _start_parents(self):
         folder = self.enter_context(tempfile.TemporaryDirectory())
