@@ -75,7 +75,7 @@ def test_transformers_opens_an_export_with_its_tokenizer_and_adapters(tmp_path, 
 
     theirs = transformers.AutoTokenizer.from_pretrained(tmp_path / "merged")
     turns = [Turn("system", "Be brief."), Turn("user", "Ça va?")]
-    messages = [{"role": role, "content": text} for role, text in turns]
+    messages = [{"role": turn.role, "content": turn.text} for turn in turns]
     prompt = theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     assert prompt == ChatFormat(load_tokenizer(task, {})).prompt(turns)
 
