@@ -78,6 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", type=int, default=20, help="of the smaller set")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", choices=list(CASES))
     parser.add_argument("--read", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.read:
@@ -85,7 +86,8 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as scratch:
         write_originals(folder := Path(scratch))
-        for case, unit in SCANS_PER_UNIT.items():
+        for case in [options.only] if options.only else CASES:
+            unit = SCANS_PER_UNIT[case]
             runs: dict[int, list[dict[str, float]]] = {1: [], 10: []}
             for times in runs:
                 link_scans(case, times * unit * options.series, folder, folder / f"{case}{times}")
