@@ -52,7 +52,7 @@ class Supervisor:
         """Until the worker has failed for good. None runs once the final model is evaluated."""
         bridge, pause = self._bridge, FIRST_PAUSE_SECONDS
         while True:
-            updates, orders, earlier = bridge.updates, bridge.orders, bridge.failure
+            rounds_done, orders, earlier = bridge.rounds_done, bridge.orders, bridge.failure
             await self._before_start(orders > 0)
             cause = await self._run_once()
             if bridge.done.is_set():
@@ -66,7 +66,7 @@ class Supervisor:
                 log.error("the worker stopped for good", cause=cause)
                 self._gave_up = True
                 return
-            if bridge.updates > updates:
+            if bridge.rounds_done > rounds_done:
                 pause, self._failures = FIRST_PAUSE_SECONDS, 0
             self._failures += 1
             bridge.mishaps += bridge.failure.permanent

@@ -79,12 +79,14 @@ class TrainerBridge:
         self.own_cohort: Totals | None = None
         self.warnings: dict[str, Problem] = {}  # by code
         self.silent_seconds = 0  # counted in ticks, so that a stall of ours is not held against it
-        self.updates = self.orders = 0
+        self.orders = 0
+        self.rounds_done = 0  # updates handed in or, at an evaluator, models scored
         self.mishaps = 0  # failures in a row that the same shuffle would repeat
         self.done = asyncio.Event()  # the final model is evaluated
         self.final_order: Head | None = None  # the final model, once a trainer was told of it
         self._final: Head | None = None  # the one that `done` is about
         self._order: events.Order | None = None
+        self._scored_round = -1
         self._round_cost: list[float] = []
         self._is_prepared = self._reading = False
         self._local: Path | None = None
@@ -225,10 +227,7 @@ class TrainerBridge:
                     self._reading = False
                     self._remove(Path(message.weights))
             case trainer_messages.Evaluated():
-                self._journal.evaluated(message)
-                if self._order and self._order.finished and message.round >= self._order.head.round:
-                    self._final = self._order.head
-                    self.done.set()
+                self._evaluated(message)
             case trainer_messages.Tallied():
                 self._tallied(message)
             case trainer_messages.Logged(event):
@@ -272,7 +271,20 @@ class TrainerBridge:
             return
         self.warnings.pop(kinds.UPDATE_REPEATED.code, None)
         self._journal.trained({"samples": trained.samples} | trained.metrics)
-        self.updates, self.mishaps = self.updates + 1, 0
+        self._count_round()
+
+    def _evaluated(self, evaluated: trainer_messages.Evaluated) -> None:
+        self._journal.evaluated(evaluated)
+        members, order = self._site.members, self._order
+        if members.evaluates(members.me) and evaluated.round > self._scored_round:
+            self._scored_round = evaluated.round
+            self._count_round()
+        if order and order.finished and evaluated.round >= order.head.round:
+            self._final = order.head
+            self.done.set()
+
+    def _count_round(self) -> None:
+        self.rounds_done, self.mishaps = self.rounds_done + 1, 0
 
     def _tallied(self, tallied: trainer_messages.Tallied) -> None:
         totals, order = tallied.totals, self._order

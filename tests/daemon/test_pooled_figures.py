@@ -1,6 +1,9 @@
 """Real daemons pool their scores, name one best round and stop together."""
 
 import json
+import os
+import re
+import signal
 
 import numpy as np
 import pytest
@@ -72,3 +75,26 @@ def test_all_sites_stop_at_one_round_and_keep_the_best_despite_a_kill(tmp_path):
     assert json.loads(scored.stdout)["model_digest"] == figures[best].model_digest
     assert json.loads(scored.stdout)["loss"] == pytest.approx(own.metrics["validation_loss"])
     assert f"The best round is {best}," in peerd("model", "list", *judge).stdout
+
+
+def test_an_evaluator_that_scores_again_is_forgiven_its_dead_workers(tmp_path):
+    names = ["north", "south", "judge"]
+    sites = {name: noisy_rows(tmp_path / f"{name}.csv", seed) for seed, name in enumerate(names)}
+    task = TASK.replace(f"patience = {PATIENCE}", "").replace("rounds = 200", "rounds = 100000")
+    task = task.replace("[study]\nevaluate = true", '[aggregation]\nkind = "mean"\nmin_peers = 2')
+
+    def newest_scored():
+        scored = (r["round"] for r in swarm.rounds("judge") if "validation_loss" in r["metrics"])
+        return max(scored, default=0)
+
+    def pauses():
+        return re.findall(r"restart_seconds=(\S+)", swarm.log("judge"))
+
+    with LocalSwarm(tmp_path, task, sites, evaluators=["judge"]) as swarm:
+        swarm.start()
+        for deaths in (1, 2):
+            since = swarm.status("judge")["round"]
+            swarm.wait(lambda since=since: newest_scored() > since)
+            os.kill(swarm.status("judge")["worker_pid"], signal.SIGKILL)
+            swarm.wait(lambda deaths=deaths: len(pauses()) == deaths)
+    assert pauses() == ["0.5", "0.5"]  # it doubles after failures in a row
