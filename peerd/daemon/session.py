@@ -100,7 +100,6 @@ class Session:
         self.last_failure: events.AttemptFailed | None = None  # since the last commit
         self.share: float | None = None
         self.exposed: Problem | None = None
-        self.more_tasks = False
 
         self._machine = machine = Machine(
             self.members, self.signed_task, self.task, restored, os.urandom
@@ -190,9 +189,12 @@ class Session:
         self._machine.pause(paused)
         self._driver.wake()
 
+    @property
+    def more_tasks(self) -> bool:
+        return self._machine.more_tasks
+
     def announce_queue(self, more_tasks: bool) -> None:
         if more_tasks != self.more_tasks:
-            self.more_tasks = more_tasks
             self._machine.announce_queue(more_tasks)
             self._driver.wake()
 

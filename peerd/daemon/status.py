@@ -49,7 +49,8 @@ def status_of(node: Node) -> StatusReport:
     registry, me = session.members.registry, session.members.me
     number = view.head.round if view.head else 0
     others = [c for m, c in registry.members.items() if m != me and registry.admitted(m)]
-    warnings = problems(node)
+    others.sort(key=lambda member: member.name)
+    warnings, awaited = problems(node), unready(view)
     has_cause = any(warning.severity == "error" for warning in warnings)
     stalled = not view.finished and journal.is_overdue(has_cause=has_cause)
     rounds_left = 0 if view.finished else task.training.rounds - number
@@ -67,7 +68,7 @@ def status_of(node: Node) -> StatusReport:
         rounds=task.training.rounds,
         model_digest=view.head.model_digest.hex() if view.head else None,
         min_peers=task.min_peers,
-        peers=[_peer(node, view, member) for member in sorted(others, key=lambda c: c.name)],
+        peers=[_peer(node, view, member, awaited.get(member.id)) for member in others],
         warnings=warnings,
         contributed=journal.contributed(node.identity.credential.name),
         signaling_connected=mesh.signaling_connected,
@@ -137,7 +138,7 @@ def state_of(node: Node) -> State:
     return STATES[activity]
 
 
-def _peer(node: Node, view: View, member: Credential) -> PeerReport:
+def _peer(node: Node, view: View, member: Credential, awaited: str | None) -> PeerReport:
     link = node.links.mesh.links().get(member.id)
     report = PeerReport(
         name=member.name, id=member.id, fingerprint=member.fingerprint, connected=link is not None
@@ -152,7 +153,7 @@ def _peer(node: Node, view: View, member: Credential) -> PeerReport:
         report.rate = status.rate
         report.round = status.head.round if status.head else 0
         report.model_digest = status.head.model_digest.hex() if status.head else None
-        report.awaited = unready(view).get(member.id)
+        report.awaited = awaited
     if view.awaited is not None:
         what, members = view.awaited
         report.awaited = f"has yet to send its {what}" if member.id in members else None

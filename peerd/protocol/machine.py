@@ -72,6 +72,10 @@ class Machine:
         return self._state.status.serial
 
     @property
+    def more_tasks(self) -> bool:
+        return self._state.site.more_tasks
+
+    @property
     def wake_at(self) -> float:
         state = self._state
         at_rest = state.status.activity in AT_REST and not (state.scoring or state.figures.is_busy)

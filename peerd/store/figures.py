@@ -55,9 +55,7 @@ class FigureFolder:
         return [figure for name in self.score_names() if (figure := self.read(name))]
 
     def newest_scores(self, round: int | None = None) -> Figure | None:
-        prefix = "" if round is None else f"scores-{round:010}-"
-        names = (name for name in reversed(self.score_names()) if name.startswith(prefix))
-        return next(filter(None, map(self.read, names)), None)
+        return next(filter(None, map(self.read, reversed(self.score_names(round)))), None)
 
     def best(self) -> Best | None:
         newest = self.newest_scores()
@@ -81,13 +79,14 @@ class FigureFolder:
         figures = self.cohort(), of_best, self.newest_scores()
         return RestoredFigures(tuple(filter(None, figures)), tuple(filter(None, marks)), lost)
 
-    def score_names(self) -> list[str]:
+    def score_names(self, round: int | None = None) -> list[str]:
         """The oldest first. There is one for each round, and paths would take ten times as long."""
+        prefix = "scores-" if round is None else f"scores-{round:010}-"
         try:
             names = os.listdir(self.path)
         except FileNotFoundError:
             return []
-        return sorted(n for n in names if n.startswith("scores-") and n.endswith(".json"))
+        return sorted(n for n in names if n.startswith(prefix) and n.endswith(".json"))
 
     def read(self, name: str) -> Figure | None:
         return _whole(self.path / name)
