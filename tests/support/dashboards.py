@@ -15,8 +15,7 @@ from tests.support.reports import MARKUP
 from tests.support.standin import Standin
 
 CLASSES = ["heart_disease_mild", "heart_disease_severe"]
-OVERFITTING_TASK = f"""name = "overfits"
-[data]
+TABLE_AND_MODEL = f"""[data]
 kind = "table"
 label = "y"
 classes = {CLASSES}
@@ -26,7 +25,13 @@ categorical.ward = ["east", "rare", '{MARKUP}']
 [model]
 kind = "mlp"
 hidden = [64, 64]
-[training]
+"""
+ENDLESS_TASK = f"""name = "endless"
+training.rounds = 100000
+aggregation = {{ kind = "mean", min_peers = 2 }}
+{TABLE_AND_MODEL}"""
+OVERFITTING_TASK = f"""name = "overfits"
+{TABLE_AND_MODEL}[training]
 rounds = 8
 round_epochs = 16
 learning_rate = 0.01

@@ -20,6 +20,7 @@ from tests.support.browser import chromium, expect, serious_findings
 from tests.support.commands import peerd
 from tests.support.dashboards import (
     CLASSES,
+    ENDLESS_TASK,
     OVERFITTING_TASK,
     Scoring,
     noisy_rows,
@@ -279,6 +280,26 @@ def test_an_old_score_says_so_and_missed_rounds_leave_a_gap(make_swarm, attach, 
     says(page, "progress", "Round 32 of 32")
     says(page, "learning", "No current score", "As of round 25: accuracy 75%", "on to round 32")
     says(page, "next", "Use the model", "Round 25 is the best on this site's samples only")
+
+
+def test_a_site_that_lost_its_data_shows_its_last_score_as_old(visit, tmp_path, stack):
+    sites = {name: noisy_rows(tmp_path / f"{name}.csv", seed) for seed, name in enumerate("abc")}
+    swarm = stack.enter_context(LocalSwarm(tmp_path, ENDLESS_TASK, sites, DIRECT))
+
+    def scored():
+        return [each["round"] for each in swarm.rounds("a") if "validation_loss" in each["metrics"]]
+
+    swarm.start()
+    swarm.wait(scored)
+    sites["a"].unlink()
+    Client(swarm.home("a")).post("/v1/reload")
+    swarm.wait(lambda: swarm.status("a")["state"] == "error")
+    swarm.wait(lambda: swarm.status("a")["round"] >= scored()[-1] + 5)
+    for name in "bc":
+        swarm.stop(name)
+    page = visit(swarm.home("a"))
+    says(page, "learning", "No current score", f"As of round {scored()[-1]}: accuracy")
+    says(page, "warnings", "a.csv")
 
 
 @pytest.mark.long
