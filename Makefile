@@ -12,8 +12,9 @@ QUICK := tests/data tests/models tests/signaling tests/task tests/net/webrtc \
 	tests/training/test_dp_sgd.py tests/data/test_hub.py tests/training/test_optimizer.py \
 	tests/training/test_worker.py \
 	tests/daemon/test_rounds.py::test_bench_measures_the_true_mean_on_each_lane
-# Tests of swarms wait for about half of their time, so two cores carry four of them.
-PARALLEL ?= --numprocesses 4 --dist worksteal
+# Tests of swarms wait for about half of their time, so two cores carry four of them. A file stays
+# in one process, which then makes its fixtures and imports once.
+PARALLEL ?= --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: install demo test test-quick test-plain test-lowest lint
 

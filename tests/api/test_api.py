@@ -16,6 +16,7 @@ from peerd.daemon.api import MAX_LISTENERS, ROUNDS_A_WRITE
 from peerd.errors import ConfigError
 from peerd.local.swarm import free_port
 from peerd.store.round_log import RoundIndex, append_round
+from tests.support.dashboards import Scoring, skip_to, write_history
 from tests.support.reports import sample_round
 
 DESCRIPTORS = 128
@@ -83,11 +84,16 @@ def test_rounds_come_whole_in_ranges_and_thinned(make_swarm):
 
 
 def test_a_list_of_rounds_longer_than_one_write_is_whole(make_swarm):
-    swarm = make_swarm("a", scheme="local", rounds=ROUNDS_A_WRITE + 2)
+    last = ROUNDS_A_WRITE + 2
+    swarm = make_swarm("a", scheme="local", rounds=last)
     swarm.start()
-    swarm.attach(size=1)
-    swarm.wait_finished()
-    assert [report["round"] for report in swarm.rounds("a")] == [*range(1, ROUNDS_A_WRITE + 3)]
+    with Scoring(swarm.home("a"), limit=1):
+        swarm.wait_round("a", 1)
+    swarm.stop("a")
+    write_history(swarm.home("a"), range(2, last + 1), lambda number: 1.0)
+    skip_to(swarm.home("a"), last)
+    swarm.start()
+    assert [report["round"] for report in swarm.rounds("a")] == [*range(1, last + 1)]
 
 
 def test_idle_clients_leave_room_for_the_trainer_and_for_other_clients(make_swarm):

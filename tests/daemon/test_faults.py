@@ -250,6 +250,8 @@ def test_a_worker_that_raises_or_yields_nan_gets_three_tries(tmp_path):
         assert swarm.status("a")["worker_restarts"] == 1
 
 
+@pytest.mark.long
+@pytest.mark.usefixtures("forked_workers")
 async def test_a_frozen_worker_is_replaced(tmp_path, monkeypatch):
     monkeypatch.setattr(supervisor, "FROZEN_SECONDS", trainer_bridge.SILENT_SECONDS + 2)
     (table := tmp_path / "table.csv").write_text("x,y\n1,0\n2,1\n")

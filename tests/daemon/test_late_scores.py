@@ -5,6 +5,8 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
+import pytest
+
 from peerd.config.home import Home
 from peerd.daemon.journal import Journal
 from peerd.daemon.main import Daemon
@@ -13,6 +15,8 @@ from peerd.daemon.status import status_of
 from peerd.protocol.figures.record import Figure
 from peerd.store import admin
 from peerd.store.checkpoints import SCORE, best_of_task
+
+pytestmark = pytest.mark.usefixtures("forked_workers")
 
 TASK = """
 name = "table"

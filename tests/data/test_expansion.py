@@ -8,6 +8,7 @@ import numpy as np
 import openpyxl
 import pytest
 
+from peerd.data import files
 from peerd.data.tables import workbook
 from peerd.data.text.corpus import Corpus
 from peerd.errors import DataError
@@ -66,15 +67,18 @@ def test_packed_images_of_filler_are_refused(tmp_path, refused):
     assert TOO_TIGHT in refused(IMAGES, tmp_path / "a.npz", labelled=False)
 
 
-def test_blank_lines_are_allowed_as_far_as_excel_writes_them(tmp_path, opened, refused):
+def test_blank_lines_are_allowed_as_far_as_excel_writes_them(
+    tmp_path, opened, refused, monkeypatch
+):
     path = tmp_path / "a.csv.gz"
     path.write_bytes(gzip.compress(ROWS + b",\n" * 2**20 + b"3,0\n"))
     assert len(opened(TABLE, path)) == 3
-    path.write_bytes(gzip.compress(ROWS + b"\n" * 2_000_001))
-    assert "line 4: more blank lines follow than the limit of 2,000,000" in refused(TABLE, path)
     (tmp_path / "a.jsonl").write_bytes(RECORD + b"\n" * 2_000_001)
-    with pytest.raises(DataError, match="line 2: more blank lines"):
+    with pytest.raises(DataError, match=r"line 2: more blank lines .* limit of 2,000,000"):
         Corpus(tmp_path / "a.jsonl").survey()
+    monkeypatch.setattr(files, "MAX_BLANK_LINES", 1000)
+    path.write_bytes(gzip.compress(ROWS + b"\n" * 1001))
+    assert "line 4: more blank lines follow than the limit of 1,000" in refused(TABLE, path)
 
 
 def test_a_sheet_ends_at_excels_last_row(tmp_path, opened, refused):

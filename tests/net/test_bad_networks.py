@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 
 from tests.support import netns
 from tests.support.netns_swarm import SpreadSwarm
@@ -116,6 +117,7 @@ def test_when_a_path_starts_to_drop_large_packets_links_fall_back_and_stay_back(
     assert any("MTU" in advice for advice in diagnosis["advice"])
 
 
+@pytest.mark.long
 def test_doctor_forecasts_a_slow_round_and_webrtc_outlives_a_path_that_shrinks(internet, tmp_path):
     with spread(internet, tmp_path, "abc", size=400_000, seconds=0.5) as swarm:
         for name in swarm.names:

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from tests.support.netns_swarm import SpreadSwarm
 from tests.support.standin import task_text
@@ -68,6 +69,7 @@ def test_a_member_behind_a_symmetric_nat_goes_through_coturn(internet, tmp_path)
         assert "link down" not in swarm.log("strict")
 
 
+@pytest.mark.long
 def test_a_member_with_only_tcp_443_through_a_proxy_uses_the_relay(internet, tmp_path):
     server, proxy = internet.public_host(), internet.public_host()
     hosts = {name: internet.public_host() for name in ("locked", "lab", "cloud")}

@@ -4,14 +4,16 @@ import csv
 import json
 import os
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 
+from peerd.local import process_group
 from peerd.local.swarm import LocalSwarm
+from tests.support.forked_command import write_commands
+from tests.support.forking import Forker
 
-# The only code that the new kind needs. Python runs it as each process starts.
+# The only code that the new kind needs. Workers and commands import it before they start.
 UPPER_QUANTILE = '''
 from peerd.objectives.choose import OBJECTIVES
 from peerd.objectives.objective import Loss, Objective
@@ -50,13 +52,6 @@ class UpperQuantile(Objective):
 
 OBJECTIVES.insert(0, UpperQuantile)
 '''
-# The daemons and the signaling server need no objective, and so no torch.
-SITECUSTOMIZE = """
-import sys
-
-if {"peerd.training.worker", "evaluate", "predict", "export"} & set(sys.orig_argv):
-    import upper_quantile
-"""
 TASK = """
 name = "upper-quantile"
 [data]
@@ -82,18 +77,25 @@ def write_rows(path, seed):
     return labels
 
 
-def test_a_swarm_trains_on_an_objective_that_peerd_does_not_have(tmp_path):
+@pytest.fixture
+def with_the_objective(tmp_path, monkeypatch):
     (code := tmp_path / "code").mkdir()
     (code / "upper_quantile.py").write_text(UPPER_QUANTILE)
-    (code / "sitecustomize.py").write_text(SITECUSTOMIZE)
+    monkeypatch.setenv("PYTHONPATH", str(code), prepend=os.pathsep)
+    with Forker(worker_imports=["upper_quantile"]) as forker:
+        monkeypatch.setattr(process_group, "subprocess", forker)
+        monkeypatch.setenv("PATH", write_commands(tmp_path / "bin", forker))
+        yield
+
+
+@pytest.mark.usefixtures("with_the_objective")
+def test_a_swarm_trains_on_an_objective_that_peerd_does_not_have(tmp_path):
     sites = {name: tmp_path / f"{name}.csv" for name in "abc"}
     for seed, path in enumerate(sites.values()):
         write_rows(path, seed)
     labels = write_rows(held_out := tmp_path / "held-out.csv", 3)
 
     with LocalSwarm(tmp_path / "swarm", TASK, sites) as swarm:
-        paths = [str(code), *filter(None, [os.environ.get("PYTHONPATH")])]
-        swarm.environment["PYTHONPATH"] = os.pathsep.join(paths)
         swarm.start()
         swarm.wait_finished()
         last = swarm.rounds("b")[-1]
@@ -101,8 +103,8 @@ def test_a_swarm_trains_on_an_objective_that_peerd_does_not_have(tmp_path):
     assert last["metrics"]["coverage"] == pytest.approx(0.9, abs=0.05)
 
     def peerd(*arguments):
-        command = [sys.executable, "-m", "peerd", *arguments, "--home", swarm.home("b").path]
-        return subprocess.check_output(command, env=swarm.environment, text=True)
+        command = ["peerd", *arguments, "--home", swarm.home("b").path]
+        return subprocess.check_output(command, text=True)
 
     rows = csv.DictReader(peerd("predict", "--data", held_out).splitlines())
     covered = np.mean(labels <= [float(row["prediction"]) for row in rows])

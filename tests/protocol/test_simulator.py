@@ -128,7 +128,7 @@ def tell_no_trainer_what_was_opened(monkeypatch):
 SHOWS_IN = {
     take_copied_keys: lambda drawn: "copied key" in drawn.lies and not drawn.statistics,
     take_an_equal_update: lambda drawn: (
-        drawn.heedless and drawn.task.secure and len(drawn.names) < 5
+        drawn.heedless and drawn.task.secure and "two confirmations" in drawn.lies
     ),
 }
 

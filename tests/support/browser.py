@@ -5,13 +5,14 @@ import shutil
 
 import pytest
 
+BROWSERS = ("chromium-headless-shell", "chromium", "google-chrome")  # the lightest first
 OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
 
 
 @contextlib.contextmanager
 def chromium():
     playwright = pytest.importorskip("playwright.sync_api")
-    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
+    if not (path := next(filter(None, map(shutil.which, BROWSERS)), None)):
         pytest.skip("needs Chromium")
     playwright.expect.set_options(timeout=90_000)
     with playwright.sync_playwright() as driver:

@@ -112,9 +112,7 @@ def search_path(environment):
 
 def runs_other_code(environment):
     others = {Path(entry).resolve() for entry in search_path(environment)} - {ROOT}
-    return any(
-        (folder / name).exists() for folder in others for name in ("peerd", "sitecustomize.py")
-    )
+    return any((folder / "peerd").exists() for folder in others)
 
 
 def fork(folder, words, environment, streams, group, network=None, kind=None):
@@ -171,6 +169,7 @@ class Forker(ExitStack):
                     cwd=ROOT,
                     env=self._environment,
                     stdin=subprocess.PIPE,  # it ends when this closes
+                    stdout=subprocess.PIPE,  # or its children would try to seek in their pipes
                     pass_fds=[listener.fileno()],
                 )
             self.enter_context(parent)

@@ -67,7 +67,8 @@ class Machine:
         return console[-1500:] + self.attempt("journalctl --no-pager --lines 60").stdout
 
     def wait(self, predicate):
-        return wait_for(predicate, explain=self.journal)
+        """Each look starts processes, which take the cores from those that are awaited."""
+        return wait_for(predicate, explain=self.journal, pause=1)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import itertools
 import os
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from peerd.api.trainer_messages import Alive, Assignment, ToDaemon, Train
 from peerd.config.home import Home, socket_address
 from peerd.config.settings import parse_config
 from peerd.data.examples import Site
+from peerd.local.process_group import ProcessGroup
 from peerd.task.parse import parse_task
 from peerd.training.trainer import Trainer
 
@@ -89,6 +89,7 @@ class ScriptedDaemon:
     def __init__(self, folder, task, config=""):
         self.home = Home(folder / "home")
         self.home.path.mkdir()
+        self.worker_log = folder / "worker.log"
         self.assignment = Assignment(
             name="site",
             task=task,
@@ -113,12 +114,13 @@ class ScriptedDaemon:
         self.hang_up()
         self.listener.close()
         if self.worker:
-            self.worker.kill()
-            self.worker.wait()
+            self._processes.kill()
 
     def start_worker(self):
         command = [sys.executable, "-m", "peerd.training.worker", str(self.home.path)]
-        self.worker = subprocess.Popen(command, env={**os.environ, "PYTHONPATH": str(ROOT)})
+        environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+        self._processes = ProcessGroup()
+        self.worker = self._processes.spawn(command, self.worker_log, environment)
         self.accept()
 
     def accept(self):

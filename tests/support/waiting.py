@@ -4,11 +4,11 @@ import asyncio
 import time
 
 
-def wait_for(predicate, timeout=120, explain=lambda: ""):
+def wait_for(predicate, timeout=120, explain=lambda: "", pause=0.2):
     deadline = time.monotonic() + timeout
     while not (result := predicate()):
         assert time.monotonic() < deadline, f"still waiting after {timeout} s\n{explain()}"
-        time.sleep(0.2)
+        time.sleep(pause)
     return result
 
 

@@ -163,6 +163,7 @@ def test_the_own_loop_example_finds_the_rule_across_a_daemon_restart(tmp_path):
     assert first == pytest.approx([2, -1, 0.5], abs=0.05)
 
 
+@pytest.mark.long
 def test_a_stock_resnet_18_trains_three_rounds_to_one_digest(tmp_path):
     task = """
     name = "resnet"

@@ -26,7 +26,7 @@ from tests.support.sites import (
 DROPOUT = 'kind = "mlp"\nhidden = [8]\ndropout = 0.2'
 
 
-def test_a_round_depends_on_its_order_alone(tmp_path, capfd):
+def test_a_round_depends_on_its_order_alone(tmp_path):
     data = write_table(tmp_path / "rows.csv")
     task = table_task("batch_size = 16", DROPOUT)
     with ScriptedDaemon(
@@ -58,17 +58,18 @@ def test_a_round_depends_on_its_order_alone(tmp_path, capfd):
 
         fresh = train(first.weights, round=1)
         assert bits(fresh) != bits(second)
-        assert "no optimizer state" in capfd.readouterr().err
+        assert "no optimizer state" in daemon.worker_log.read_text()
         assert not any(isinstance(message, Warned) for message in daemon.heard)
         flipped = bytearray(Path(first.local).read_bytes())
         flipped[-5] ^= 1
         for damaged, said in ((flipped, "checksum is wrong"), (bytes(len(flipped)), first.local)):
             Path(first.local).write_bytes(damaged)
             daemon.heard.clear()
+            daemon.worker_log.write_text("")
             assert bits(train(first.weights, round=1, local=first.local)) == bits(fresh)
             (problem,) = (m.problem for m in daemon.heard if isinstance(m, Warned))
             assert problem.code == "optimizer_reset" and said in problem.message
-            assert said in capfd.readouterr().err
+            assert said in daemon.worker_log.read_text()
 
         scalars = EventAccumulator(str(daemon.home.path / "tensorboard")).Reload()
         assert scalars.Scalars("epoch/loss")[0].value == pytest.approx(first.metrics["loss"])
