@@ -3,9 +3,10 @@
 python -m benchmarks.scale 3 124000000
 python -m benchmarks.scale 32 1000000
 python -m benchmarks.scale 3 124000000 --slow-links
+python -m benchmarks.scale 3 124000000 --bits 16 --outer
 
-With --slow-links the model is one matrix of 1,000 columns, sent at 8 bits and rank 16. The trainer
-drops its rest, so the error then means nothing and is left out.
+With --slow-links the model is one matrix of 1,000 columns, sent at 8 bits and rank 16. --outer adds
+the outer optimizer. The error is given only for the plain mean, which these options do not make.
 """
 
 import argparse
@@ -27,8 +28,10 @@ def peak_mb(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
-def main(peers: int, size: int, slow_links: bool = False) -> None:
-    task = task_text(ROUNDS, peers, straggler_seconds=600.0, **(SLOW_LINKS if slow_links else {}))
+def main(peers: int, size: int, slow_links: bool, bits: int | None, outer: bool) -> None:
+    settings = {**(SLOW_LINKS if slow_links else {}), **({"bits": bits} if bits else {})}
+    settings |= {"outer": {}} if outer else {}
+    task = task_text(ROUNDS, peers, straggler_seconds=600.0, **settings)
     first = {"w": np.zeros((size // 1000, 1000) if slow_links else size, np.float32)}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -53,7 +56,7 @@ def main(peers: int, size: int, slow_links: bool = False) -> None:
             "daemon_peak_mb": round(max(peak_mb(swarm.process(name).pid) for name in sites)),
             "model_mb": round(4 * size / 1e6),
         }
-    if slow_links:
+    if settings:
         del result["max_abs_error"]
     print(json.dumps(result))
 
@@ -63,4 +66,6 @@ if __name__ == "__main__":
     parser.add_argument("peers", type=int)
     parser.add_argument("size", type=int)
     parser.add_argument("--slow-links", action="store_true")
+    parser.add_argument("--bits", type=int)
+    parser.add_argument("--outer", action="store_true")
     main(**vars(parser.parse_args()))
