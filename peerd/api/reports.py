@@ -34,6 +34,7 @@ class PeerReport(Struct, kw_only=True):
     id: str
     fingerprint: str
     connected: bool
+    trains: bool = True  # an evaluator and a hub do not
     lane: str | None = None
     route: str | None = None
     round_trip_seconds: float | None = None
@@ -77,6 +78,7 @@ class RoundReport(Struct, kw_only=True):
     time: float  # Unix time of the commit at this node
     seconds: float = 0.0  # since the commit before it
     phases: dict[str, float] = {}  # seconds: training, waiting, exchanging, committing, syncing
+    idle_seconds: float | None = None  # of the trainer, which with overlap works in any phase
     waited_for: dict[str, int] = {}  # whole seconds of waiting, by the site that was not ready
     bytes_sent: int = 0
     bytes_received: int = 0
@@ -148,6 +150,9 @@ class StatusReport(Struct, kw_only=True):
     model: str = ""  # its kind
     owner: bool = False
     evaluator: bool = False
+    trains: bool = True  # as for a peer
+    overlap: bool = False
+    adds_noise: bool = False  # also while `privacy` is none because the ledger cannot be read
     best_round: int | None = None  # by the pooled loss, or without one by this site's own
     study: StudyReport | None = None
     privacy: PrivacyReport | None = None

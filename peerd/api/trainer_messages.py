@@ -88,6 +88,7 @@ class Trained(Struct, tag=True, kw_only=True):
     metrics: Metrics = {}
     cost: list[float] = []  # per-record privacy: the Renyi divergence spent at each order
     sums: list[float] = []  # a linear model's derivatives, which stand in for the weights
+    idle_seconds: float | None = None  # spent waiting for orders since the update before
 
 
 class Evaluated(Struct, tag=True, kw_only=True):

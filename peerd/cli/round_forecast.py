@@ -105,9 +105,18 @@ def forecast_of(home: Home, client: Client) -> RoundForecast | str:
     measured = dict.fromkeys(rounds[-1]["participants"] if rounds else ()) | measured
     usual = statistics.median(filter(None, measured.values()))
     rates = {name: rate or usual for name, rate in measured.items()}
-    trained = [each["phases"]["training"] for each in rounds if "training" in each["phases"]]
+    overlap = status.get("overlap", False)
+    trained = [seconds_trained(each, overlap) for each in rounds if "training" in each["phases"]]
     text = statements.load_signed_task(home).task
     return forecast_round(text, layout, rates, statistics.median(trained or [0.0]))
+
+
+def seconds_trained(report: Mapping[str, Any], overlap: bool) -> float:
+    """With overlap, the trainer also works through the phases that are not its own."""
+    phases: dict[str, float] = report["phases"]
+    idle: float | None = report.get("idle_seconds") if overlap else None
+    hidden = 0.0 if idle is None else sum(phases.values()) - phases["training"] - idle
+    return phases["training"] + max(hidden, 0.0)
 
 
 def as_lines(found: RoundForecast) -> Iterator[str]:

@@ -7,6 +7,7 @@ import os
 import secrets
 import socket
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -140,6 +141,7 @@ class Orders:
         self._changed = threading.Condition()
         self._hurried: Train | None = None
         self.newest: Train | None = None
+        self.waited = 0.0  # seconds spent in `after`
 
     def __iter__(self) -> Iterator[Train]:
         order = None
@@ -159,7 +161,9 @@ class Orders:
     def after(self, served: Train | None, timeout: float | None = None) -> Train | None:
         """The newest order once it is not `served`; None if that takes longer than `timeout`."""
         with self._changed:
+            began = time.monotonic()
             came = self._changed.wait_for(lambda: self.replaced(served), timeout)
+            self.waited += time.monotonic() - began
             return self.newest if came else None
 
     def replaced(self, order: Train | None) -> bool:
@@ -190,6 +194,7 @@ class TrainerClient:
         self.socket, self.send = socket, socket.send
         self.assignment = socket.assignment()
         self.orders = orders or Orders()
+        self._waited: float | None = None  # as of the last update
 
     def listen(self) -> NoReturn:
         """Keep `orders` up to date. Raises PeerdError if the daemon refuses this trainer."""
@@ -201,8 +206,10 @@ class TrainerClient:
         self.send(replace(prepared, weights=self._write(weights=weights)["weights"]))
 
     def hand_in(self, trained: Trained, weights: Write, local: Write | None = None) -> None:
-        """Offer an update. `trained.weights` and `trained.local` are filled in here."""
-        self.send(replace(trained, **self._write(local=local, weights=weights)))
+        """Offer an update. Its files and its `idle_seconds` are filled in here."""
+        idle = None if self._waited is None else self.orders.waited - self._waited
+        self.send(replace(trained, idle_seconds=idle, **self._write(local=local, weights=weights)))
+        self._waited = self.orders.waited
 
     def _write(self, **files: Write | None) -> dict[str, str]:
         """All of the files or, on a failure, none."""

@@ -71,6 +71,7 @@ class Journal:
         self.scores_written = 0
         self._head: Head | None = None
         self._trained: Metrics = {}
+        self._idle_seconds: float | None = None
         self._pace = deque((report.seconds for report in earlier), PACE_ROUNDS)
         self._phase: str | None = None
         self._phase_began = time.monotonic()
@@ -115,8 +116,8 @@ class Journal:
             log.debug("epoch", round=event.round, epoch=event.epoch, **_headline(event.metrics))
         self._events.publish(event)
 
-    def trained(self, metrics: Metrics) -> None:
-        self._trained, self.progress = metrics, 1.0
+    def trained(self, metrics: Metrics, idle_seconds: float | None) -> None:
+        self._trained, self._idle_seconds, self.progress = metrics, idle_seconds, 1.0
 
     def restored(self, head: Head, participants: list[str]) -> None:
         """The daemon may have died between a commit and its line in the log."""
@@ -141,6 +142,7 @@ class Journal:
                 time=time.time(),
                 seconds=time.monotonic() - self._round_began,
                 phases=dict(self._phases),
+                idle_seconds=self._idle_seconds,
                 waited_for=dict(self._waited_for),
                 bytes_sent=self._mesh.bytes_sent - self._sent,
                 bytes_received=self._mesh.bytes_received - self._received,
@@ -216,6 +218,7 @@ class Journal:
     def _begin_round(self) -> None:
         self._phases: defaultdict[str, float] = defaultdict(float)
         self._waited_for: Counter[str] = Counter()
+        self._idle_seconds = None
         self._round_began, self.progress, self._trained = time.monotonic(), None, {}
         self._sent, self._received = self._mesh.bytes_sent, self._mesh.bytes_received
 

@@ -85,6 +85,9 @@ def status_of(node: Node) -> StatusReport:
         model=task.model.tag,
         owner=os.path.exists(node.home.owner_key),
         evaluator=session.members.evaluates(me),
+        trains=session.members.trains(me),
+        overlap=task.aggregation.overlap,
+        adds_noise=task.privacy is not None,
         best_round=session.figures.best_round(view, journal.scores_written),
         study=session.figures.report(view),
         privacy=session.budget.report(),
@@ -143,6 +146,7 @@ def _peer(node: Node, view: View, member: Credential, awaited: str | None) -> Pe
     report = PeerReport(
         name=member.name, id=member.id, fingerprint=member.fingerprint, connected=link is not None
     )
+    report.trains = node.session.members.trains(member.id)
     report.contributed = node.session.journal.contributed(member.name)
     if link is not None:
         report.lane, report.route = link.lane, link.route

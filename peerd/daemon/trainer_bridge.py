@@ -270,7 +270,7 @@ class TrainerBridge:
             self._warn(kinds.UPDATE_REPEATED(round=number))
             return
         self.warnings.pop(kinds.UPDATE_REPEATED.code, None)
-        self._journal.trained({"samples": trained.samples} | trained.metrics)
+        self._journal.trained({"samples": trained.samples} | trained.metrics, trained.idle_seconds)
         self._count_round()
 
     def _evaluated(self, evaluated: trainer_messages.Evaluated) -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from peerd.cli.round_forecast import as_lines, forecast_round
+from peerd.cli.round_forecast import as_lines, forecast_round, seconds_trained
 from peerd.weights.layout import ModelLayout, TensorSpec
 
 LAYOUT = ModelLayout(tuple(TensorSpec(f"w{i}", "F32", (1000, 1000), True) for i in range(10)))
@@ -51,3 +51,10 @@ def test_a_hub_moves_every_site_s_update():
     found = forecast_round(task, LAYOUT, EVEN | {"hub": 6e6}, 0)
     assert (found.slowest, found.now.exchange_seconds) == ("hub", pytest.approx(3 * 40 / 6))
     assert "idle" not in "".join(as_lines(found))
+
+
+def test_with_overlap_the_training_during_the_exchange_counts():
+    report = {"phases": {"training": 1.0, "exchanging": 6.0}, "idle_seconds": 2.0}
+    assert seconds_trained(report, overlap=True) == 5
+    assert seconds_trained(report, overlap=False) == 1
+    assert seconds_trained(report | {"idle_seconds": None}, overlap=True) == 1  # a first round

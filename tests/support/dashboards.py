@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import json
 from msgspec.structs import replace
 
-from peerd.api.reports import Event, RoundReport
+from peerd.api.reports import Event, RoundReport, finite
 from peerd.api.trainer_messages import Evaluated, Logged
 from peerd.protocol.head import Certificate
 from peerd.store import checkpoints
@@ -63,7 +63,7 @@ class Scoring(Standin):
         self.limit, self.loss, self.accuracy = limit, loss, accuracy
 
     def step(self, weights, order):
-        scores = {"validation_loss": self.loss(order.round)}
+        scores = finite({"validation_loss": self.loss(order.round)})
         if self.accuracy is not None:
             scores["validation_accuracy"] = self.accuracy
         batch = Event(kind="batch", round=order.round + 1, progress=0.5, metrics={"loss": 0.625})

@@ -11,6 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from peerd.api.client import Client
+from peerd.api.reports import RoundReport
 from peerd.cli.dashboard.server import serve_in_background
 from peerd.cli.report.gather import gather
 from peerd.local.swarm import LocalSwarm
@@ -358,6 +359,70 @@ def test_an_exchange_shows_its_rate_and_the_budget_what_it_cost(visit, tmp_path,
     says(page, "members", re.compile(r"tls.*\d [kM]B/s"))
     spent = swarm.status("a")["privacy"]["epsilon"]
     says(page, "privacy", "spent by this site, as of round 1", f"ε {spent:.3g} per site")
+    swarm.home("a").ledger.write_text("damaged")
+    says(page, "privacy", "The task adds noise, but this site's budget cannot be read")
+
+
+def test_overlap_counts_only_the_trainers_waits_and_an_evaluator_is_no_trainer(
+    visit, tmp_path, stack
+):
+    sites, task = dict.fromkeys("abce"), task_text(4, overlap=True)
+    swarm = stack.enter_context(LocalSwarm(tmp_path, task, sites, DIRECT, evaluators="e"))
+    swarm.start()
+    for name in "abc":
+        stack.enter_context(Standin(swarm.home(name)))
+    swarm.wait(lambda: all(swarm.status(name)["round"] == 4 for name in sites))
+    first, *later = swarm.rounds("a")
+    assert first["idle_seconds"] is None and all(each["idle_seconds"] > 0 for each in later)
+    for each in later:  # as if the exchange had been long, and mostly hidden
+        times = {"phases": {"training": 1.0, "exchanging": 9.0}, "idle_seconds": 0.5}
+        append_round(swarm.home("a"), RoundReport(**each | times))
+    swarm.stop("a")
+    swarm.start("a")
+    says(visit(swarm.home("a")), "pace", "Only the training", "idle for 5% of rounds 2 to 4")
+
+    swarm.stop("c")
+    page = visit(swarm.home("e"))
+    says(page, "health", "2 of 3 training sites online")
+    says(page, "pace", "This node only scores the model")
+
+
+def test_a_late_steep_rise_and_a_lost_loss_are_not_called_learning(make_swarm, attach, visit):
+    swarm = make_swarm("a", scheme="local", rounds=2000)
+    home = swarm.home("a")
+    swarm.start()
+    trainer = attach(swarm, 1, loss=lambda number: 2.3)["a"]
+    swarm.wait(lambda: swarm.field("a", "best_round") == 1)
+    trainer.stop()
+    swarm.stop("a")
+    write_history(home, range(2, 1001), lambda n: 2.0 if n > 990 else 2.3 - 2 * n / 990)
+    best = checkpoints.checkpoint_of(home, skip_to(home, 990))
+    (best.folder / checkpoints.SCORE).write_text("0.3")
+    skip_to(home, 1000)
+    swarm.start()
+    page = visit(home)
+    says(page, "learning", "Worse since round 990")
+
+    attach(swarm, 1001, loss=lambda number: float("nan"))
+    says(page, "learning", "The loss is not a number", "Round 1,001")
+
+
+def test_pooled_scores_that_end_early_neither_hide_a_rise_nor_choose_the_model(study, visit):
+    def without_the_last_scores(route):
+        answer = route.fetch().json()
+        if isinstance(answer, list):
+            answer = [each for each in answer if each["round"] < last - 1]
+        else:
+            answer["study"]["scored_round"] = last - 2
+        route.fulfill(json=answer)
+
+    last = study.status("north")["round"]
+    page = visit(study.home("north"))
+    page.route(re.compile("v1/(status|scores)"), without_the_last_scores)
+    page.reload()
+    says(page, "learning", "Worse here since round", "On this site's")
+    says(page, "next", "Use the model", f"only up to round {last - 2}, where the pooled scores end")
+    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_a_long_run_keeps_its_best_round_and_fetches_only_new_ones(make_swarm, attach, visit):

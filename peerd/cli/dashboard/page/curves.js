@@ -84,7 +84,7 @@ function curves(node, id, key, width) {
 export const lossChart = (node, width) =>
   curves(node, "loss", "loss", width) ?? [
     heading("Loss", "by round"),
-    html("p", { class: "empty" }, node.status.round ? "The trainer at this site reports no loss." : "Training has not begun."),
+    html("p", { class: "empty" }, node.status.round ? "This site reports no loss." : "Training has not begun."),
   ];
 
 export function scoreChart(node, width) {

@@ -39,10 +39,12 @@ export function condition({ status, outage }) {
 
 function attendance(status) {
   if (status.scheme === "local") return "This task trains at this site alone.";
-  const online = 1 + status.peers.filter((peer) => peer.connected || peer.state).length;
+  const trainers = [status, ...status.peers].filter(({ trains }) => trains);
+  const online = trainers.filter(({ connected, state }) => connected || state).length;
+  const kind = trainers.length > status.peers.length ? "site" : "training site";
   const paused = [...(status.state === "paused" ? ["this site"] : []), ...pausedSites(status)];
   return [
-    `${online} of ${counted(status.peers.length + 1, "site")} online, and a round needs ${status.min_peers}.`,
+    `${online} of ${counted(trainers.length, kind)} online, and a round needs ${status.min_peers}.`,
     paused.length ? ` Paused: ${listed(paused)}.` : "",
     status.signaling_connected ? "" : " The signaling server is not connected.",
   ].join("");

@@ -9,16 +9,25 @@ const QUESTION = "Is it learning?";
 const CLEAR_CHANGE = 0.02; // of the loss; a smaller one counts as none
 // The loss may stay above its best for this long before that counts as a trend.
 const PATIENT_ROUNDS = 3, PATIENT_SHARE = 0.1;
+const STEEP_RISE = 0.25; // for which only the rounds count, not the share
 
 const change = (from, to) => (to.scores.loss - from.scores.loss) / (Math.abs(from.scores.loss) || 1);
 
-function trend({ scored: [first], newest, best }, status) {
+const hasLoss = ({ scores }) => Number.isFinite(scores.loss);
+const lowest = (scored) => scored.filter(hasLoss).toSorted((a, b) => a.scores.loss - b.scores.loss)[0];
+
+function trend({ scored, newest, best: named, isHeldOut }, status) {
+  const [first] = scored;
   const isFinished = status.state === "finished";
-  const since = `${isJudgedHereAlone(status) ? "here " : ""}since round`;
+  // While the pooled scores lag, this site's own stand in, and no best round is named for them.
+  const best = named ?? (isHeldOut && status.model !== "linear" ? lowest(scored) : null);
+  const since = `${isJudgedHereAlone(status) || (status.study && !named) ? "here " : ""}since round`;
+  if (hasLoss(first) && !hasLoss(newest)) return ["bad", "The loss is not a number"];
   if (newest === first || Number.isNaN(change(first, newest))) return ["plain", isFinished ? "No trend to judge" : "Too early to say"];
   if (best && best !== newest) {
     const isWorse = change(best, newest) > CLEAR_CHANGE;
-    const isSettled = newest.round - best.round >= Math.max(PATIENT_ROUNDS, PATIENT_SHARE * newest.round);
+    const share = change(best, newest) > STEEP_RISE ? 0 : PATIENT_SHARE;
+    const isSettled = newest.round - best.round >= Math.max(PATIENT_ROUNDS, share * newest.round);
     if (isWorse && (isSettled || isFinished)) return ["wait", `Worse ${since} ${whole(best.round)}`];
     if (isSettled) return ["plain", `Level ${since} ${whole(best.round)}`];
   }
@@ -38,7 +47,7 @@ function headline({ scores }) {
 export function learning({ status, sources }) {
   const source = sources.find(({ newest, isHeldOut }) => isHeldOut && !isStale(newest, status)) ?? sources[0];
   if (!source) {
-    const why = status.round ? "The trainer at this site has reported none." : "No round has been trained yet.";
+    const why = status.round ? "This site has reported none." : "No round has been trained yet.";
     return answer(QUESTION, "plain", "No score yet", html("p", {}, why));
   }
   const { newest, best } = source;

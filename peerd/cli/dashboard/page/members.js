@@ -57,7 +57,7 @@ export function members({ status, outage }) {
     status.scheme !== "local" && note(
       `Sent ${size(status.bytes_sent)} and received ${size(status.bytes_received)} since ${moment(status.bytes_since)};`,
       " the counts restart with the daemon. ",
-      isMeasured ? "A rate is the least that recent exchanges prove." : "Rates show once an exchange is long enough to measure.",
+      isMeasured ? "A rate is the least that the last long exchanges proved, in this task or an earlier one." : "Rates show once an exchange is long enough to measure.",
     ),
   ];
 }

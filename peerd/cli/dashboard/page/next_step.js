@@ -7,19 +7,27 @@ import { isJudgedHereAlone } from "./sources.js";
 
 const QUESTION = "What do I do next?";
 
+// Why the best round may not be the best, if there is a reason.
+function doubt(best, status) {
+  if (best == null || best === status.round) return null;
+  if (isJudgedHereAlone(status)) return "on this site's samples only";
+  const scored = status.study?.scored_round;
+  return scored != null && scored < status.round ? `only up to round ${whole(scored)}, where the pooled scores end` : null;
+}
+
 function useTheModel({ status }, command) {
   const isFit = status.model === "linear";
   const best = isFit ? null : status.best_round;
   const option = best == null ? "" : " --model best";
-  const isDoubtful = best != null && best !== status.round && isJudgedHereAlone(status);
+  const limit = doubt(best, status);
   return answer(
-    QUESTION, "accent", best == null || isDoubtful ? "Use the model" : `Use round ${whole(best)}, the best`,
+    QUESTION, "accent", best == null || limit ? "Use the model" : `Use round ${whole(best)}, the best`,
     command(`export model${option}`),
     status.model !== "external" && command(`evaluate --data PATH${option}`),
     command("report"),
     status.owner && command("task publish NEXT.toml"),
-    isDoubtful && note(prose(
-      `Round ${whole(best)} is the best on this site's samples only. Without \`--model best\` you get the last round.`,
+    limit && note(prose(
+      `Round ${whole(best)} is the best ${limit}. Without \`--model best\` you get the last round.`,
     )),
   );
 }

@@ -27,21 +27,28 @@ function mostAwaited(rounds) {
   return first && first[1] >= SLOW_SITE_FACTOR * (second?.[1] ?? 0) ? first : null;
 }
 
+// With overlap the trainer also works through the other phases, so it times its own waits.
+function idleShare(rounds, { overlap }) {
+  if (!overlap) return 1 - shareOf(rounds, "training");
+  return Math.min(sum(rounds.map(({ idle_seconds }) => idle_seconds)) / sum(rounds.map(total)), 1);
+}
+
 // The verdict, and a sentence that supports it.
 function bottleneck({ status, rounds: all }) {
-  const rounds = recent(all);
-  if (!rounds.length) return null;
+  const rounds = recent(all).filter(({ idle_seconds }) => !status.overlap || idle_seconds != null);
+  if (!rounds.length || !status.trains) return null;
   const [waiting, exchanging] = [shareOf(rounds, "waiting"), shareOf(rounds, "exchanging")];
-  const idle = 1 - shareOf(rounds, "training");
+  const storing = shareOf(rounds, "committing") + shareOf(rounds, "syncing");
+  const idle = idleShare(rounds, status);
   const facts = { idle, span: roundSpan(rounds) };
   if (idle < SMALL_IDLE_SHARE) return { ...facts, verdict: "Only the training" };
-  if (waiting >= Math.max(exchanging, idle - waiting - exchanging)) {
+  if (waiting >= Math.max(exchanging, storing)) {
     const [name, seconds] = mostAwaited(rounds) ?? [];
     if (!name) return { ...facts, verdict: "Waiting for other sites" };
     return { ...facts, verdict: `Waiting for ${name}`, detail: `It waited about ${duration(seconds)} for that site.` };
   }
   const [slowest] = status.peers.filter((peer) => peer.link_rate).sort((a, b) => a.link_rate - b.link_rate);
-  if (exchanging < idle - waiting - exchanging) return { ...facts, verdict: "Committing and fetching rounds" };
+  if (exchanging < storing) return { ...facts, verdict: "Committing and fetching rounds" };
   const detail = slowest && `The slowest link is to ${slowest.name}, at ${rate(slowest.link_rate)}.`;
   return { ...facts, verdict: "The exchange", detail };
 }
@@ -63,6 +70,7 @@ export function pace(node) {
   const idle = found && html("p", {}, "This site was idle for ", html("b", {}, share(found.idle)), ` of ${found.span}.`);
   const isHeld = status.stalled || gravest(status)?.severity === "error";
   if (isHeld && !outage && status.state !== "finished") return answer(QUESTION, "wait", obstacle(status), idle);
+  if (!status.trains) return answer(QUESTION, "plain", "Ask a site that trains", html("p", {}, "This node only ", status.evaluator ? "scores the model." : "adds up the updates."));
   if (!found) return answer(QUESTION, "plain", "Too early to say", html("p", {}, "No round has been timed yet."));
   return answer(QUESTION, "plain", found.verdict, idle, note(found.detail));
 }

@@ -12,7 +12,8 @@ function protection({ scheme, aggregation }) {
 
 export function privacy({ status }) {
   if (!status.privacy) {
-    const noise = status.scheme === "local" ? "" : " No noise is added, so there is no privacy budget.";
+    const noNoise = status.scheme === "local" ? "" : " No noise is added, so there is no privacy budget.";
+    const noise = status.adds_noise ? " The task adds noise, but this site's budget cannot be read." : noNoise;
     return [heading("Privacy"), html("p", {}, protection(status), noise)];
   }
   const { epsilon, budget, delta, unit, not_covered } = status.privacy;
