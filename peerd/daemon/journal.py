@@ -117,7 +117,9 @@ class Journal:
         self._events.publish(event)
 
     def trained(self, metrics: Metrics, idle_seconds: float | None) -> None:
-        self._trained, self._idle_seconds, self.progress = metrics, idle_seconds, 1.0
+        self._trained, self.progress = metrics, 1.0
+        if idle_seconds is not None:  # a round that is tried again has several updates
+            self._idle_seconds = (self._idle_seconds or 0.0) + idle_seconds
 
     def restored(self, head: Head, participants: list[str]) -> None:
         """The daemon may have died between a commit and its line in the log."""

@@ -404,7 +404,7 @@ def test_a_late_steep_rise_and_a_lost_loss_are_not_called_learning(make_swarm, a
     says(page, "learning", "Worse since round 990")
 
     attach(swarm, 1001, loss=lambda number: float("nan"))
-    says(page, "learning", "The loss is not a number", "Round 1,001")
+    says(page, "learning", "No loss in the newest round", "Round 1,001")
 
 
 def test_pooled_scores_that_end_early_neither_hide_a_rise_nor_choose_the_model(study, visit):

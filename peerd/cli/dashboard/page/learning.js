@@ -22,7 +22,7 @@ function trend({ scored, newest, best: named, isHeldOut }, status) {
   // While the pooled scores lag, this site's own stand in, and no best round is named for them.
   const best = named ?? (isHeldOut && status.model !== "linear" ? lowest(scored) : null);
   const since = `${isJudgedHereAlone(status) || (status.study && !named) ? "here " : ""}since round`;
-  if (hasLoss(first) && !hasLoss(newest)) return ["bad", "The loss is not a number"];
+  if (hasLoss(first) && !hasLoss(newest)) return ["wait", "No loss in the newest round"];
   if (newest === first || Number.isNaN(change(first, newest))) return ["plain", isFinished ? "No trend to judge" : "Too early to say"];
   if (best && best !== newest) {
     const isWorse = change(best, newest) > CLEAR_CHANGE;

@@ -28,9 +28,10 @@ function mostAwaited(rounds) {
 }
 
 // With overlap the trainer also works through the other phases, so it times its own waits.
+// Those include a pause, which is in no phase.
 function idleShare(rounds, { overlap }) {
   if (!overlap) return 1 - shareOf(rounds, "training");
-  return Math.min(sum(rounds.map(({ idle_seconds }) => idle_seconds)) / sum(rounds.map(total)), 1);
+  return sum(rounds.map((round) => Math.min(round.idle_seconds, total(round)))) / sum(rounds.map(total));
 }
 
 // The verdict, and a sentence that supports it.
@@ -70,8 +71,10 @@ export function pace(node) {
   const idle = found && html("p", {}, "This site was idle for ", html("b", {}, share(found.idle)), ` of ${found.span}.`);
   const isHeld = status.stalled || gravest(status)?.severity === "error";
   if (isHeld && !outage && status.state !== "finished") return answer(QUESTION, "wait", obstacle(status), idle);
-  if (!status.trains) return answer(QUESTION, "plain", "Ask a site that trains", html("p", {}, "This node only ", status.evaluator ? "scores the model." : "adds up the updates."));
-  if (!found) return answer(QUESTION, "plain", "Too early to say", html("p", {}, "No round has been timed yet."));
+  const plainly = (verdict, text) => answer(QUESTION, "plain", verdict, html("p", {}, text));
+  if (!status.trains) return plainly("Ask a site that trains", `This node only ${status.evaluator ? "scores the model" : "adds up the updates"}.`);
+  if (!found && recent(node.rounds).length) return plainly("Not known", "This site's trainer has not timed its waits.");
+  if (!found) return plainly("Too early to say", "No round has been timed yet.");
   return answer(QUESTION, "plain", found.verdict, idle, note(found.detail));
 }
 
