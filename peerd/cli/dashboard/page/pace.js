@@ -73,7 +73,8 @@ export function pace(node) {
   if (isHeld && !outage && status.state !== "finished") return answer(QUESTION, "wait", obstacle(status), idle);
   const plainly = (verdict, text) => answer(QUESTION, "plain", verdict, html("p", {}, text));
   if (!status.trains) return plainly("Ask a site that trains", `This node only ${status.evaluator ? "scores the model" : "adds up the updates"}.`);
-  if (!found && recent(node.rounds).length) return plainly("Not known", "This site's trainer has not timed its waits.");
+  // No trainer times its first round.
+  if (!found && recent(node.rounds).length > 1) return plainly("Not known", "This site's trainer has not timed its waits.");
   if (!found) return plainly("Too early to say", "No round has been timed yet.");
   return answer(QUESTION, "plain", found.verdict, idle, note(found.detail));
 }
