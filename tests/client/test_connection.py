@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from peerd.api.trainer_messages import Prepared, Trained
 from peerd.client.connection import DaemonConnection
+from peerd.client.trainer import TrainerClient, TrainerSocket
 from tests.support.sites import EXTERNAL, ScriptedDaemon
 
 
@@ -47,6 +48,20 @@ def test_a_numpy_model_takes_part_in_a_round(tmp_path):
         trained = daemon.expect(Trained)
         assert (trained.ticket, trained.metrics) == (order.ticket, {"samples": 7, "loss": 0.5})
         assert load_file(trained.weights)["w"].tolist() == [11, 12]
+
+
+def test_an_update_tells_how_long_the_trainer_waited_since_the_one_before(tmp_path):
+    with (
+        ScriptedDaemon(tmp_path, EXTERNAL) as daemon,
+        closing(TrainerSocket.open(daemon.home)) as socket,
+    ):
+        daemon.accept()
+        client, told = TrainerClient(socket), []
+        for waited in (64.0, 2.0, 0.0):
+            client.orders.waited += waited
+            client.hand_in(Trained(ticket=1, weights="", samples=1), ArrayModel().update())
+            told.append(daemon.expect(Trained).idle_seconds)
+    assert told == [None, 2.0, 0.0]  # the wait for the first round is no idleness
 
 
 def test_the_client_loads_no_torch():

@@ -87,14 +87,17 @@ def test_an_evaluator_that_scores_again_is_forgiven_its_dead_workers(tmp_path):
         scored = (r["round"] for r in swarm.rounds("judge") if "validation_loss" in r["metrics"])
         return max(scored, default=0)
 
+    def judge():
+        return swarm.wait(lambda: swarm.status("judge"))
+
     def pauses():
         return re.findall(r"restart_seconds=(\S+)", swarm.log("judge"))
 
     with LocalSwarm(tmp_path, task, sites, evaluators=["judge"]) as swarm:
         swarm.start()
         for deaths in (1, 2):
-            since = swarm.status("judge")["round"]
+            since = judge()["round"]
             swarm.wait(lambda since=since: newest_scored() > since)
-            os.kill(swarm.status("judge")["worker_pid"], signal.SIGKILL)
+            os.kill(judge()["worker_pid"], signal.SIGKILL)
             swarm.wait(lambda deaths=deaths: len(pauses()) == deaths)
     assert pauses() == ["0.5", "0.5"]  # it doubles after failures in a row

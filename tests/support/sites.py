@@ -115,6 +115,7 @@ class ScriptedDaemon:
         self.listener.close()
         if self.worker:
             self._processes.kill()
+            print(self.worker_log.read_text())  # shown if the test fails
 
     def start_worker(self):
         command = [sys.executable, "-m", "peerd.training.worker", str(self.home.path)]

@@ -82,7 +82,7 @@ def test_a_round_depends_on_its_order_alone(tmp_path):
         assert [type(message) for message in daemon.heard] == [Evaluated]
 
 
-def test_an_endless_round_is_hurried_replaced_and_ended_when_the_socket_closes(tmp_path):
+def test_an_endless_round_is_hurried_replaced_and_ended_when_the_socket_closes(tmp_path, unforked):
     data = write_table(tmp_path / "rows.csv", rows=96)
     task = table_task("round_steps = 100000000\nbatch_size = 16", split=0)
     with ScriptedDaemon(tmp_path, task, f'data = "{data}"') as daemon:

@@ -294,8 +294,8 @@ def test_a_site_that_lost_its_data_shows_its_last_score_as_old(visit, tmp_path, 
     swarm.wait(scored)
     sites["a"].unlink()
     Client(swarm.home("a")).post("/v1/reload")
-    swarm.wait(lambda: swarm.status("a")["state"] == "error")
-    swarm.wait(lambda: swarm.status("a")["round"] >= scored()[-1] + 5)
+    swarm.wait(lambda: (swarm.status("a") or {}).get("state") == "error")
+    swarm.wait(lambda: swarm.rounds("a")[-1]["round"] >= scored()[-1] + 5)
     for name in "bc":
         swarm.stop(name)
     page = visit(swarm.home("a"))
@@ -371,11 +371,12 @@ def test_overlap_counts_only_the_trainers_waits_and_an_evaluator_is_no_trainer(
     swarm.start()
     for name in "abc":
         stack.enter_context(Standin(swarm.home(name)))
-    swarm.wait(lambda: all(swarm.status(name)["round"] == 4 for name in sites))
+    swarm.wait(lambda: all((swarm.status(name) or {}).get("round") == 4 for name in sites))
     first, *later = swarm.rounds("a")
     assert first["idle_seconds"] is None and all(each["idle_seconds"] > 0 for each in later)
-    for each in later:  # as if the exchange had been long, and mostly hidden
-        times = {"phases": {"training": 1.0, "exchanging": 9.0}, "idle_seconds": 0.5}
+    # As if the exchange had been long and mostly hidden, and the site had paused in the last round.
+    for each, exchanging, idle in zip(later, (18, 18, 1), (0, 0, 3600), strict=True):
+        times = {"phases": {"training": 1, "exchanging": exchanging}, "idle_seconds": idle}
         append_round(swarm.home("a"), RoundReport(**each | times))
     swarm.stop("a")
     swarm.start("a")
