@@ -7,7 +7,8 @@ Bytes are the sum of `bytes_sent` in `/v1/rounds`, over all sites and rounds.
 
 - mnist: the mnist template's 8 rounds, scored on the test digits.
 - shakespeare: gpt-micro for 40 rounds on thirds of the first 90% of Tiny Shakespeare, which Andrej
-  Karpathy compiled, scored on the last 10%.
+  Karpathy compiled, scored on the last 10%. Its two task files may differ in more than the three
+  settings, such as in the outer optimizer.
 """
 
 import argparse
