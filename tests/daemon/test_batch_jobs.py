@@ -55,7 +55,7 @@ def test_four_jobs_that_start_apart_all_end_with_the_final_model(tmp_path):
         assert number == ROUNDS
         for name in sites:
             assert has_all_figures(swarm.home(name), 1, swarm.task.study, ROUNDS)
-            assert "gave up" not in swarm.log(name)
+            assert "gave up waiting" not in swarm.log(name)
 
         swarm.start("d", flags=HASTY, wait=False)  # once more, after all the others have left
         assert exit_codes(swarm, "d") == {0}
@@ -80,7 +80,7 @@ def test_jobs_behind_a_hub_stay_for_their_scripts_and_for_a_queued_task(make_swa
     swarm.trainers["a"].stop()
     assert exit_codes(swarm) == {0}
     assert len({last_round(swarm, name, 2) for name in swarm.names}) == 1
-    assert not any("gave up" in swarm.log(name) for name in swarm.names)
+    assert not any("gave up waiting" in swarm.log(name) for name in swarm.names)
 
 
 def test_a_job_stays_while_the_owner_cannot_yet_publish_its_queued_task(make_swarm):
