@@ -80,5 +80,7 @@ def test_status_names_required_sites_and_shows_an_exchange_that_outlives_its_lin
                 final = swarm.wait_finished()["west"]
     assert status["exchange"]["slices"] == {"west": 0, "north": 0.5, "suoth": 0.5}
     assert "/s out" in render_status(status) and "slowest link to" in render_status(status)
-    assert 0 < final["rate"] <= 1.2e6 and all(peer["link_rate"] for peer in final["peers"])
+    # North's acknowledgements may all be lost with its link, which then proves no rate.
+    link_rates = {peer["name"]: peer["link_rate"] for peer in final["peers"]}
+    assert 0 < final["rate"] <= 1.2e6 and link_rates["suoth"] > 0
     assert final["exchange"] is None and final["attempts_failed"] == 0
