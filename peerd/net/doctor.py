@@ -28,6 +28,7 @@ from peerd.net.webrtc.ice import Survey, survey
 from peerd.net.wire import Services
 from peerd.runtime.sockets import describe, join_address
 
+FAILURE_REPORT_SECONDS = 2.0  # for the mesh to record a handshake that has just failed
 POLL_SECONDS = 0.05
 PRESENCE_SECONDS = 0.5  # the list of members follows the welcome, with no end mark
 # After our own try has failed, the other side's may still succeed.
@@ -103,7 +104,9 @@ async def try_lane(
                     results[member] = LaneResult(False, failure)
                     deadlines[member] = min(deadline, now + OTHER_SIDE_SECONDS)
                 elif _is_in_handshake(mesh, member):
-                    continue  # only its own time limit tells a stall from a closed port
+                    # Only its own time limit tells a stall from a closed port.
+                    deadlines[member] = max(deadline, now + FAILURE_REPORT_SECONDS)
+                    continue
                 if member in links or now > deadline:
                     del deadlines[member]
         notice(mesh)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from peerd.api.reports import Event, RoundReport, finite
 from peerd.api.trainer_messages import Evaluated, Logged
+from peerd.client.trainer import SocketClosed
 from peerd.protocol.head import Certificate
 from peerd.store import checkpoints
 from peerd.store.files import write_record
@@ -73,7 +74,7 @@ class Scoring(Standin):
         self.client.send(Logged(batch))
         while order.round >= self.limit and not self.client.orders.replaced(order):
             if self.stopping.wait(0.05):
-                break
+                raise SocketClosed  # or it could hand in one more round before its socket closes
         return {name: tensor + 1 for name, tensor in weights.items()}
 
 
